@@ -1,0 +1,34 @@
+"""Compiled codecs that put any Gymnasium space into one shared buffer and read it back as batched views."""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("spacecodec._codec") is None:
+    raise ImportError(
+        "spacecodec's compiled modules are not built for this Python. "
+        "In the checkout, run `make build` (which builds for .venv) or `pip install -e .`"
+    )
+
+from spacecodec._buffer import Buffer
+from spacecodec._codec import Codec, allocate, nbytes, read, write, write_batch
+from spacecodec._compile import Leaf, leaves, register
+from spacecodec._flatten import flatten_batch, unflatten_batch
+from spacecodec.errors import CapacityError, EncodeError, LayoutError, WorkerError
+
+__all__ = [
+    "Buffer",
+    "CapacityError",
+    "Codec",
+    "EncodeError",
+    "LayoutError",
+    "Leaf",
+    "WorkerError",
+    "allocate",
+    "flatten_batch",
+    "leaves",
+    "nbytes",
+    "read",
+    "register",
+    "unflatten_batch",
+    "write",
+    "write_batch",
+]

@@ -1,0 +1,22 @@
+cimport cython
+
+from spacecodec._layout cimport Header, Layout
+from spacecodec._memory cimport Region
+
+
+@cython.final
+cdef class Buffer:
+    cdef Region region  # None once closed
+    cdef Header header
+    cdef int fd  # -1 over the caller's memory
+    cdef object memory
+    cdef object space
+    cdef Layout layout
+    cdef dict other_layouts
+    cdef readonly Py_ssize_t nbytes
+    cdef object __weakref__
+
+
+cdef Buffer create(object space, Layout layout, object memory)
+cdef Region region_of(object buf)
+cdef Layout layout_of(object space, object buf, Region region)

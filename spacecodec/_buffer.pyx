@@ -1,0 +1,188 @@
+"""Buffer, and the caches that say which layout a space means for a buffer or for raw memory."""
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
+from libc.stdint cimport uintptr_t
+from libc.string cimport memcmp
+from posix.unistd cimport close
+
+from spacecodec._layout cimport Header, Layout, layout_for, read_header
+from spacecodec._memory cimport Region, borrow, map_file
+from spacecodec._node cimport Tree
+
+import contextlib
+import os
+import weakref
+from multiprocessing.reduction import DupFd, ForkingPickler
+
+from spacecodec._compile import registry
+from spacecodec._pickling import UnportableError, dumps, loads
+from spacecodec._platform import anonymous_file
+from spacecodec.errors import LayoutError
+
+
+cdef enum:
+    MAX_CACHED = 256
+
+# (id of a space, address of raw memory) -> (weak reference to the space, Layout). It holds no export.
+cdef dict raw_layouts = {}
+
+
+@cython.final
+cdef class Buffer:
+    """`n` slots for the values of a space, in one block of memory. `allocate` makes one.
+
+    It supports the buffer protocol and `with`, and can be an argument of `multiprocessing.Process`.
+    """
+
+    def __cinit__(self):
+        self.fd = -1
+        self.other_layouts = {}
+
+    def __init__(self):
+        raise TypeError("a Buffer is made by spacecodec.allocate")
+
+    def __dealloc__(self):
+        if self.fd >= 0:
+            close(self.fd)
+
+    @property
+    def n(self):
+        """The number of slots."""
+        return self.header.n
+
+    def close(self):
+        """Let go of the memory. Views that were read from it stay valid, and keep it until they are gone."""
+        self.region = self.memory = None
+        if self.fd >= 0:
+            close(self.fd)
+            self.fd = -1
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.close()
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        cdef Region region = region_of(self)
+        PyBuffer_FillInfo(view, region, region.data, self.nbytes, False, flags)
+
+    def __reduce__(self):
+        raise TypeError(
+            "a Buffer cannot be pickled or copied, as the copy would share nothing. "
+            "Pass it as an argument of multiprocessing.Process, or use read(space, buf, copy=True)"
+        )
+
+    def __repr__(self):
+        return f"<spacecodec.Buffer n={self.header.n} nbytes={self.nbytes}{' closed' if self.region is None else ''}>"
+
+
+cdef Buffer create(object space, Layout layout, object memory):
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    if memory is None:
+        try:
+            buffer.fd = anonymous_file(layout.nbytes)
+            buffer.region = map_file(buffer.fd, layout.nbytes)
+        except OSError as error:
+            raise LayoutError(f"{layout.nbytes} bytes of shared memory cannot be mapped: {error}") from error
+    else:
+        buffer.region, buffer.memory = borrow(memory), memory
+    layout.lay_out(buffer.region, memory is None)
+    if memory is not None:
+        remember_raw(space, buffer.region, layout)
+    buffer.space, buffer.layout, buffer.header, buffer.nbytes = space, layout, layout.header, layout.nbytes
+    return buffer
+
+
+cdef Region region_of(object buf):
+    if type(buf) is not Buffer:
+        return borrow(buf)
+    if (<Buffer>buf).region is None:
+        raise LayoutError("the buffer is closed")
+    return (<Buffer>buf).region
+
+
+cdef Layout layout_of(object space, object buf, Region region):
+    if type(buf) is not Buffer:
+        return layout_of_raw(space, region)
+    if space is (<Buffer>buf).space and space is not None:
+        return (<Buffer>buf).layout
+    return layout_of_other(space, <Buffer>buf, region)
+
+
+cdef Layout layout_of_other(object space, Buffer buffer, Region region):
+    cdef Layout layout
+    entry = buffer.other_layouts.get(<uintptr_t><void*>space)
+    if entry is not None:
+        return (<tuple>entry)[1]
+    layout = layout_for(space, &buffer.header)
+    layout.check_memory(region)
+    if buffer.space is None:  # the first use in a child process
+        buffer.space, buffer.layout = space, layout
+    else:  # the entry holds the space, so no other object can take its id
+        remember(buffer.other_layouts, <uintptr_t><void*>space, (space, layout))
+    return layout
+
+
+cdef Layout layout_of_raw(object space, Region region):
+    cdef Header header = read_header(region)
+    cdef Layout layout = None
+    entry = raw_layouts.get((<uintptr_t><void*>space, <uintptr_t>region.data))
+    if entry is not None:
+        reference, layout = entry
+        if (reference if type(reference) is Tree else reference()) is not space:
+            layout = None
+    if layout is None or memcmp(&header, &layout.header, sizeof(Header)):
+        layout = layout_for(space, &header)
+        remember_raw(space, region, layout)
+    layout.check_memory(region)
+    return layout
+
+
+cdef int remember_raw(object space, Region region, Layout layout) except -1:
+    reference = space if type(space) is Tree else weakref.ref(space)
+    return remember(raw_layouts, (<uintptr_t><void*>space, <uintptr_t>region.data), (reference, layout))
+
+
+cdef int remember(dict cache, object key, tuple entry) except -1:
+    if len(cache) >= MAX_CACHED:
+        cache.pop(next(iter(cache)), None)
+    cache[key] = entry
+    return 0
+
+
+def _reduce_for_child(Buffer buffer):
+    region_of(buffer)
+    if buffer.fd >= 0:
+        source = DupFd(buffer.fd)
+    elif hasattr(buffer.memory, "_wrapper"):  # a RawArray, which multiprocessing shares and does not copy
+        source = buffer.memory
+    else:
+        raise TypeError(
+            f"a Buffer over a {type(buffer.memory).__name__} cannot be sent to another process. "
+            "Open the same memory there, and pass that to write and read as `buf`"
+        )
+    registrations = []
+    for entry in registry.items():
+        with contextlib.suppress(UnportableError):  # a child that needs it gets a LayoutError
+            registrations.append(dumps(entry))
+    return _attach, (source, buffer.nbytes, registrations)
+
+
+def _attach(source, nbytes, registrations):
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    for entry in registrations:
+        with contextlib.suppress(UnportableError):
+            registry.setdefault(*loads(entry))
+    if hasattr(source, "detach"):
+        buffer.fd = source.detach()
+        os.set_inheritable(buffer.fd, False)
+        buffer.region = map_file(buffer.fd, nbytes)
+    else:
+        buffer.region, buffer.memory = borrow(source), source
+    buffer.header, buffer.nbytes = read_header(buffer.region), nbytes
+    return buffer
+
+
+ForkingPickler.register(Buffer, _reduce_for_child)

@@ -1,0 +1,103 @@
+"""The nodes of Dict and Tuple."""
+
+cimport cython
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.object cimport PyObject
+
+from spacecodec._node cimport Node
+
+import sys
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+from spacecodec._messages import misfit, show
+
+
+cdef str spelling(object key):
+    """The same text for equal keys, in any process."""
+    if isinstance(key, str):
+        return str.__repr__(key)
+    if isinstance(key, tuple):
+        return f"({','.join([spelling(item) for item in key])})"
+    return repr(int(key) if isinstance(key, Integral) else key)
+
+
+@cython.final
+cdef class DictNode(Node):
+    cdef tuple keys
+    cdef tuple children
+
+    def __init__(self, keys, children):
+        # An environment's keys are mostly literals, and a lookup of the very same string skips the comparison.
+        self.keys = tuple([sys.intern(key) if type(key) is str else key for key in keys])
+        self.children = tuple(children)
+
+    cdef list stored_order(self):
+        """Equal Dicts can differ in the order of their keys, and must still share a buffer."""
+        return sorted([(spelling(key), i) for i, key in enumerate(self.keys)])
+
+    def describe(self):
+        return "{" + ",".join([f"{name}:{self.children[i].describe()}" for name, i in self.stored_order()]) + "}"
+
+    cdef int bind(self, tuple path, list leaves) except -1:
+        self.path = path
+        for _, i in self.stored_order():
+            (<Node?>self.children[i]).bind((*path, self.keys[i]), leaves)
+        return 0
+
+    cdef int split(self, object value, list parts) except -1:
+        cdef Py_ssize_t i
+        cdef PyObject* item
+        entries = value if type(value) is dict else self.entries_of(value)
+        for i in range(len(self.keys)):
+            item = PyDict_GetItemWithError(entries, self.keys[i])
+            if item == NULL:
+                raise misfit((*self.path, self.keys[i]), "this key", f"a mapping with the keys {show(list(value))}")
+            child = <object>item  # owned from here on: splitting it can run code that changes `entries`
+            (<Node>self.children[i]).split(child, parts)
+        return 0
+
+    cdef dict entries_of(self, object value):
+        if not isinstance(value, dict) and not isinstance(value, Mapping):
+            raise misfit(self.path, f"a mapping with the keys {show(list(self.keys))}", show(value))
+        return {key: value[key] for key in self.keys if key in value}  # `in`, lest a defaultdict invent a value
+
+    cdef object join(self, list parts):
+        cdef Py_ssize_t i
+        return {self.keys[i]: (<Node>self.children[i]).join(parts) for i in range(len(self.keys))}
+
+
+@cython.final
+cdef class TupleNode(Node):
+    cdef tuple children
+
+    def __init__(self, children):
+        self.children = tuple(children)
+
+    def describe(self):
+        return "(" + ",".join([child.describe() for child in self.children]) + ")"
+
+    cdef int bind(self, tuple path, list leaves) except -1:
+        self.path = path
+        for i, child in enumerate(self.children):
+            (<Node?>child).bind((*path, i), leaves)
+        return 0
+
+    cdef int split(self, object value, list parts) except -1:
+        cdef Py_ssize_t i
+        cdef tuple items = <tuple>value if type(value) is tuple else self.items_of(value)
+        if len(items) != len(self.children):
+            raise misfit(self.path, f"{len(self.children)} items", str(len(items)))
+        for i in range(len(items)):
+            (<Node>self.children[i]).split(items[i], parts)
+        return 0
+
+    cdef tuple items_of(self, object value):
+        if isinstance(value, (tuple, list)):
+            return tuple(value)
+        if isinstance(value, Sequence) and not isinstance(value, (str, bytes)) or getattr(value, "ndim", 0):
+            return tuple(value)
+        raise misfit(self.path, f"a tuple of {len(self.children)} items", show(value))
+
+    cdef object join(self, list parts):
+        return tuple([(<Node>child).join(parts) for child in self.children])

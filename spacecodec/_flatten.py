@@ -1,0 +1,122 @@
+"""Batches as flat arrays, for networks."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import ArrayLike, NDArray
+
+from spacecodec._compile import ARRAYS, check, children, kind
+from spacecodec._foreign import to_numpy
+from spacecodec._messages import Path, located, misfit, show
+from spacecodec._segments import ArraySegment, OneHotSegment, Segment, fill
+from spacecodec.errors import LayoutError
+
+Keys = Iterable[Hashable] | None
+
+
+def flatten_batch(space: Space[Any], batch: Any, *, keys: Keys = None, one_hot: bool = True) -> NDArray[Any]:
+    """`batch` as one `(n, total)` array, whose rows are what `gymnasium.spaces.flatten` gives.
+
+    `keys` picks top-level keys or paths, in the order given. With `one_hot=False` discrete values stay numbers.
+    """
+    return FlatForm(space, keys, one_hot).flatten(batch)
+
+
+def unflatten_batch(space: Space[Any], flat: ArrayLike, *, keys: Keys = None, one_hot: bool = True) -> Any:
+    """The inverse of `flatten_batch`. What `keys` leaves out is absent from a dict, and None in a tuple."""
+    return FlatForm(space, keys, one_hot).unflatten(flat)
+
+
+def normalize_keys(keys: Keys) -> tuple[Hashable, ...] | None:
+    if keys is None:
+        return None
+    return (keys,) if isinstance(keys, str) else tuple(tuple(key) if isinstance(key, list) else key for key in keys)
+
+
+class FlatForm:
+    """Which columns hold which leaf."""
+
+    def __init__(self, space: Space[Any], keys: Keys, one_hot: bool) -> None:
+        check(space, (), 0)
+        self._space, self._one_hot = space, one_hot
+        self._segments: list[Segment] = []
+        chosen = normalize_keys(keys)
+        parts = [((), space)] if chosen is None else [_resolve(space, key) for key in chosen]
+        dtype = _promote([self._add(*part) for part in parts])
+        if dtype is None:
+            raise LayoutError("there is nothing to flatten: the space or `keys` is empty")
+        if chosen and len({segment.path for segment in self._segments}) < len(self._segments):
+            raise LayoutError(f"the keys {list(chosen)} pick a part of the space twice")
+        self._dtype = dtype
+        self._width = sum(segment.width for segment in self._segments)
+
+    def _add(self, path: Path, space: Space[Any]) -> np.dtype[Any] | None:
+        """Add the segments of `space`, and return their dtype. It is promoted level by level, as Gymnasium does."""
+        check(space, path, len(path))
+        nested = children(space)
+        if nested is not None:
+            return _promote([self._add((*path, key), child) for key, child in nested.items()])
+        self._segments.append(_segment(path, space, self._one_hot))
+        return self._segments[-1].dtype
+
+    def flat_space(self) -> spaces.Box:
+        lows, highs = zip(*(segment.bounds() for segment in self._segments), strict=True)
+        low, high = (np.concatenate(bounds, dtype=self._dtype, casting="unsafe") for bounds in (lows, highs))
+        return spaces.Box(low, high, dtype=self._dtype.type)
+
+    def flatten(self, batch: Any) -> NDArray[Any]:
+        return fill(self._segments, batch, self._width, self._dtype)
+
+    def unflatten(self, flat: ArrayLike) -> Any:
+        array = to_numpy(flat)
+        if array.ndim != 2 or array.shape[1] != self._width:
+            raise misfit((), f"shape (n, {self._width})", str(array.shape), "Pass the keywords that flatten_batch had")
+        parts, start = {}, 0
+        for segment in self._segments:
+            parts[segment.path] = segment.restore(array[:, start : start + segment.width])
+            start += segment.width
+        return _assemble(self._space, (), parts)
+
+
+def _promote(dtypes: list[np.dtype[Any] | None]) -> np.dtype[Any] | None:
+    known = {dtype for dtype in dtypes if dtype is not None}
+    return np.result_type(*known) if known else None
+
+
+def _segment(path: Path, space: Space[Any], one_hot: bool) -> Segment:
+    base = kind(space)
+    if base in ARRAYS and (base is type(space) or spaces.flatten.dispatch(type(space)) is spaces.flatten.dispatch(base)):
+        is_discrete = base in (spaces.Discrete, spaces.MultiDiscrete)
+        return (OneHotSegment if is_discrete and one_hot else ArraySegment)(path, space)
+    try:
+        is_flat = isinstance(spaces.flatten_space(space), spaces.Box)
+    except (NotImplementedError, ValueError):
+        is_flat = False
+    if not is_flat:
+        raise LayoutError(located(path, f"{show(space)} has no flat form. Leave it out with keys=."))
+    return Segment(path, space)
+
+
+def _resolve(space: Space[Any], key: Hashable) -> tuple[Path, Space[Any]]:
+    path = key if isinstance(key, tuple) and key not in (children(space) or ()) else (key,)
+    for depth, step in enumerate(path):
+        known = children(space) or {}
+        if step not in known:
+            raise LayoutError(located(path[:depth], f"unknown key {step!r}; the known keys are {list(known)}"))
+        space = known[step]
+    return path, space
+
+
+def _assemble(space: Space[Any], path: Path, parts: dict[Path, Any]) -> Any:
+    nested = children(space)
+    if nested is None:
+        return parts.get(path)
+    members = {key: _assemble(child, (*path, key), parts) for key, child in nested.items()}
+    picked = {key: member for key, member in members.items() if member is not None}
+    if members and not picked:
+        return None
+    return picked if isinstance(space, spaces.Dict) else tuple(members.values())

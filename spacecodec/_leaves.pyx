@@ -1,0 +1,266 @@
+"""The leaf of Box, Discrete, MultiDiscrete and MultiBinary: an array of a fixed shape and dtype."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from libc.math cimport fabs, floor
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
+
+from spacecodec._arrays cimport cast, data_of, dtype_of, new_array, new_scalar, new_view, scalar_data
+from spacecodec._node cimport Leaf, Piece
+from spacecodec._stream cimport Reader, Writer, copy, corrupt, put, take
+
+import math
+import sys
+
+import numpy as np
+
+from spacecodec._foreign import exact_array, to_numpy
+from spacecodec._messages import misfit, show, wrong_number
+from spacecodec.errors import LayoutError
+
+cnp.import_array()
+
+cdef cnp.dtype INT64 = np.dtype(np.int64), UINT64 = np.dtype(np.uint64), FLOAT64 = np.dtype(np.float64)
+
+
+@cython.final
+cdef class ArrayLeaf(Leaf):
+    def __init__(self, shape, dtype, bint reads_as_scalar):
+        self.shape = tuple([int(length) for length in shape])
+        self.dtype = np.dtype(dtype)
+        if self.dtype.kind not in "biuf":
+            raise LayoutError(f"the dtype {self.dtype} is not boolean, integer or floating")
+        if len(self.shape) > 31:
+            raise LayoutError(f"{len(self.shape)} axes are too many; the limit is 31")
+        if min(self.shape, default=0) < 0 or math.prod(filter(None, self.shape)) * self.dtype.itemsize > sys.maxsize:
+            raise LayoutError(f"the shape {self.shape} is negative or too large to address")
+        self.is_array, self.reads_as_scalar = True, reads_as_scalar
+        self.typenum, self.kind, self.ndim = self.dtype.num, ord(self.dtype.kind), len(self.shape)
+        self.packed_size = math.prod(self.shape) * self.dtype.itemsize
+        self.scalar_type = self.dtype.type if math.prod(self.shape) == 1 and self.dtype.isnative else None
+        for axis, length in enumerate(self.shape):
+            self.dims[axis + 1] = length
+        if self.kind != c"f":
+            self.low, self.high = (0, 1) if self.kind == c"b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+    def describe(self):
+        return f"{self.dtype.str}{self.shape}"
+
+    cdef object stage(self, object value, Piece* piece):
+        cdef cnp.ndarray array
+        piece.size = self.packed_size
+        if type(value) is self.scalar_type:
+            piece.data = scalar_data(value)
+            return value
+        if cnp.PyArray_Check(value):
+            array = <cnp.ndarray>value
+            if has_dtype(array, self) and cnp.PyArray_IS_C_CONTIGUOUS(array) and has_shape(array, self):
+                piece.data = array.data
+                return value
+        elif self.scalar_type is not None and self.stage_number(value, piece):
+            return None
+        array = self.fit(value)
+        piece.data = array.data
+        return array
+
+    cdef bint stage_number(self, object value, Piece* piece) except -1:
+        """Convert a Python number in the common cases. `fit` takes the others, and words the errors."""
+        cdef int64_t whole
+        cdef int overflow
+        cdef float single
+        cdef double real
+        piece.data = <const char*>&piece.scratch
+        if self.kind != c"f" and (type(value) is int or type(value) is bool):
+            whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+            if overflow or not in_range(whole, self):
+                return False
+            store_integer(&piece.scratch, whole, self.packed_size)
+        elif isinstance(value, float) and self.typenum == cnp.NPY_FLOAT64:
+            real = PyFloat_AS_DOUBLE(value)
+            memcpy(&piece.scratch, &real, 8)
+        elif isinstance(value, float) and self.typenum == cnp.NPY_FLOAT32:
+            single = <float>PyFloat_AS_DOUBLE(value)
+            memcpy(&piece.scratch, &single, 4)
+        else:
+            return False
+        return True
+
+    cdef cnp.ndarray fit(self, object value):
+        """`value` as a C-contiguous array of this leaf's dtype and size."""
+        cdef cnp.ndarray array = self.numbers_of(value)
+        if not shapes_agree(array.shape, array.ndim, self.dims + 1, self.ndim):
+            raise misfit(self.path, f"shape {self.shape}", str((<object>array).shape))
+        return self.convert(array)
+
+    cpdef cnp.ndarray fit_batch(self, object batch, Py_ssize_t count):
+        """The same for `count` values. A negative `count` takes as many as the first axis has."""
+        cdef cnp.ndarray array = self.numbers_of(batch)
+        if count < 0:
+            if array.ndim == 0:
+                raise misfit(self.path, f"a batch of values of shape {self.shape}", show(batch))
+            count = array.shape[0]
+        if count == 0 and array.ndim == 1 and array.shape[0] == 0:  # an empty list cannot show its other axes
+            return self.empty_batch(0)
+        self.dims[0] = count
+        if not shapes_agree(array.shape, array.ndim, self.dims, self.ndim + 1):
+            raise misfit(self.path, f"shape {(count, *self.shape)}", str((<object>array).shape))
+        return self.convert(array).reshape((count, *self.shape))
+
+    cdef cnp.ndarray numbers_of(self, object value):
+        """`value` as an array of booleans, integers or floats, with no number changed."""
+        cdef cnp.ndarray array
+        try:
+            array = cnp.PyArray_FROM_OF(value, cnp.NPY_ARRAY_ENSUREARRAY)
+        except (TypeError, ValueError, RuntimeError):
+            try:
+                array = to_numpy(value)
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise misfit(self.path, f"an array of shape {self.shape}", show(value)) from error
+        if cnp.PyArray_ISUSERDEF(array):
+            array = to_numpy(array)
+        if cnp.PyArray_ISOBJECT(array) or (cnp.PyArray_TYPE(array) == cnp.NPY_LONGDOUBLE and self.kind != c"f"):
+            return exact_array(array, self.dtype, self.path)
+        if cnp.PyArray_ISFLOAT(array):
+            if self.kind != c"f" and isinstance(value, (list, tuple)) and may_be_rounded(array):
+                return exact_array(value, self.dtype, self.path)
+        elif not (cnp.PyArray_ISINTEGER(array) or cnp.PyArray_ISBOOL(array)):
+            raise misfit(self.path, f"real numbers for {self.dtype}", show(value))
+        return array
+
+    cdef cnp.ndarray convert(self, cnp.ndarray array):
+        cdef Py_ssize_t position
+        if self.kind != c"f" and not cnp.PyArray_CanCastSafely(cnp.PyArray_TYPE(array), self.typenum):
+            position = first_misfit(array, self)
+            if position >= 0:
+                raise wrong_number(self.path, self.dtype, (<object>array).flat[position].item())
+        return cast(array, self.dtype)
+
+    cdef object view(self, char* data, object owner):
+        if self.reads_as_scalar:
+            return self.copy(data)
+        return new_view(self.dtype, self.ndim, self.dims + 1, data, owner)
+
+    cdef object copy(self, const char* data):
+        cdef int64_t aligned
+        if self.reads_as_scalar:
+            memcpy(&aligned, data, self.packed_size)
+            return new_scalar(&aligned, self.dtype, NULL)
+        array = new_array(self.dtype, self.ndim, self.dims + 1)
+        copy(data_of(array), data, self.packed_size)
+        return array
+
+    cdef object view_batch(self, char* data, Py_ssize_t count, object owner):
+        self.dims[0] = count
+        return new_view(self.dtype, self.ndim + 1, self.dims, data, owner)
+
+    cdef object empty_batch(self, Py_ssize_t count):
+        self.dims[0] = count
+        return new_array(self.dtype, self.ndim + 1, self.dims)
+
+    cdef int pack(self, object value, Writer out) except -1:
+        cdef Piece piece
+        _owner = self.stage(value, &piece)
+        return put(out, piece.data, piece.size)
+
+    cdef object unpack(self, Reader* source):
+        return self.copy(take(source, self.packed_size))
+
+    cdef object blank(self):
+        return self.scalar_type(0) if self.reads_as_scalar else np.zeros(self.shape, self.dtype)
+
+    cdef Py_ssize_t pack_batch(self, object batch, Writer out) except -1:
+        cdef cnp.ndarray array = self.fit_batch(batch, -1)
+        put(out, array.data, array.shape[0] * self.packed_size)
+        return array.shape[0]
+
+    cdef object unpack_batch(self, Reader* source, Py_ssize_t count):
+        if count > ((source.end - source.at) // self.packed_size if self.packed_size else 1 << 30):
+            corrupt()
+        array = self.empty_batch(count)
+        memcpy(data_of(array), take(source, count * self.packed_size), count * self.packed_size)
+        return array
+
+
+cdef inline bint has_dtype(cnp.ndarray array, ArrayLeaf leaf) noexcept:
+    if dtype_of(array) == <void*>leaf.dtype:
+        return True
+    # A dtype that has been through a pickle is equal to NumPy's own, but is another object.
+    return (
+        cnp.PyArray_TYPE(array) == leaf.typenum and cnp.PyArray_ISNOTSWAPPED(array)
+        and cnp.PyArray_IsNativeByteOrder(leaf.dtype.byteorder)
+    )
+
+
+cdef inline bint has_shape(cnp.ndarray array, ArrayLeaf leaf) noexcept:
+    cdef int axis
+    if array.ndim != leaf.ndim:
+        return False
+    for axis in range(leaf.ndim):
+        if array.shape[axis] != leaf.dims[axis + 1]:
+            return False
+    return True
+
+
+cdef bint shapes_agree(const cnp.npy_intp* one, int one_ndim, const cnp.npy_intp* other, int other_ndim) noexcept:
+    """Whether two shapes are the same apart from axes of length 1."""
+    cdef int i = 0, j = 0
+    while True:
+        while i < one_ndim and one[i] == 1:
+            i += 1
+        while j < other_ndim and other[j] == 1:
+            j += 1
+        if i == one_ndim or j == other_ndim:
+            return i == one_ndim and j == other_ndim
+        if one[i] != other[j]:
+            return False
+        i, j = i + 1, j + 1
+
+
+cdef inline bint in_range(int64_t value, ArrayLeaf leaf) noexcept:
+    return value >= leaf.low and (value < 0 or <uint64_t>value <= leaf.high)
+
+
+cdef inline void store_integer(void* target, int64_t value, Py_ssize_t size) noexcept:
+    cdef int32_t word = <int32_t>value
+    cdef int16_t half = <int16_t>value
+    cdef int8_t byte = <int8_t>value
+    if size == 8:
+        memcpy(target, &value, 8)
+    elif size == 4:
+        memcpy(target, &word, 4)
+    elif size == 2:
+        memcpy(target, &half, 2)
+    else:
+        memcpy(target, &byte, 1)
+
+
+cdef bint may_be_rounded(cnp.ndarray array) except -1:
+    """Whether NumPy can have changed an integer when it made floats of a mixed list."""
+    cdef cnp.ndarray wide = cast(array, FLOAT64)
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(wide)):
+        if fabs((<double*>wide.data)[i]) >= 2.0 ** 53:
+            return True
+    return False
+
+
+cdef Py_ssize_t first_misfit(cnp.ndarray array, ArrayLeaf leaf) except -2:
+    """The flat position of the first number that the leaf's boolean or integer dtype cannot hold, or -1."""
+    cdef bint is_float = cnp.PyArray_ISFLOAT(array), is_signed = cnp.PyArray_ISSIGNED(array), fits
+    cdef cnp.ndarray wide = cast(array, FLOAT64 if is_float else INT64 if is_signed else UINT64)
+    cdef double real, beyond = 2.0 * <double>(leaf.high // 2 + 1)  # a power of two, so it is exact
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(wide)):
+        if is_float:
+            real = (<double*>wide.data)[i]
+            fits = <double>leaf.low <= real < beyond and real == floor(real)
+        elif is_signed:
+            fits = in_range((<int64_t*>wide.data)[i], leaf)
+        else:
+            fits = (<uint64_t*>wide.data)[i] <= leaf.high
+        if not fits:
+            return i
+    return -1

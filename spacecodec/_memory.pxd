@@ -1,0 +1,14 @@
+cimport cython
+
+
+@cython.final
+cdef class Region:
+    cdef char* data
+    cdef readonly Py_ssize_t size
+    cdef bint is_mapping
+    cdef Py_buffer export
+    cdef object __weakref__
+
+
+cdef Region borrow(object memory)
+cpdef Region map_file(int fd, Py_ssize_t size, Py_ssize_t offset=*, bint private=*)

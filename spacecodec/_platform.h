@@ -1,0 +1,125 @@
+/* Atomics and system calls. All that is Linux-only is here and in _platform.pyx, beside a POSIX version. */
+#ifndef SPACECODEC_PLATFORM_H
+#define SPACECODEC_PLATFORM_H
+
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#if defined(__linux__) && !defined(SPACECODEC_PORTABLE)
+#define SC_LINUX 1
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#else
+#define SC_LINUX 0
+#endif
+
+#ifndef MSG_NOSIGNAL
+#define MSG_NOSIGNAL 0 /* Python ignores SIGPIPE unless it is told otherwise. */
+#endif
+
+/* Sequentially consistent, which the sleep protocols need: each side stores its own word, then loads the other's. */
+static inline uint32_t sc_load(uint32_t *word) { return atomic_load((_Atomic uint32_t *)word); }
+static inline void sc_store(uint32_t *word, uint32_t value) { atomic_store((_Atomic uint32_t *)word, value); }
+static inline uint32_t sc_swap(uint32_t *word, uint32_t value) {
+    return atomic_exchange((_Atomic uint32_t *)word, value);
+}
+static inline uint32_t sc_add(uint32_t *word, uint32_t amount) {
+    return atomic_fetch_add((_Atomic uint32_t *)word, amount) + amount;
+}
+
+/* Orders earlier writes before this one, and no more. */
+static inline void sc_publish(uint32_t *word, uint32_t value) {
+    atomic_store_explicit((_Atomic uint32_t *)word, value, memory_order_release);
+}
+
+/* A write that changes nothing, even while another thread writes the same word. */
+static inline void sc_touch(uint32_t *word) {
+    uint32_t seen = sc_load(word);
+    atomic_compare_exchange_strong((volatile _Atomic uint32_t *)word, &seen, seen);
+}
+
+static inline double sc_seconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+static inline double sc_now(void) { return sc_seconds(CLOCK_MONOTONIC); }
+static inline double sc_wall_time(void) { return sc_seconds(CLOCK_REALTIME); }
+
+static inline struct timespec sc_timespec(double seconds) {
+    struct timespec result = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
+    return result;
+}
+
+/* sc_sleep waits while *word is `expected`: until a sc_wake that shares a bit of `bits`, a signal, or `deadline`.
+ * It may return early. `since` is when the caller's wait began. */
+#if SC_LINUX
+static inline void sc_sleep(uint32_t *word, uint32_t expected, uint32_t bits, double since, double deadline) {
+    struct timespec until = sc_timespec(deadline);
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET, expected, &until, NULL, bits);
+}
+static inline void sc_wake(uint32_t *word, uint32_t bits) {
+    syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, bits);
+}
+#else
+/* POSIX has no wait between processes that survives the death of one, so nap, for a sixteenth of the wait so far. */
+static inline void sc_sleep(uint32_t *word, uint32_t expected, uint32_t bits, double since, double deadline) {
+    double now = sc_now(), nap = 2e-5 + (now - since) / 16;
+    if (nap > 0.02) nap = 0.02;
+    if (nap > deadline - now) nap = deadline - now;
+    if (nap > 0 && sc_load(word) == expected) {
+        struct timespec length = sc_timespec(nap);
+        nanosleep(&length, NULL);
+    }
+}
+static inline void sc_wake(uint32_t *word, uint32_t bits) {}
+#endif
+
+/* Blocks until the process `owner` has ended. `channel` is a socket whose other end it holds. */
+static inline void sc_await_exit(pid_t owner, int channel) {
+#if SC_LINUX && defined(SYS_pidfd_open)
+    struct pollfd process = {(int)syscall(SYS_pidfd_open, owner, 0), POLLIN, 0};
+    if (process.fd >= 0) {
+        while (poll(&process, 1, -1) < 0) {}
+        if (process.revents & POLLIN) return;
+    }
+#endif
+    /* An unreaped process still answers kill(). Then its children have a new parent, and its sockets hang up. */
+    pid_t parent = getppid();
+    struct pollfd peer = {channel, 0, 0};
+    while ((kill(owner, 0) == 0 || errno != ESRCH) && getppid() == parent) {
+        if (poll(&peer, 1, 0) > 0 && (peer.revents & POLLHUP)) return;
+        poll(NULL, 0, 200);
+    }
+}
+
+static inline void *sc_watchdog(void *arguments) {
+    sc_await_exit(((int *)arguments)[0], ((int *)arguments)[1]);
+    poll(NULL, 0, 500); /* time for an idle worker to close its environments */
+    kill(getpid(), SIGKILL);
+    return NULL;
+}
+
+/* A native thread, as it must act while a step holds the GIL. PR_SET_PDEATHSIG would follow a thread's death. */
+static inline int sc_die_with(pid_t owner, int channel) {
+    static int arguments[2];
+    pthread_t thread;
+    sigset_t all, before;
+    arguments[0] = owner;
+    arguments[1] = channel;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&thread, NULL, sc_watchdog, arguments);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error ? error : pthread_detach(thread);
+}
+
+#endif

@@ -1,0 +1,102 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+
+cdef struct Reader:
+    const char* at
+    const char* end
+
+
+@cython.final
+cdef class Writer:
+    cdef char* data
+    cdef Py_ssize_t size
+    cdef Py_ssize_t capacity
+
+    cdef int grow(self, Py_ssize_t extra) except -1
+    cdef int clear(self) except -1
+    cdef int assign(self, const char* data, Py_ssize_t size) except -1
+    cdef bytes to_bytes(self)
+
+
+cdef int corrupt() except -1
+cdef int put_text(Writer out, object text) except -1
+cdef str take_text(Reader* source)
+cdef bytes take_rest(Reader* source)
+
+
+cdef inline void copy(void* target, const void* source, Py_ssize_t size) noexcept nogil:
+    """A memcpy that spares short rows the call: two moves of a fixed size, which may overlap, cover them."""
+    if size > 32 or size < 8:
+        memcpy(target, source, size)
+    elif size >= 16:
+        memcpy(target, source, 16)
+        memcpy(<char*>target + size - 16, <const char*>source + size - 16, 16)
+    else:
+        memcpy(target, source, 8)
+        memcpy(<char*>target + size - 8, <const char*>source + size - 8, 8)
+
+
+cdef inline char* reserve(Writer out, Py_ssize_t size) except NULL:
+    """Append `size` bytes for the caller to fill. The pointer holds until the next append."""
+    if size > out.capacity - out.size:
+        out.grow(size)
+    out.size += size
+    return out.data + out.size - size
+
+
+cdef inline int put(Writer out, const void* data, Py_ssize_t size) except -1:
+    copy(reserve(out, size), data, size)
+    return 0
+
+
+cdef inline int put_byte(Writer out, uint8_t value) except -1:
+    return put(out, &value, 1)
+
+
+cdef inline int put_int(Writer out, int64_t value) except -1:
+    return put(out, &value, 8)
+
+
+cdef inline Py_ssize_t begin_block(Writer out) except -1:
+    """Start bytes that are preceded by their length. `end_block` takes the result."""
+    put_int(out, 0)
+    return out.size
+
+
+cdef inline void end_block(Writer out, Py_ssize_t start) noexcept:
+    cdef int64_t size = out.size - start
+    memcpy(out.data + start - 8, &size, 8)
+
+
+cdef inline Reader reader(const char* data, Py_ssize_t size) noexcept:
+    cdef Reader result
+    result.at = data
+    result.end = data + size
+    return result
+
+
+cdef inline const char* take(Reader* source, Py_ssize_t size) except NULL:
+    if size < 0 or size > source.end - source.at:
+        corrupt()
+    source.at += size
+    return source.at - size
+
+
+cdef inline int take_byte(Reader* source) except -1:
+    return <uint8_t>take(source, 1)[0]
+
+
+cdef inline Py_ssize_t take_count(Reader* source) except -1:
+    cdef int64_t count
+    memcpy(&count, take(source, 8), 8)
+    if count < 0:
+        corrupt()
+    return count
+
+
+cdef inline int take_block(Reader* source, Reader* block) except -1:
+    cdef Py_ssize_t size = take_count(source)
+    block[0] = reader(take(source, size), size)
+    return 0

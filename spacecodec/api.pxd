@@ -1,0 +1,8 @@
+# spacecodec for Cython: `from spacecodec.api cimport write`. The other .pxd files are private.
+#
+# The arguments and errors are those of the Python functions, and `space` may also be a Codec. All need the GIL.
+
+cdef int write(object space, object obs, object buf, Py_ssize_t idx) except -1
+cdef int write_batch(object space, object batch, object buf) except -1
+cdef object read(object space, object buf, Py_ssize_t idx, bint copy)
+cdef object read_batch(object space, object buf, bint copy)

@@ -1,0 +1,6 @@
+from spacecodec._node cimport Tree
+from spacecodec._stream cimport Reader
+
+
+cdef int pack_actions(Tree tree, object actions, list slots) except -1
+cdef object unpack_action(Tree tree, Reader* source)

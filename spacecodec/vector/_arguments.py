@@ -1,0 +1,105 @@
+"""Checks of the caller's arguments. All run before anything is started, so a mistake changes nothing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+
+from spacecodec._messages import show
+from spacecodec.vector._cores import usable_cores
+
+Seed = int | np.integer[Any] | Sequence[int | None] | np.ndarray[Any, Any] | None
+Options = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
+EnvIds = Iterable[int] | None
+
+
+def count(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"`{name}` must be an integer of at least {least}, got {show(value)}")
+    return int(value)
+
+
+def worker_count(num_workers: int | Literal["auto"] | None, num_envs: int) -> int:
+    if num_workers is None:
+        return num_envs
+    if isinstance(num_workers, str):
+        if num_workers != "auto":
+            raise ValueError(f'`num_workers` must be a number, "auto" or None, got {num_workers!r}')
+        return usable_cores()
+    return count("num_workers", num_workers, 1)
+
+
+def restart_policy(max_restarts: int, step_timeout: float | None) -> dict[str, Any]:
+    if step_timeout is not None and not (isinstance(step_timeout, Real) and step_timeout > 0):
+        raise ValueError(f"`step_timeout` must be a positive number of seconds or None, got {show(step_timeout)}")
+    return {"max_restarts": count("max_restarts", max_restarts, 0), "step_timeout": step_timeout}
+
+
+def env_ids(ids: EnvIds, num_envs: int) -> Sequence[int]:
+    if ids is None:
+        return range(num_envs)
+    items = ids.tolist() if isinstance(ids, np.ndarray) else ids
+    if not isinstance(items, Iterable):
+        raise TypeError(f"`env_ids` must be a sequence of integers, got {show(ids)}")
+    result = [item if type(item) is int else _env_id(item) for item in items]
+    if result and (min(result) < 0 or max(result) >= num_envs):
+        raise ValueError(f"`env_ids` must be in the range 0 to {num_envs - 1}, got {show(result)}")
+    if len(set(result)) < len(result):
+        raise ValueError(f"`env_ids` has a repeated id: {show(result)}")
+    return result
+
+
+def _env_id(item: Any) -> int:
+    if isinstance(item, (bool, np.bool_)) or not hasattr(item, "__index__"):
+        raise TypeError(f"`env_ids` must be integers, got {show(item)}. For a mask, pass np.flatnonzero(mask).")
+    return operator.index(item)
+
+
+def one_each(name: str, values: Sequence[Any], expected: int) -> Sequence[Any]:
+    if len(values) != expected:
+        raise ValueError(f"`{name}` must have one entry for each of the {expected} environments, got {len(values)}")
+    return values
+
+
+def reset_keywords(seed: Seed, options: Options, num_envs: int) -> dict[int, dict[str, Any]]:
+    """The arguments of `reset` for each environment that is to be reset."""
+    seeds = _seeds(seed, num_envs)
+    chosen: Iterable[int] = range(num_envs)
+    if isinstance(options, Mapping) and "reset_mask" in options:
+        chosen = _masked(options["reset_mask"], num_envs)
+        options = {key: value for key, value in options.items() if key != "reset_mask"}
+    each = one_each("options", options, num_envs) if isinstance(options, (list, tuple)) else [options] * num_envs
+    return {env_id: {"seed": seeds[env_id], "options": each[env_id]} for env_id in chosen}
+
+
+def _seeds(seed: Any, num_envs: int) -> list[int | None]:
+    if seed is None:
+        return [None] * num_envs
+    if isinstance(seed, np.ndarray):
+        seed = seed.tolist()
+    if isinstance(seed, Integral):
+        return [int(seed) + env_id for env_id in range(num_envs)]
+    if not isinstance(seed, Sequence) or isinstance(seed, str):
+        raise TypeError(f"`seed` must be an integer, a list of them or None, got {show(seed)}")
+    if len(seed) != num_envs:
+        raise ValueError(
+            f"If seeds are passed as a list the length must match num_envs={num_envs} but got length={len(seed)}."
+        )
+    return [int(own) if isinstance(own, Integral) else own for own in seed]
+
+
+def _masked(mask: object, num_envs: int) -> list[int]:
+    name = "`options['reset_mask']`"
+    if not isinstance(mask, np.ndarray):
+        raise TypeError(f"{name} must be a numpy array, got {type(mask)}")
+    if mask.shape != (num_envs,):
+        raise ValueError(f"{name} must have shape `({num_envs},)`, got {mask.shape}")
+    if mask.dtype != np.bool_:
+        raise TypeError(f"{name} must have `dtype=np.bool_`, got {mask.dtype}")
+    if not mask.any():
+        raise ValueError(f"{name} must contain a boolean array with at least one True value, got reset_mask={mask}")
+    return [int(env_id) for env_id in np.flatnonzero(mask)]

@@ -1,0 +1,66 @@
+"""The vector environment whose workers are processes on this machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import gymnasium
+from gymnasium.vector import AutoresetMode
+
+from spacecodec.vector._arguments import worker_count
+from spacecodec.vector._front_end import FrontEnd
+from spacecodec.vector._pool import Pool
+from spacecodec.vector._spaces import ObservationMode
+from spacecodec.vector._workers import EnvFn
+
+
+# Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
+class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc, type-arg]
+    """A faster `gymnasium.vector.AsyncVectorEnv`, with the same arguments and results.
+
+    Args:
+        env_fns: Functions that make the environments. They run only in the workers.
+        shared_memory: Whether to use shared memory, or pipes.
+        copy: Whether each batch of observations is the caller's to keep, or is overwritten by the next.
+        context: The start method of `multiprocessing`, or None for its default.
+        daemon: Whether the workers are daemons, which `multiprocessing` does not let have children.
+        worker: Must be None.
+        observation_mode: "same", "different", or a pair of the batched observation space and the single one.
+        autoreset_mode: When an environment whose episode has ended is reset.
+        max_concurrency: The most environments that may be stepping or resetting at once.
+        num_workers: How many processes share the environments: None for one each, "auto" for one for each core.
+        max_restarts: How many times each worker may be replaced, after it dies or passes `step_timeout`.
+        step_timeout: The seconds after which a step of one environment counts as stuck.
+    """
+
+    def __init__(
+        self,
+        env_fns: Sequence[EnvFn],
+        shared_memory: bool = True,
+        copy: bool = True,
+        context: str | None = None,
+        daemon: bool = True,
+        worker: None = None,
+        observation_mode: ObservationMode = "same",
+        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        max_concurrency: int | None = None,
+        *,
+        num_workers: int | Literal["auto"] | None = None,
+        max_restarts: int = 0,
+        step_timeout: float | None = None,
+    ) -> None:
+        if worker is not None:
+            raise ValueError(
+                "A custom `worker` cannot work here: spacecodec's worker loop is compiled and has its own protocol. "
+                "Put that logic in a gymnasium.Wrapper, or choose an `autoreset_mode`."
+            )
+        self.env_fns, self.context, self.daemon, self.worker = env_fns, context, daemon, worker
+        pool = Pool(env_fns, worker_count(num_workers, len(env_fns)), context, daemon, shared_memory)
+        self._open(pool, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
+        self.shared_memory = pool.shared_memory
+        self.processes: list[Any] = pool.processes
+
+    def __class_getitem__(cls, parameters: object) -> type[AsyncVectorEnv]:
+        """Accepts the type parameters of Gymnasium's class, so that annotations survive the change of import."""
+        return cls

@@ -1,0 +1,25 @@
+cimport cython
+
+from spacecodec._layout cimport Layout
+from spacecodec._memory cimport Region
+from spacecodec._node cimport Leaf
+
+
+@cython.final
+cdef class Frames:
+    cdef Layout layout
+    cdef Py_ssize_t start
+    cdef Py_ssize_t frame_bytes
+    cdef readonly Py_ssize_t nbytes
+    cdef Region region
+    cdef int fd
+    cdef list loans
+    cdef object __weakref__
+
+    cdef char* row(self, int frame, Leaf leaf, Py_ssize_t env_id) noexcept
+    cdef unsigned int on_loan(self) except? 0
+    cdef Region lend(self, int frame)
+
+
+cdef enum:
+    FRAMES = 5

@@ -1,0 +1,98 @@
+"""Frames: whole batches in shared memory, which workers write large observations straight into.
+
+A finished frame is lent to the caller instead of being copied. The loan is a copy-on-write mapping, so whatever the
+caller does to its batch, the frame keeps the true observations for a partial reset or a restart. No worker is
+pointed at a frame again until its loan is gone.
+"""
+
+cimport cython
+from libc.stdint cimport uint32_t
+
+from spacecodec._layout cimport Layout
+from spacecodec._memory cimport Region, map_file
+from spacecodec._node cimport Leaf, Tree
+from spacecodec._platform cimport touch
+
+import mmap
+import os
+import weakref
+
+
+cdef enum:
+    # Two frames are never lent: one holds an environment's last observation while the other takes its next.
+    MAX_LOANS = FRAMES - 2
+    # Below these sizes, copying is faster than keeping frames and than lending one.
+    MIN_ROW_BYTES = 4096
+    MIN_LOAN_BYTES = 1 << 19
+
+cdef Py_ssize_t PAGE = mmap.ALLOCATIONGRANULARITY
+cdef object lenders = weakref.WeakSet()
+
+
+def wants_frames(Tree tree):
+    return tree.array_bytes >= MIN_ROW_BYTES
+
+
+@cython.final
+cdef class Frames:
+    def __init__(self, Tree tree not None, Py_ssize_t num_envs):
+        self.layout = Layout(tree, num_envs, 0)
+        self.frame_bytes = (self.layout.nbytes + PAGE - 1) // PAGE * PAGE
+        self.nbytes = FRAMES * self.frame_bytes
+        self.loans = [None] * FRAMES
+        self.fd = -1
+
+    def attach(self, Region region not None, Py_ssize_t start, int fd=-1):
+        """Use `region` from `start`. Lending needs `fd`, the file that the region maps, and does not own it."""
+        self.region, self.start, self.fd = region, start, fd
+        if fd >= 0:
+            lenders.add(self)
+
+    def stop_lending(self):
+        self.fd = -1
+
+    cdef char* row(self, int frame, Leaf leaf, Py_ssize_t env_id) noexcept:
+        return (
+            self.region.data + self.start + frame * self.frame_bytes
+            + self.layout.columns[leaf.index].offset + env_id * leaf.packed_size
+        )
+
+    cdef unsigned int on_loan(self) except? 0:
+        """A bit for each frame that something still refers to."""
+        cdef int frame
+        cdef unsigned int bits = 0
+        for frame in range(FRAMES):
+            if self.loans[frame] is not None and self.loans[frame]() is not None:
+                bits |= 1u << frame
+        return bits
+
+    cdef Region lend(self, int frame):
+        """A mapping of the frame for the caller to keep, or None if the frame should be copied."""
+        if self.fd < 0 or self.frame_bytes < MIN_LOAN_BYTES:
+            return None
+        cdef unsigned int lent = self.on_loan()
+        if lent & (1u << frame) or (<object>lent).bit_count() >= MAX_LOANS:
+            return None
+        try:
+            loan = map_file(self.fd, self.frame_bytes, self.start + frame * self.frame_bytes, True)
+        except OSError:
+            return None
+        self.loans[frame] = weakref.ref(loan)
+        return loan
+
+
+def _settle_loans():
+    """Give each loan its own copy of every page. A forked child would hold it on after we had seen it go."""
+    cdef Frames frames
+    cdef Region loan
+    cdef Py_ssize_t page
+    for frames in list(lenders):
+        for frame in range(FRAMES):
+            loan = frames.loans[frame] and frames.loans[frame]()
+            if loan is not None:
+                for page in range(loan.size // PAGE):
+                    touch(<uint32_t*>(loan.data + page * PAGE))
+            frames.loans[frame] = None
+
+
+os.register_at_fork(before=_settle_loans)

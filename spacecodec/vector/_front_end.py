@@ -1,0 +1,223 @@
+"""Gymnasium's interface over the engine, whatever the workers are."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from spacecodec.vector import _arguments, _calls, _spaces
+from spacecodec.vector._arguments import EnvIds, Options, Seed
+from spacecodec.vector._launch import launch, starting
+from spacecodec.vector._workers import Workers
+
+_Self = TypeVar("_Self")
+StepResult = tuple[Any, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], dict[str, Any]]
+
+
+class Steps(NamedTuple):
+    """What `recv` returns. Row `i` of each batch is from the environment `env_ids[i]`."""
+
+    observations: Any
+    rewards: NDArray[np.float64]
+    terminations: NDArray[np.bool_]
+    truncations: NDArray[np.bool_]
+    infos: dict[str, Any]
+    env_ids: NDArray[np.int64]
+
+
+class FrontEnd(VectorEnv[Any, Any, Any]):
+    def _open(
+        self,
+        workers: Workers,
+        copy: bool,
+        observation_mode: _spaces.ObservationMode,
+        autoreset_mode: str | AutoresetMode,
+        max_concurrency: int | None,
+        max_restarts: int,
+        step_timeout: float | None,
+    ) -> None:
+        _spaces.check_observation_mode(observation_mode)
+        policy = _arguments.restart_policy(max_restarts, step_timeout)
+        if max_concurrency is not None:
+            _arguments.count("max_concurrency", max_concurrency, 1)
+        self.num_envs = len(workers.env_fns)
+        self.copy = copy
+        self.observation_mode: Any = observation_mode
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.max_concurrency = max_concurrency
+        with starting(workers) as described:
+            self.metadata = {**described[0].metadata, "autoreset_mode": self.autoreset_mode}
+            self.render_mode = described[0].render_mode
+            self.observation_space, self.single_observation_space = _spaces.observation_spaces(
+                [each.observation_space for each in described], observation_mode
+            )
+            action_spaces = [each.action_space for each in described]
+            _spaces.require_equal(action_spaces, "action", "To batch actions, they must be equal.")
+            self.single_action_space = action_spaces[0]
+            self.action_space = batch_space(self.single_action_space, self.num_envs)
+            self._engine = launch(
+                self,
+                workers,
+                self.single_observation_space,
+                self.single_action_space,
+                self.autoreset_mode,
+                batch_infos=True,
+                copy=copy,
+                max_concurrency=max_concurrency,
+                **policy,
+            )
+
+    def reset(self, *, seed: Seed = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the environments, or those in `options["reset_mask"]`, and return all observations and the infos.
+
+        An integer `seed` gives environment `i` the seed `seed + i`. A list of seeds or of options has one for each.
+        """
+        try:
+            self.reset_async(seed=seed, options=options)
+            return self.reset_wait()
+        except KeyboardInterrupt:
+            self._engine.give_up()
+            raise
+
+    def reset_async(self, seed: Seed = None, options: Options = None) -> None:
+        """Start a `reset` and return at once."""
+        self._engine.start_resets(_arguments.reset_keywords(seed, options, self.num_envs), "reset_async")
+
+    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
+        """The result of `reset_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
+        return self._engine.finish_resets(timeout, "reset_wait")
+
+    def step(self, actions: Any) -> StepResult:
+        """Step every environment. Returns batches of observations, rewards, terminations, truncations and infos."""
+        try:
+            self.step_async(actions)
+            return self.step_wait()
+        except KeyboardInterrupt:
+            self._engine.give_up()
+            raise
+
+    def step_async(self, actions: Any) -> None:
+        """Start a `step` and return at once."""
+        self._engine.start_steps(actions, None, "step_async")
+
+    def step_wait(self, timeout: float | None = None) -> StepResult:
+        """The result of `step_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
+        return self._engine.finish_lock_step(timeout, "step_wait")
+
+    def send(self, actions: Any, env_ids: EnvIds = None) -> None:
+        """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""
+        self._engine.start_steps(actions, _arguments.env_ids(env_ids, self.num_envs), "send")
+
+    def recv(self, batch_size: int | None = None, timeout: float | None = None) -> Steps:
+        """The first `batch_size` steps to finish, in that order, or all pending steps in order of id.
+
+        After a `multiprocessing.TimeoutError`, or one environment's exception, the other results can still be had.
+        """
+        count = None if batch_size is None else _arguments.count("batch_size", batch_size, 0)
+        return Steps(*self._engine.finish_steps(count, timeout, "recv"))
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call the method `name` of every environment, or get its attribute of that name."""
+        try:
+            self.call_async(name, *args, **kwargs)
+            return self.call_wait()
+        except KeyboardInterrupt:
+            self._engine.give_up()
+            raise
+
+    def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Start a `call` and return at once."""
+        self._engine.start_calls(_calls.call, [(_callable(name), args, kwargs)] * self.num_envs, None, "call_async")
+
+    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        """The result of `call_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
+        return self._engine.finish_calls(timeout, "call_wait")
+
+    def call_each(
+        self,
+        name: str,
+        args_list: Sequence[Sequence[Any]] | None = None,
+        kwargs_list: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        env_ids: EnvIds = None,
+    ) -> tuple[Any, ...]:
+        """Like `call`, with a tuple of arguments and a dict of keywords for each of `env_ids`, or of all."""
+        ids = _arguments.env_ids(env_ids, self.num_envs)
+        args = [()] * len(ids) if args_list is None else _arguments.one_each("args_list", args_list, len(ids))
+        kwargs = [{}] * len(ids) if kwargs_list is None else _arguments.one_each("kwargs_list", kwargs_list, len(ids))
+        if not all(isinstance(own, (tuple, list)) for own in args):
+            raise TypeError("each entry of `args_list` must be a tuple of arguments, such as (task,)")
+        if not all(isinstance(own, Mapping) for own in kwargs):
+            raise TypeError("each entry of `kwargs_list` must be a dict of keyword arguments")
+        each = [(_callable(name), *own) for own in zip(args, kwargs, strict=True)]
+        return self._engine.call(_calls.call, each, ids, "call_each")
+
+    def get_attr(self, name: str, *, env_ids: EnvIds = None) -> tuple[Any, ...]:
+        """The attribute `name` of each of `env_ids`, or of all. As in Gymnasium, a method is called."""
+        ids = _arguments.env_ids(env_ids, self.num_envs)
+        return self._engine.call(_calls.call, [(_callable(name), (), {})] * len(ids), ids, "get_attr")
+
+    def set_attr(self, name: str, values: Any, *, env_ids: EnvIds = None) -> None:
+        """Set an attribute of each of `env_ids`, or of all. A list or a tuple has one value for each."""
+        ids = _arguments.env_ids(env_ids, self.num_envs)
+        if not isinstance(values, (list, tuple)):
+            values = [values] * len(ids)
+        each = [(name, value) for value in _arguments.one_each("values", values, len(ids))]
+        self._engine.call(_calls.set_attr, each, ids, "set_attr")
+
+    def render(self) -> tuple[Any, ...]:
+        """The rendered frame of each environment."""
+        return self.call("render")
+
+    @property
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        """A copy of each environment's generator."""
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The seed of each environment's generator."""
+        return self.get_attr("np_random_seed")
+
+    @property
+    def observations(self) -> Any:
+        """A copy of the batch of every environment's last observation."""
+        return self._engine.observations()
+
+    def close(self, timeout: float | None = None, terminate: bool = False) -> None:  # type: ignore[override]
+        """Close the environments and end the workers, by force after `timeout` seconds or with `terminate`."""
+        if not self.closed:
+            try:
+                self.close_extras(timeout=timeout, terminate=terminate)
+            finally:
+                self.closed = True
+
+    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
+        """The work of `close`, for a subclass to extend."""
+        pending = self._engine.pending()
+        self._engine.close(timeout, terminate)
+        if pending:
+            warnings.warn(f"Calling `close` while waiting for a pending call to `{pending}` to complete.", stacklevel=3)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
+        if exc_type is not None:
+            self._engine.give_up()
+        self.close()
+
+    def __del__(self) -> None:
+        """Does nothing, unlike Gymnasium's: `launch` has arranged for the closing."""
+
+
+def _callable(name: str) -> str:
+    if name in ("reset", "step", "close"):
+        raise ValueError(f"Trying to call function `{name}` with `call`, use `{name}` directly instead.")
+    return name

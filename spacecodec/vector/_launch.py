@@ -1,0 +1,43 @@
+"""From workers that have not started to an engine that will not outlive its owner."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from multiprocessing.util import Finalize
+from typing import Any
+
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode
+
+from spacecodec._compile import compile_space
+from spacecodec.vector._engine import Engine
+from spacecodec.vector._setup import Description, Setup
+from spacecodec.vector._workers import GRACE, Workers
+
+
+@contextlib.contextmanager
+def starting(workers: Workers) -> Iterator[list[Description]]:
+    """Start the workers and yield what they hold. If that or the block fails, no worker is left."""
+    try:
+        yield workers.start()
+    except BaseException:
+        workers.close(GRACE, set())
+        raise
+
+
+def launch(
+    owner: object,
+    workers: Workers,
+    observation_space: Space[Any],
+    action_space: Space[Any],
+    autoreset_mode: AutoresetMode,
+    *,
+    batch_infos: bool,
+    **options: Any,
+) -> Engine:
+    trees = compile_space(observation_space), compile_space(action_space)
+    engine = Engine(workers, Setup(*trees, autoreset_mode, batch_infos, workers.is_local, {}), **options)
+    # This runs when the owner is collected, and at exit before multiprocessing joins its children, but not in a fork.
+    Finalize(owner, engine.close, (GRACE,), exitpriority=10)
+    return engine

@@ -1,0 +1,73 @@
+"""`gymnasium.make_vec` in async mode, on our class."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, _find_spec
+
+from spacecodec.vector._async_env import AsyncVectorEnv
+from spacecodec.vector._workers import EnvFn
+
+Wrappers = Sequence[Callable[[gymnasium.Env[Any, Any]], gymnasium.Env[Any, Any]]]
+
+
+def make_vec(
+    id_or_spec: str | EnvSpec,
+    num_envs: int = 1,
+    *,
+    wrappers: Wrappers | None = (),
+    vector_kwargs: dict[str, Any] | None = None,
+    **env_kwargs: Any,
+) -> AsyncVectorEnv:
+    """`num_envs` copies of a registered environment, each inside `wrappers`.
+
+    `vector_kwargs` go to `AsyncVectorEnv`, and other keywords to `gymnasium.make`. The `spec` of the result makes
+    the same again; as in Gymnasium, what such a spec records wins over `num_envs`, `wrappers` and `vector_kwargs`.
+    """
+    spec = find_spec(id_or_spec)
+    kwargs, spec.kwargs = spec.kwargs, {}
+    num_envs = kwargs.pop("num_envs", num_envs)
+    wrappers = kwargs.pop("wrappers", wrappers) or ()
+    vector_kwargs = kwargs.pop("vector_kwargs", vector_kwargs) or {}
+    kwargs.pop("vectorization_mode", None)
+    mode = env_kwargs.pop("vectorization_mode", None) or "async"
+    if getattr(mode, "value", mode) != "async":
+        raise ValueError(f"spacecodec's make_vec is always async; for {mode!r}, use gymnasium.make_vec")
+    kwargs.update(env_kwargs)
+
+    envs = AsyncVectorEnv([env_fn(id_or_spec, spec, wrappers, kwargs)] * num_envs, **vector_kwargs)
+    recorded = {"num_envs": num_envs != 1 and num_envs, "vector_kwargs": vector_kwargs, "wrappers": wrappers}
+    envs.spec = copy.deepcopy(spec)
+    envs.spec.kwargs = {**kwargs, "vectorization_mode": "async", **{k: v for k, v in recorded.items() if v}}
+    return envs
+
+
+def find_spec(id_or_spec: str | EnvSpec) -> EnvSpec:
+    if not isinstance(id_or_spec, (str, EnvSpec)):
+        raise gymnasium.error.Error(f"Invalid id type: {type(id_or_spec)}. Expected `str` or `EnvSpec`")
+    # The public `gymnasium.spec` takes neither "module:Env-v0" nor an id without a version.
+    spec = _find_spec(id_or_spec) if isinstance(id_or_spec, str) else id_or_spec
+    if spec.entry_point is None:
+        raise gymnasium.error.Error(f"Cannot make {spec.id}, because it doesn't have an entry point defined.")
+    return copy.deepcopy(spec)
+
+
+def env_fn(id_or_spec: str | EnvSpec, spec: EnvSpec, wrappers: Wrappers, kwargs: dict[str, Any]) -> EnvFn:
+    """It carries the spec, so a worker needs no registration."""
+    module = id_or_spec.rpartition(":")[0] if isinstance(id_or_spec, str) else ""
+    return partial(_make, module, spec, wrappers, kwargs)
+
+
+def _make(module: str, spec: EnvSpec, wrappers: Wrappers, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+    if module:
+        importlib.import_module(module)
+    env = gymnasium.make(spec, **kwargs)
+    for wrapper in wrappers:
+        env = wrapper(env)
+    return env

@@ -1,0 +1,184 @@
+"""Batches for the caller, made from the last replies of some environments."""
+
+cimport cython
+cimport numpy as cnp
+from libc.string cimport memset
+
+from spacecodec._arrays cimport data_of
+from spacecodec._leaves cimport ArrayLeaf
+from spacecodec._memory cimport Region
+from spacecodec._node cimport Leaf, Tree
+from spacecodec._stream cimport Reader, copy, reader, take
+from spacecodec._values cimport unpack_value
+from spacecodec.vector._frames cimport FRAMES, Frames
+from spacecodec.vector._infos cimport InfoBatch
+from spacecodec.vector._protocol cimport Reply
+from spacecodec.vector._slot cimport Slot, last_of, request_of
+
+cnp.import_array()
+
+cdef enum:
+    EMPTY_DICT_BYTES = 9
+
+
+@cython.final
+cdef class Observations:
+    """With `in_place`, as for `copy=False`, each whole batch is in the same arrays."""
+
+    def __init__(self, Tree tree not None, Frames frames, bint in_place):
+        self.tree, self.frames, self.in_place = tree, frames, in_place
+        self.kept = [None] * len(tree.leaves)
+
+    cdef int choose_frames(self, list slots) except -1:
+        """Point each request at a frame that is not on loan and does not hold that environment's last observation."""
+        cdef Slot slot
+        if self.frames is None:
+            return 0
+        cdef unsigned int lent = self.frames.on_loan(), taken = lent
+        for slot in slots:
+            taken |= home_bit(slot)
+        cdef int common = first_free(taken)  # only a batch that lies in one frame can be lent
+        for slot in slots:
+            if self.in_place and slot.in_lock_step:
+                request_of(slot).frame = 0
+            else:
+                request_of(slot).frame = common if common < FRAMES else first_free(lent | home_bit(slot))
+        return 0
+
+    cdef object batch(self, list slots, bint is_whole):
+        """The last observations of `slots`. `is_whole` says that they are all the environments, in order."""
+        cdef Slot slot
+        cdef Leaf leaf
+        cdef list parts = self.hand_over(slots) if is_whole and self.frames is not None else None
+        cdef bint has_arrays = parts is not None
+        if not has_arrays:
+            parts = [None] * len(self.tree.leaves)
+        for slot in slots:
+            rewind(slot)
+        for leaf in self.tree.leaves:
+            if not leaf.is_array:
+                parts[leaf.index] = leaf.rebatch([next_value(leaf, slot) for slot in slots])
+            elif has_arrays:
+                continue
+            elif is_whole and self.in_place:
+                self.kept[leaf.index] = self.stack(<ArrayLeaf>leaf, slots, self.kept[leaf.index])
+                parts[leaf.index] = self.kept[leaf.index].view()  # ours stays safe from `resize`
+            else:
+                parts[leaf.index] = self.stack(<ArrayLeaf>leaf, slots, None)
+        return self.tree.root.join(parts)
+
+    cdef object hand_over(self, list slots):
+        """Views of the array leaves, or None unless they lie in one frame that the caller can be given."""
+        cdef Slot slot = slots[0]
+        cdef unsigned int home = home_bit(slot)
+        cdef Leaf leaf
+        for slot in slots:
+            if home == 0 or home_bit(slot) != home:
+                return None
+        cdef int frame = last_of(slot).frame
+        if self.in_place and frame != 0:
+            return None
+        cdef Region region = self.frames.region if self.in_place else self.frames.lend(frame)
+        if region is None:
+            return None
+        cdef char* base = region.data + (self.frames.start if self.in_place else 0)
+        return [
+            (<ArrayLeaf>leaf).view_batch(base + self.frames.layout.columns[leaf.index].offset, len(slots), region)
+            if leaf.is_array else None
+            for leaf in self.tree.leaves
+        ]
+
+    cdef object stack(self, ArrayLeaf leaf, list slots, object out):
+        cdef Py_ssize_t i, size = leaf.packed_size
+        if out is None:
+            out = leaf.empty_batch(len(slots))
+        cdef char* data = data_of(out)
+        for i in range(len(slots)):
+            if (<Slot>slots[i]).last.size:
+                copy(data + i * size, next_row(self.frames, leaf, <Slot>slots[i]), size)
+            else:
+                memset(data + i * size, 0, size)
+        return out
+
+    cdef object single(self, Slot slot):
+        cdef Leaf leaf
+        rewind(slot)
+        return self.tree.root.join([
+            (<ArrayLeaf>leaf).copy(next_row(self.frames, leaf, slot)) if leaf.is_array else next_value(leaf, slot)
+            for leaf in self.tree.leaves
+        ])
+
+
+cdef inline unsigned int home_bit(Slot slot) noexcept:
+    return 1u << last_of(slot).frame if slot.last.size else 0
+
+
+cdef inline int first_free(unsigned int taken) noexcept:
+    cdef int frame = 0
+    while taken & (1u << frame):
+        frame += 1
+    return frame
+
+
+cdef inline void rewind(Slot slot) noexcept:
+    if slot.last.size:
+        slot.cursor = section(slot, last_of(slot).observation_at, last_of(slot).info_at)
+
+
+cdef inline Reader section(Slot slot, Py_ssize_t start, Py_ssize_t end) noexcept:
+    return reader(slot.last.data + start, end - start)
+
+
+cdef inline const char* next_row(Frames frames, Leaf leaf, Slot slot) except NULL:
+    if frames is None:
+        return take(&slot.cursor, leaf.packed_size)
+    return frames.row(last_of(slot).frame, leaf, slot.id)
+
+
+cdef inline object next_value(Leaf leaf, Slot slot):
+    return leaf.unpack(&slot.cursor) if slot.last.size else leaf.blank()
+
+
+cdef tuple outcomes(list slots):
+    """Rewards, terminations and truncations."""
+    cdef cnp.npy_intp i, count = len(slots)
+    cdef cnp.ndarray rewards = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, False)
+    cdef cnp.ndarray terminations = cnp.PyArray_EMPTY(1, &count, cnp.NPY_BOOL, False)
+    cdef cnp.ndarray truncations = cnp.PyArray_EMPTY(1, &count, cnp.NPY_BOOL, False)
+    cdef Reply* reply
+    for i in range(count):
+        reply = last_of(<Slot>slots[i])
+        (<double*>rewards.data)[i] = reply.reward
+        terminations.data[i], truncations.data[i] = reply.terminated, reply.truncated
+    return rewards, terminations, truncations
+
+
+cdef dict batched_infos(list slots, Py_ssize_t rows, bint by_id):
+    """An environment's row is its id if `by_id`, and otherwise its place in `slots`."""
+    cdef InfoBatch batch = None
+    cdef Py_ssize_t i
+    cdef Slot slot
+    cdef Reply* reply
+    for i in range(len(slots)):
+        slot = <Slot>slots[i]
+        reply = last_of(slot)
+        if reply.observation_at == sizeof(Reply) and slot.last.size - reply.info_at == EMPTY_DICT_BYTES:
+            continue
+        if batch is None:
+            batch = InfoBatch(rows)
+        if reply.observation_at > <Py_ssize_t>sizeof(Reply):
+            batch.add(slot.id if by_id else i, section(slot, sizeof(Reply), reply.observation_at))
+        batch.add(slot.id if by_id else i, section(slot, reply.info_at, slot.last.size))
+    return {} if batch is None else batch.build()
+
+
+cdef list separate_infos(list slots):
+    """For each environment, its info, and the dict of "final_info" and "final_obs" or None."""
+    cdef Slot slot
+    cdef Reader final, info
+    infos = []
+    for slot in slots:
+        final = section(slot, sizeof(Reply), last_of(slot).observation_at)
+        info = section(slot, last_of(slot).info_at, slot.last.size)
+        infos.append((unpack_value(&info), unpack_value(&final) if final.at < final.end else None))
+    return infos

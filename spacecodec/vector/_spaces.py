@@ -1,0 +1,76 @@
+"""The spaces of a vector environment, from those of its environments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import batch_differing_spaces, batch_space
+
+from spacecodec._compile import children, compile_space
+
+ObservationMode = str | tuple[Space[Any], Space[Any]]
+
+
+def check_observation_mode(mode: object) -> None:
+    if isinstance(mode, tuple) and len(mode) == 2:
+        if not all(isinstance(space, Space) for space in mode):
+            raise TypeError(
+                f"Expected both elements of observation_mode to be Spaces, got {type(mode[0])} and {type(mode[1])}"
+            )
+    elif mode not in ("same", "different"):
+        raise ValueError(
+            "Invalid `observation_mode`, expected: 'same' or 'different' or tuple of single and batch observation "
+            f"space, actual got {mode}"
+        )
+
+
+def observation_spaces(each: list[Space[Any]], mode: ObservationMode) -> tuple[Space[Any], Space[Any]]:
+    """The batched space and the single one."""
+    if mode == "same":
+        require_equal(each, "observation", "With the same shapes and dtypes, observation_mode='different' allows that.")
+        return batch_space(each[0], len(each)), each[0]
+    batched, single = mode if isinstance(mode, tuple) else (batch_differing_spaces(each), each[0])
+    require_same_layout(single, each)
+    return batched, single
+
+
+def require_equal(each: list[Space[Any]], role: str, advice: str) -> None:
+    for env_id, space in enumerate(each):
+        if env_id and not _are_equal(each[0], space):
+            raise RuntimeError(
+                f"The {role} spaces differ: environment 0 has {each[0]}, but environment {env_id} has {space}. {advice}"
+            )
+
+
+def require_same_layout(single: Space[Any], each: list[Space[Any]]) -> None:
+    fingerprint = compile_space(single).fingerprint
+    for env_id, space in enumerate(each):
+        if compile_space(space).fingerprint != fingerprint:
+            raise RuntimeError(
+                f"The observation spaces do not share a common shape and dtype: environment {env_id} has {space}, "
+                f"which cannot be batched as {single}."
+            )
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    """`==`, except that custom spaces which do not define it are compared by class."""
+    if one == other:
+        return True
+    if type(one) is not type(other):
+        return False
+    if type(one).__eq__ is object.__eq__:
+        return True
+    mine, theirs = _members(one), _members(other)
+    return bool(mine) and mine.keys() == theirs.keys() and all(_are_equal(mine[key], theirs[key]) for key in mine)
+
+
+def _members(space: Any) -> dict[Any, Any]:
+    match space:
+        case spaces.Sequence():
+            return {space.stack: space.feature_space}
+        case spaces.OneOf():
+            return dict(enumerate(space.spaces))
+        case spaces.Graph():
+            return {"nodes": space.node_space, "edges": space.edge_space}
+    return (isinstance(space, Space) and children(space)) or {}

@@ -1,0 +1,41 @@
+cimport cython
+
+from spacecodec._node cimport Tree
+from spacecodec._stream cimport Reader, Writer
+from spacecodec.vector._frames cimport Frames
+from spacecodec.vector._protocol cimport Reply
+
+
+@cython.final
+cdef class Member:
+    cdef Py_ssize_t id
+    cdef object env
+    cdef bint needs_reset  # its episode is over, in next-step mode
+    cdef bint is_fresh  # it replaces a lost environment, and has not been reset
+    cdef object seed  # for the first reset of a fresh environment
+
+    cdef object reset(self, dict keywords)
+
+
+@cython.final
+cdef class Stepper:
+    cdef list members
+    cdef readonly Py_ssize_t first_id
+    cdef dict failures
+    cdef readonly Tree observations
+    cdef Tree actions
+    cdef public Frames frames
+    cdef bint resets_next_step
+    cdef bint resets_same_step
+    cdef bint batch_infos
+    cdef bint is_local
+    cdef Writer message
+    cdef Writer reply
+
+    cdef int handle(self, Py_ssize_t env_id, Reader request) except -1
+    cdef int step(self, Member member, Reader* request, Reply* head) except -1
+    cdef int conclude(self, Member member, object observation, object info, Reply* head) except -1
+    cdef int report(self, Member member, object observation, object info, Reply* head) except -1
+    cdef int pack_info(self, object info) except -1
+    cdef int call(self, Member member, Reader* request) except -1
+    cdef Writer answer_records(self, bytes message)

@@ -1,0 +1,79 @@
+"""The transport for pipes and for Ray, which puts requests and replies in messages. Shared memory builds on it."""
+
+from spacecodec._stream cimport Reader, Writer, reader, take_block, take_count
+from spacecodec.vector._channel cimport Channel
+from spacecodec.vector._protocol cimport put_record
+from spacecodec.vector._slot cimport Slot, request_of
+from spacecodec.vector._stepper cimport Stepper
+
+from collections import deque
+
+
+cdef class Transport:
+    """An environment has at most one request with its worker, and a worker answers in the order of posting."""
+
+    def __init__(self, workers):
+        self.slots = [
+            Slot(env_id, worker, rank)
+            for worker, share in enumerate(workers.shares) for rank, env_id in enumerate(share)
+        ]
+        self.exchange, self.outbox, self.inbox = workers.exchange, deque(), deque()
+        self.message = Writer()
+
+    def greet(self, Py_ssize_t worker, bytes message):
+        """Send a new worker a message of its own, ahead of any request."""
+        self.outbox.append((worker, message))
+        Transport.flush(self)
+
+    def forget(self, Py_ssize_t worker):
+        """Drop all traffic with a worker that is gone."""
+        for queue in (self.outbox, self.inbox):
+            others = [entry for entry in queue if entry[0] != worker]
+            queue.clear()
+            queue.extend(others)
+
+    cdef int post(self, Slot slot) except -1:
+        """Queue the slot's request. Neighbours share a message, and so a reply, unless they are eager."""
+        if slot.worker != self.message_worker:
+            self.seal()
+        self.message_worker = slot.worker
+        put_record(self.message, slot.id, slot.request)
+        return self.seal() if request_of(slot).eager else 0
+
+    cdef int seal(self) except -1:
+        if self.message.size:
+            self.outbox.append((self.message_worker, self.message.to_bytes()))
+            self.message.clear()
+        return 0
+
+    cdef int flush(self) except -1:
+        """Start the posted requests on their way. This never blocks."""
+        self.seal()
+        if self.outbox:
+            self.is_sending = self.exchange(self.outbox, self.inbox, -1)
+        return 0
+
+    cdef int collect(self, list arrived, Py_ssize_t wanted, double timeout) except -1:
+        """Append each slot that has been answered to `arrived`. Waits at most `timeout` seconds for `wanted` ones."""
+        self.is_sending = self.exchange(self.outbox, self.inbox, 0 if self.inbox else timeout)
+        return self.deliver(arrived)
+
+    cdef int deliver(self, list arrived) except -1:
+        cdef Reader records, reply
+        cdef bytes message
+        cdef Slot slot
+        while self.inbox:
+            _, message = self.inbox.popleft()
+            records = reader(message, len(message))
+            while records.at < records.end:
+                slot = self.slots[take_count(&records)]
+                take_block(&records, &reply)
+                slot.reply.assign(reply.at, reply.end - reply.at)
+                arrived.append(slot)
+        return 0
+
+
+def serve(Stepper stepper, Channel channel):
+    """A worker's loop over a pipe, until the parent hangs up."""
+    while (message := channel.receive()) is not None:
+        channel.send_now(stepper.answer_records(message))

@@ -1,0 +1,62 @@
+"""The life of a worker process."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import socket
+from collections.abc import Sequence
+
+from spacecodec._platform import die_with
+from spacecodec.vector import _shared, _transport
+from spacecodec.vector._board import Board
+from spacecodec.vector._channel import Channel
+from spacecodec.vector._stepper import Stepper
+from spacecodec.vector._workers import EnvFn
+
+EXIT_SECONDS = 5
+
+
+def run(worker: int, env_fns: Sequence[EnvFn], first_id: int, sock: socket.socket, owner: int, is_first: bool) -> None:
+    _take_over_signals()
+    sock.set_inheritable(False)
+    die_with(owner, sock.fileno())
+    channel = Channel(sock, blocking=True)
+    stepper = Stepper(env_fns, first_id)
+    try:
+        if is_first:
+            channel.send(pickle.dumps(stepper.describe()))
+        _serve(worker, stepper, channel)
+    finally:
+        stepper.close()
+        # A thread or a child process that an environment left running would keep us, and so `close`, waiting.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(EXIT_SECONDS)
+
+
+def _take_over_signals() -> None:
+    # Ctrl-C is for the parent to handle. Unlike SIG_IGN, a handler is not passed on to programs that we start.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.set_wakeup_fd(-1)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+
+def _serve(worker: int, stepper: Stepper, channel: Channel) -> None:
+    try:
+        _, fds, _, _ = socket.recv_fds(channel.socket, 1, 1)
+    except ConnectionError:
+        return
+    greeting = channel.receive()
+    if greeting is None:
+        return
+    setup, geometry, size = pickle.loads(greeting)
+    stepper.configure(setup)
+    if geometry is None:
+        _transport.serve(stepper, channel)
+        return
+    board = Board(*geometry)
+    board.attach(fds[0], size)
+    os.close(fds[0])
+    _shared.serve(stepper, channel, board, worker)
