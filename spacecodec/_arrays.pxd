@@ -12,7 +12,6 @@ cdef extern from "numpy/arrayobject.h":
         void* source)
     object _from_any "PyArray_FromAny"(object value, cnp.dtype dtype, int least, int most, int flags, void* context)
     object new_scalar "PyArray_Scalar"(const void* data, cnp.dtype dtype, void* base)
-    PyObject* dtype_of "(PyObject*)PyArray_DESCR"(cnp.ndarray array)
     char array_type "PyArray_Type"
 
 

@@ -1,7 +1,7 @@
 """The nodes of Dict and Tuple."""
 
 cimport cython
-from cpython.dict cimport PyDict_GetItemWithError
+from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject
 
 from spacecodec._node cimport Node
@@ -46,11 +46,14 @@ cdef class DictNode(Node):
         return 0
 
     cdef int split(self, object value, list parts) except -1:
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, position = 0
+        cdef PyObject* key
         cdef PyObject* item
         entries = value if type(value) is dict else self.entries_of(value)
         for i in range(len(self.keys)):
-            item = PyDict_GetItemWithError(entries, self.keys[i])
+            # The keys mostly come in the space's own order, and walking the dict is faster than looking them up.
+            if not PyDict_Next(entries, &position, &key, &item) or key != <PyObject*>self.keys[i]:
+                item = PyDict_GetItemWithError(entries, self.keys[i])
             if item == NULL:
                 raise misfit((*self.path, self.keys[i]), "this key", f"a mapping with the keys {show(list(value))}")
             child = <object>item  # owned from here on: splitting it can run code that changes `entries`

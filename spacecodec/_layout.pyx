@@ -6,7 +6,7 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcmp, memcpy, memset
 
 from spacecodec._arrays cimport data_of
-from spacecodec._leaves cimport ArrayLeaf
+from spacecodec._leaves cimport ArrayLeaf, clean_data
 from spacecodec._memory cimport Region
 from spacecodec._node cimport Leaf, Piece, Tree
 from spacecodec._stream cimport Reader, Writer, copy as copy_bytes, reader, take_block
@@ -122,7 +122,8 @@ cdef class Layout:
             _on_heap = bytearray(count * sizeof(Piece))
             pieces = <Piece*><char*>_on_heap
         for i in range(count):
-            parts[i] = self.stage(<Leaf>leaves[i], parts[i], pieces + i, region)
+            if not stage_as_it_is(<Leaf>leaves[i], parts[i], pieces + i, region):
+                parts[i] = self.stage(<Leaf>leaves[i], parts[i], pieces + i, region)
         for i in range(count):
             copy_bytes(
                 region.data + self.columns[i].offset + index * self.columns[i].stride, pieces[i].data, pieces[i].size
@@ -189,6 +190,13 @@ cdef class Layout:
 
 cdef inline char* cell(Layout layout, Region region, Leaf leaf, Py_ssize_t index) noexcept:
     return region.data + layout.columns[leaf.index].offset + index * layout.columns[leaf.index].stride
+
+
+cdef inline bint stage_as_it_is(Leaf leaf, object value, Piece* piece, Region region) noexcept:
+    if not leaf.is_array:
+        return False
+    piece.data, piece.size = clean_data(<ArrayLeaf>leaf, value), leaf.packed_size
+    return piece.data != NULL and not overlaps(piece, region)
 
 
 cdef inline bint overlaps(Piece* piece, Region region) noexcept:

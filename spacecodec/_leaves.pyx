@@ -8,7 +8,7 @@ from libc.math cimport fabs, floor
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from spacecodec._arrays cimport cast, data_of, dtype_of, new_array, new_scalar, new_view, scalar_data
+from spacecodec._arrays cimport cast, data_of, new_array, new_scalar, new_view
 from spacecodec._node cimport Leaf, Piece
 from spacecodec._stream cimport Reader, Writer, copy, corrupt, put, take
 
@@ -39,8 +39,9 @@ cdef class ArrayLeaf(Leaf):
             raise LayoutError(f"the shape {self.shape} is negative or too large to address")
         self.is_array, self.reads_as_scalar = True, reads_as_scalar
         self.typenum, self.kind, self.ndim = self.dtype.num, ord(self.dtype.kind), len(self.shape)
+        self.is_native = self.dtype.isnative
         self.packed_size = math.prod(self.shape) * self.dtype.itemsize
-        self.scalar_type = self.dtype.type if math.prod(self.shape) == 1 and self.dtype.isnative else None
+        self.scalar_type = np.dtype(dtype).type if math.prod(self.shape) == 1 and self.is_native else None
         for axis, length in enumerate(self.shape):
             self.dims[axis + 1] = length
         if self.kind != c"f":
@@ -51,16 +52,10 @@ cdef class ArrayLeaf(Leaf):
 
     cdef object stage(self, object value, Piece* piece):
         cdef cnp.ndarray array
-        piece.size = self.packed_size
-        if type(value) is self.scalar_type:
-            piece.data = scalar_data(value)
+        piece.data, piece.size = clean_data(self, value), self.packed_size
+        if piece.data != NULL:
             return value
-        if cnp.PyArray_Check(value):
-            array = <cnp.ndarray>value
-            if has_dtype(array, self) and cnp.PyArray_IS_C_CONTIGUOUS(array) and has_shape(array, self):
-                piece.data = array.data
-                return value
-        elif self.scalar_type is not None and self.stage_number(value, piece):
+        if self.scalar_type is not None and self.stage_number(value, piece):
             return None
         array = self.fit(value)
         piece.data = array.data
@@ -182,26 +177,6 @@ cdef class ArrayLeaf(Leaf):
         array = self.empty_batch(count)
         memcpy(data_of(array), take(source, count * self.packed_size), count * self.packed_size)
         return array
-
-
-cdef inline bint has_dtype(cnp.ndarray array, ArrayLeaf leaf) noexcept:
-    if dtype_of(array) == <void*>leaf.dtype:
-        return True
-    # A dtype that has been through a pickle is equal to NumPy's own, but is another object.
-    return (
-        cnp.PyArray_TYPE(array) == leaf.typenum and cnp.PyArray_ISNOTSWAPPED(array)
-        and cnp.PyArray_IsNativeByteOrder(leaf.dtype.byteorder)
-    )
-
-
-cdef inline bint has_shape(cnp.ndarray array, ArrayLeaf leaf) noexcept:
-    cdef int axis
-    if array.ndim != leaf.ndim:
-        return False
-    for axis in range(leaf.ndim):
-        if array.shape[axis] != leaf.dims[axis + 1]:
-            return False
-    return True
 
 
 cdef bint shapes_agree(const cnp.npy_intp* one, int one_ndim, const cnp.npy_intp* other, int other_ndim) noexcept:

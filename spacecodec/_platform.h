@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -82,6 +83,39 @@ static inline void sc_sleep(uint32_t *word, uint32_t expected, uint32_t bits, do
 }
 static inline void sc_wake(uint32_t *word, uint32_t bits) {}
 #endif
+
+/* Where `workers` fill every core, moves this thread to the core that spreads them evenly, and leaves it free to move
+ * again. The scheduler cannot tell a worker that spins from one that works, and would let busy ones share a core. */
+static inline void sc_spread(int worker, int workers) {
+#if SC_LINUX
+    cpu_set_t allowed, home;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || workers < CPU_COUNT(&allowed)) return;
+    int cpu = -1;
+    for (int left = worker % CPU_COUNT(&allowed); left >= 0; left -= CPU_ISSET(cpu, &allowed) != 0) cpu++;
+    if (cpu == sched_getcpu()) return;
+    CPU_ZERO(&home);
+    CPU_SET(cpu, &home);
+    if (sched_setaffinity(0, sizeof home, &home) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
+/* Whether a private mapping of a file may have a page of its own, which no longer follows the file. */
+static inline int sc_has_diverged(int pagemap, const char *data, size_t size) {
+#if SC_LINUX
+    const uint64_t PRESENT_OR_SWAPPED = 3ull << 62, IN_FILE = 1ull << 61; /* see the kernel's pagemap.rst */
+    uint64_t entries[512];
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), first = (uintptr_t)data / page, end = first + size / page;
+    for (size_t count; first < end; first += count) {
+        count = end - first < 512 ? end - first : 512;
+        if (pread(pagemap, entries, 8 * count, (off_t)(8 * first)) != (ssize_t)(8 * count)) return 1;
+        for (size_t i = 0; i < count; i++)
+            if ((entries[i] & PRESENT_OR_SWAPPED) && !(entries[i] & IN_FILE)) return 1;
+    }
+    return 0;
+#else
+    return 1;
+#endif
+}
 
 /* Blocks until the process `owner` has ended. `channel` is a socket whose other end it holds. */
 static inline void sc_await_exit(pid_t owner, int channel) {

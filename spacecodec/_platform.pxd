@@ -16,4 +16,7 @@ cdef extern from "_platform.h" nogil:
     double wall_time "sc_wall_time"()
     void sleep "sc_sleep"(uint32_t* word, uint32_t expected, uint32_t bits, double since, double deadline)
     void wake "sc_wake"(uint32_t* word, uint32_t bits)
+    int sched_yield()
+    void spread "sc_spread"(int worker, int workers)
+    bint has_diverged "sc_has_diverged"(int pagemap, const char* data, size_t size)
     int sc_die_with(int owner, int channel)

@@ -22,6 +22,14 @@ def anonymous_file(size):
     return fd
 
 
+def open_pagemap():
+    """The descriptor that `has_diverged` needs, or -1."""
+    try:
+        return os.open("/proc/self/pagemap", os.O_RDONLY) if SC_LINUX else -1
+    except OSError:
+        return -1
+
+
 def make_poller():
     """An object with the methods of `select.poll`, and how many of its time units make a second."""
     return (select.epoll(), 1) if SC_LINUX else (select.poll(), 1000)

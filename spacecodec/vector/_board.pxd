@@ -13,7 +13,8 @@ cdef struct Hub:
     uint32_t finished  # counts replies; only a hint of when to look at the desks
     uint32_t wake_at
     uint32_t parent_asleep
-    uint32_t _workers_write[29]
+    uint32_t stalls  # counts the times that spinning lost a core to some other program
+    uint32_t _workers_write[28]
 
 cdef struct Desk:
     uint32_t posted
@@ -44,6 +45,16 @@ cdef class Board:
     cdef uint32_t* queues
     cdef char* mailboxes
 
+
+    cdef double next_spread
+    cdef double collected_at  # when the parent last looked for replies, until its next request
+    cdef double usual_pause
+    cdef uint32_t stalls_seen
+    cdef double backoff
+    cdef double calm_at
+
+    cdef void adapt_spin(self) noexcept
+    cdef void spin(self, uint32_t* count, uint32_t goal, double since, double limit) noexcept nogil
     cdef void ring(self, uint32_t sleepers) noexcept
     cdef bint await_work(self, Py_ssize_t worker, uint32_t answered) except -1
     cdef void announce(self, uint32_t count) noexcept

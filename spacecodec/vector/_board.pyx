@@ -9,21 +9,23 @@ and then looks for sleepers. With sequentially consistent atomics one of the two
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint32_t
 
 from spacecodec._memory cimport map_file
-from spacecodec._platform cimport add, load, now, sleep, store, swap, wake
+from spacecodec._platform cimport add, load, now, sched_yield, sleep, spread, store, swap, wake
 
 import mmap
 
 
-cdef extern from "<sched.h>" nogil:
-    int sched_yield()
-
 cdef uint32_t ANYONE = 0xFFFFFFFFu
-cdef double PARENT_SPIN = 0
-import os
-PARENT_SPIN = float(os.environ.get("PS", 0))
+cdef uint32_t SPIN_MICROS = 2000
+
+# In seconds.
+cdef double LONG_PAUSE = 200e-6
+cdef double MIN_BACKOFF = 0.001, MAX_BACKOFF = 1, RELAPSE = 0.015
+cdef double STALL = 0.0015  # a yield this long gave a whole time slice to something that does not yield back
+cdef double SPREAD_INTERVAL = 0.004
 cdef double SIGNAL_CHECK = 0.5  # a signal that lands on another thread does not end a sleep
 
 
@@ -56,6 +58,33 @@ cdef class Board:
         store(&self.hub.closing, True)
         self.ring(ANYONE)
 
+    cdef void adapt_spin(self) noexcept:
+        """In the parent: allow spinning only while nothing else wants the cores.
+
+        The caller may, if its turns between steps are long. So does another program, if yields have stalled: there
+        a sleeper is given the core back at once, while a spinner waits for a time slice to end.
+        """
+        cdef double moment = now()
+        cdef uint32_t stalls = load(&self.hub.stalls)
+        if stalls != self.stalls_seen and moment > self.calm_at:
+            self.backoff = min(4 * self.backoff, MAX_BACKOFF) if moment < self.calm_at + RELAPSE else MIN_BACKOFF
+            self.calm_at = moment + self.backoff
+        self.stalls_seen = stalls
+        if self.collected_at:
+            self.usual_pause += (min(moment - self.collected_at, 4 * LONG_PAUSE) - self.usual_pause) / 8
+            self.collected_at = 0
+        cdef uint32_t micros = SPIN_MICROS if self.usual_pause < LONG_PAUSE and moment > self.calm_at else 0
+        if load(&self.hub.spin_micros) != micros:
+            store(&self.hub.spin_micros, micros)
+
+    cdef void spin(self, uint32_t* count, uint32_t goal, double since, double limit) noexcept nogil:
+        cdef double before, moment = since
+        while not reached(load(count), goal) and moment - since < min(limit, 1e-6 * load(&self.hub.spin_micros)):
+            sched_yield()  # with more processes than cores, a bare spin would starve those that have work
+            before, moment = moment, now()
+            if moment - before > STALL:
+                add(&self.hub.stalls, 1)
+
     cdef void ring(self, uint32_t sleepers) noexcept:
         add(&self.hub.bell, 1)
         wake(&self.hub.bell, sleepers)
@@ -66,10 +95,11 @@ cdef class Board:
         cdef Desk* desk = self.desks + worker
         cdef double since = now()
         cdef uint32_t bell
+        if since > self.next_spread and load(&hub.spin_micros):
+            self.next_spread = since + SPREAD_INTERVAL
+            spread(worker, len(self.shares))
         with nogil:
-            # Yielding matters: with more processes than cores, a bare spin starves those that have work.
-            while load(&desk.posted) == answered and now() - since < 1e-6 * load(&hub.spin_micros):
-                sched_yield()
+            self.spin(&desk.posted, answered + 1, since, INFINITY)
         while load(&desk.posted) == answered and not load(&hub.closing):
             with nogil:
                 bell = load(&hub.bell)
@@ -92,8 +122,7 @@ cdef class Board:
         cdef Hub* hub = self.hub
         cdef double since = now()
         with nogil:
-            while not reached(load(&hub.finished), wake_at) and now() - since < min(PARENT_SPIN, timeout):
-                sched_yield()
+            self.spin(&hub.finished, wake_at, since, timeout)
             store(&hub.wake_at, wake_at)
             store(&hub.parent_asleep, True)
             if not reached(load(&hub.finished), wake_at):

@@ -57,7 +57,8 @@ cdef class Engine:
         cdef Transport transport = workers.connect(setup)
         self.supervisor = Supervisor(workers, setup, max_restarts, step_timeout)
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
-        observations = Observations(setup.observations, transport.frames, not copy and not max_restarts)
+        in_place = not copy and not max_restarts
+        observations = Observations(setup.observations, transport.frames, len(transport.slots), in_place)
         self.dispatcher = Dispatcher(transport, observations, self.supervisor, max_concurrency)
         self.losses, self.slots, self.survivors = self.supervisor.losses, transport.slots, []
         self.actions, self.batch_infos, self.is_local = setup.actions, setup.batch_infos, setup.is_local

@@ -7,15 +7,18 @@ pointed at a frame again until its loan is gone.
 
 cimport cython
 from libc.stdint cimport uint32_t
+from posix.unistd cimport close
 
 from spacecodec._layout cimport Layout
-from spacecodec._memory cimport Region, map_file
+from spacecodec._memory cimport Region, borrow, map_file
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._platform cimport touch
+from spacecodec._platform cimport has_diverged, touch
 
 import mmap
 import os
 import weakref
+
+from spacecodec._platform import open_pagemap
 
 
 cdef enum:
@@ -23,7 +26,8 @@ cdef enum:
     MAX_LOANS = FRAMES - 2
     # Below these sizes, copying is faster than keeping frames and than lending one.
     MIN_ROW_BYTES = 4096
-    MIN_LOAN_BYTES = 1 << 19
+    MIN_LOAN_BYTES = 1 << 18
+    PAUSE_STEPS = 500
 
 cdef Py_ssize_t PAGE = mmap.ALLOCATIONGRANULARITY
 cdef object lenders = weakref.WeakSet()
@@ -35,21 +39,28 @@ def wants_frames(Tree tree):
 
 @cython.final
 cdef class Frames:
+    def __cinit__(self):
+        self.pagemap = -1
+
     def __init__(self, Tree tree not None, Py_ssize_t num_envs):
         self.layout = Layout(tree, num_envs, 0)
         self.frame_bytes = (self.layout.nbytes + PAGE - 1) // PAGE * PAGE
         self.nbytes = FRAMES * self.frame_bytes
-        self.loans = [None] * FRAMES
-        self.fd = -1
+        self.mappings, self.loans = [None] * FRAMES, [None] * FRAMES
+
+    def __dealloc__(self):
+        if self.pagemap >= 0:
+            close(self.pagemap)
 
     def attach(self, Region region not None, Py_ssize_t start, int fd=-1):
         """Use `region` from `start`. Lending needs `fd`, the file that the region maps, and does not own it."""
         self.region, self.start, self.fd = region, start, fd
-        if fd >= 0:
+        if fd >= 0 and self.frame_bytes >= MIN_LOAN_BYTES:
+            self.pagemap = open_pagemap()
+            if self.pagemap >= 0 and not self.can_see_writes():
+                close(self.pagemap)
+                self.pagemap = -1
             lenders.add(self)
-
-    def stop_lending(self):
-        self.fd = -1
 
     cdef char* row(self, int frame, Leaf leaf, Py_ssize_t env_id) noexcept:
         return (
@@ -67,18 +78,37 @@ cdef class Frames:
         return bits
 
     cdef Region lend(self, int frame):
-        """A mapping of the frame for the caller to keep, or None if the frame should be copied."""
-        if self.fd < 0 or self.frame_bytes < MIN_LOAN_BYTES:
+        """The frame for the caller to keep, or None if it should be copied."""
+        if self.pagemap < 0:
+            return None
+        if self.pause:
+            self.pause -= 1
             return None
         cdef unsigned int lent = self.on_loan()
         if lent & (1u << frame) or (<object>lent).bit_count() >= MAX_LOANS:
             return None
+        cdef Region mapping = self.mappings[frame] or self.map_frame(frame)
+        if mapping is None or has_diverged(self.pagemap, mapping.data, mapping.size):
+            # The caller writes to its batches, and a page fault for each page costs more than a copy.
+            self.mappings, self.pause = [None] * FRAMES, PAUSE_STEPS
+            return None
+        cdef Region loan = borrow(mapping)
+        self.mappings[frame], self.loans[frame] = mapping, weakref.ref(loan)
+        return loan
+
+    cdef Region map_frame(self, int frame):
         try:
-            loan = map_file(self.fd, self.frame_bytes, self.start + frame * self.frame_bytes, True)
+            return map_file(self.fd, self.frame_bytes, self.start + frame * self.frame_bytes, True)
         except OSError:
             return None
-        self.loans[frame] = weakref.ref(loan)
-        return loan
+
+    cdef bint can_see_writes(self) except -1:
+        """Lending is safe only if the kernel reports a write to a loan, which a sandbox's may not."""
+        cdef Region trial = self.map_frame(0)
+        if trial is None or has_diverged(self.pagemap, trial.data, PAGE):
+            return False
+        touch(<uint32_t*>trial.data)
+        return has_diverged(self.pagemap, trial.data, PAGE)
 
 
 def _settle_loans():
@@ -92,7 +122,7 @@ def _settle_loans():
             if loan is not None:
                 for page in range(loan.size // PAGE):
                     touch(<uint32_t*>(loan.data + page * PAGE))
-            frames.loans[frame] = None
+                frames.mappings[frame] = frames.loans[frame] = None
 
 
 os.register_at_fork(before=_settle_loans)

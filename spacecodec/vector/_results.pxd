@@ -1,7 +1,8 @@
 cimport cython
 
 from spacecodec._leaves cimport ArrayLeaf
-from spacecodec._node cimport Tree
+from spacecodec._node cimport Leaf, Tree
+from spacecodec._stream cimport Reader
 from spacecodec.vector._frames cimport Frames
 from spacecodec.vector._slot cimport Slot
 
@@ -11,12 +12,14 @@ cdef class Observations:
     cdef Tree tree
     cdef Frames frames  # None if observations come in the replies
     cdef bint in_place
-    cdef list kept
+    cdef list kept  # by leaf, the arrays that are used again
+    cdef Reader* cursors  # scratch, by row: the rest of a packed observation, or NULL if there is none yet
 
     cdef int choose_frames(self, list slots) except -1
     cdef object batch(self, list slots, bint is_whole)
     cdef object hand_over(self, list slots)
     cdef object stack(self, ArrayLeaf leaf, list slots, object out)
+    cdef char* row_in_frame(self, Leaf leaf, Slot slot) noexcept
     cdef object single(self, Slot slot)
 
 

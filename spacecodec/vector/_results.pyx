@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memset
 
 from spacecodec._arrays cimport data_of
@@ -25,9 +26,15 @@ cdef enum:
 cdef class Observations:
     """With `in_place`, as for `copy=False`, each whole batch is in the same arrays."""
 
-    def __init__(self, Tree tree not None, Frames frames, bint in_place):
+    def __init__(self, Tree tree not None, Frames frames, Py_ssize_t num_envs, bint in_place):
         self.tree, self.frames, self.in_place = tree, frames, in_place
         self.kept = [None] * len(tree.leaves)
+        self.cursors = <Reader*>PyMem_Malloc(num_envs * sizeof(Reader))
+        if self.cursors == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        PyMem_Free(self.cursors)
 
     cdef int choose_frames(self, list slots) except -1:
         """Point each request at a frame that is not on loan and does not hold that environment's last observation."""
@@ -47,17 +54,17 @@ cdef class Observations:
 
     cdef object batch(self, list slots, bint is_whole):
         """The last observations of `slots`. `is_whole` says that they are all the environments, in order."""
-        cdef Slot slot
+        cdef Py_ssize_t i
         cdef Leaf leaf
         cdef list parts = self.hand_over(slots) if is_whole and self.frames is not None else None
         cdef bint has_arrays = parts is not None
         if not has_arrays:
             parts = [None] * len(self.tree.leaves)
-        for slot in slots:
-            rewind(slot)
+        for i in range(len(slots)):
+            self.cursors[i] = observation_of(<Slot>slots[i])
         for leaf in self.tree.leaves:
             if not leaf.is_array:
-                parts[leaf.index] = leaf.rebatch([next_value(leaf, slot) for slot in slots])
+                parts[leaf.index] = leaf.rebatch([next_value(leaf, self.cursors + i) for i in range(len(slots))])
             elif has_arrays:
                 continue
             elif is_whole and self.in_place:
@@ -93,18 +100,26 @@ cdef class Observations:
         if out is None:
             out = leaf.empty_batch(len(slots))
         cdef char* data = data_of(out)
+        cdef Reader* cursors = self.cursors
         for i in range(len(slots)):
-            if (<Slot>slots[i]).last.size:
-                copy(data + i * size, next_row(self.frames, leaf, <Slot>slots[i]), size)
-            else:
+            if cursors[i].at == NULL:
                 memset(data + i * size, 0, size)
+            elif self.frames is None:
+                copy(data + i * size, take(cursors + i, size), size)
+            else:
+                copy(data + i * size, self.row_in_frame(leaf, <Slot>slots[i]), size)
         return out
 
+    cdef char* row_in_frame(self, Leaf leaf, Slot slot) noexcept:
+        return self.frames.row(last_of(slot).frame, leaf, slot.id)
+
     cdef object single(self, Slot slot):
+        """The last observation of one environment, which must have one."""
         cdef Leaf leaf
-        rewind(slot)
+        cdef Reader cursor = observation_of(slot)
         return self.tree.root.join([
-            (<ArrayLeaf>leaf).copy(next_row(self.frames, leaf, slot)) if leaf.is_array else next_value(leaf, slot)
+            (<ArrayLeaf>leaf).copy(self.row_in_frame(leaf, slot)) if leaf.is_array and self.frames is not None
+            else leaf.unpack(&cursor)
             for leaf in self.tree.leaves
         ])
 
@@ -120,23 +135,16 @@ cdef inline int first_free(unsigned int taken) noexcept:
     return frame
 
 
-cdef inline void rewind(Slot slot) noexcept:
-    if slot.last.size:
-        slot.cursor = section(slot, last_of(slot).observation_at, last_of(slot).info_at)
-
-
 cdef inline Reader section(Slot slot, Py_ssize_t start, Py_ssize_t end) noexcept:
     return reader(slot.last.data + start, end - start)
 
 
-cdef inline const char* next_row(Frames frames, Leaf leaf, Slot slot) except NULL:
-    if frames is None:
-        return take(&slot.cursor, leaf.packed_size)
-    return frames.row(last_of(slot).frame, leaf, slot.id)
+cdef inline Reader observation_of(Slot slot) noexcept:
+    return section(slot, last_of(slot).observation_at, last_of(slot).info_at) if slot.last.size else Reader(NULL, NULL)
 
 
-cdef inline object next_value(Leaf leaf, Slot slot):
-    return leaf.unpack(&slot.cursor) if slot.last.size else leaf.blank()
+cdef inline object next_value(Leaf leaf, Reader* cursor):
+    return leaf.blank() if cursor.at == NULL else leaf.unpack(cursor)
 
 
 cdef tuple outcomes(list slots):

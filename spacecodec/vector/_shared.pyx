@@ -28,12 +28,8 @@ cdef enum:
     RAGGED_BYTES = 1 << 20
     CALL_BYTES = 8 << 10  # room in a request, beyond the action
     INFO_BYTES = 48 << 10  # room in a reply, beyond the observation
-    SPIN_MICROS = 2000
 
 cdef double PIPE_POLL = 0.001
-import os
-cdef double LONG_PAUSE = float(os.environ.get("LP", 200e-6))
-cdef int SPIN = int(os.environ.get("WS", 2000))
 
 
 @cython.final
@@ -103,8 +99,6 @@ cdef class SharedTransport(Transport):
     cdef list queues
     cdef list unpublished
     cdef Py_ssize_t in_pipe
-    cdef double collected_at
-    cdef double usual_pause
 
     def __cinit__(self):
         self.fd = -1
@@ -148,7 +142,7 @@ cdef class SharedTransport(Transport):
     cdef int flush(self) except -1:
         cdef Queue queue
         cdef uint32_t sleepers = 0
-        self.adapt_spin()
+        self.board.adapt_spin()
         for queue in self.unpublished:
             queue.published = queue.pushed
             store(&queue.desk.posted, queue.published)
@@ -158,15 +152,6 @@ cdef class SharedTransport(Transport):
         if sleepers:
             self.board.ring(sleepers)
         return Transport.flush(self)
-
-    cdef void adapt_spin(self) noexcept:
-        """Let workers spin only while the caller's turns are short. In longer ones it may want the cores itself."""
-        if self.collected_at:
-            self.usual_pause += (min(now() - self.collected_at, 4 * LONG_PAUSE) - self.usual_pause) / 8
-            self.collected_at = 0
-        cdef uint32_t micros = SPIN if self.usual_pause < LONG_PAUSE else 0
-        if load(&self.board.hub.spin_micros) != micros:
-            store(&self.board.hub.spin_micros, micros)
 
     cdef int collect(self, list arrived, Py_ssize_t wanted, double timeout) except -1:
         # Read before the desks are: each reply that they do not show yet will then raise it, so we never oversleep.
@@ -182,7 +167,7 @@ cdef class SharedTransport(Transport):
         elif wanted > 0:
             self.board.await_replies(finished + wanted, timeout)
             self.scan(arrived)
-        self.collected_at = now()
+        self.board.collected_at = now()
         return 0
 
     cdef Py_ssize_t scan(self, list arrived) except -1:

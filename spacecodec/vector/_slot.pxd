@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from spacecodec._stream cimport Reader, Writer
+from spacecodec._stream cimport Writer
 from spacecodec.vector._protocol cimport Op, Reply, Request
 
 
@@ -22,7 +22,6 @@ cdef class Slot:
     cdef Writer request
     cdef Writer reply
     cdef Writer last  # the reply that holds the last observation; empty until there is one
-    cdef Reader cursor  # scratch for reading `last`
 
     cdef int begin_request(self, Op op) except -1
     cdef void accept_reply(self) noexcept

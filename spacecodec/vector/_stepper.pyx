@@ -5,6 +5,7 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from libc.string cimport memcpy, memset
 
+from spacecodec._leaves cimport ArrayLeaf, clean_data
 from spacecodec._node cimport Leaf, Piece
 from spacecodec._platform cimport wall_time
 from spacecodec._stream cimport Reader, Writer, put, reader, reserve, take, take_block, take_count, take_rest
@@ -173,16 +174,22 @@ cdef class Stepper:
         return self.report(member, observation, info, head)
 
     cdef int report(self, Member member, object observation, object info, Reply* head) except -1:
-        cdef list leaves = self.observations.leaves, parts = self.observations.split(observation)
-        cdef Py_ssize_t i
+        cdef list parts = self.observations.split(observation)
+        cdef Leaf leaf
         cdef Piece piece
         head.observation_at = self.reply.size
-        for i in range(len(leaves)):
-            if self.frames is not None and (<Leaf>leaves[i]).is_array:
-                _owner = (<Leaf>leaves[i]).stage(parts[i], &piece)
-                memcpy(self.frames.row(head.frame, <Leaf>leaves[i], member.id), piece.data, piece.size)
+        for leaf in self.observations.leaves:
+            value = parts[leaf.index]
+            if not leaf.is_array:
+                leaf.pack(value, self.reply)
+                continue
+            piece.data = clean_data(<ArrayLeaf>leaf, value)
+            if piece.data == NULL:
+                value = leaf.stage(value, &piece)
+            if self.frames is None:
+                put(self.reply, piece.data, leaf.packed_size)
             else:
-                (<Leaf>leaves[i]).pack(parts[i], self.reply)
+                memcpy(self.frames.row(head.frame, leaf, member.id), piece.data, leaf.packed_size)
         head.info_at = self.reply.size
         return self.pack_info(as_dict(info))
 
