@@ -107,13 +107,17 @@ def children(space: Any) -> dict[Hashable, Space[Any]] | None:
     return None
 
 
-def snapshot(space: Any) -> Any:
-    """`space` with copies of its Dicts and Tuples, so that later changes to their members do not show."""
+def snapshot(space: Any, ordered_as: Any = None) -> Any:
+    """`space` with copies of its Dicts and Tuples, so that later changes to their members do not show.
+
+    The keys take their order from `ordered_as`, if that is given, which must nest in the same way.
+    """
     nested = children(space)
     if nested is None:
         return space
     result = copy.copy(space)
-    members = {key: snapshot(child) for key, child in nested.items()}
+    model = nested if ordered_as is None else children(ordered_as) or nested
+    members = {key: snapshot(nested[key], like) for key, like in model.items()}
     result.spaces = members if isinstance(space, spaces.Dict) else tuple(members.values())
     return result
 

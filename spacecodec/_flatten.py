@@ -89,7 +89,9 @@ def _promote(dtypes: list[np.dtype[Any] | None]) -> np.dtype[Any] | None:
 
 def _segment(path: Path, space: Space[Any], one_hot: bool) -> Segment:
     base = kind(space)
-    if base in ARRAYS and (base is type(space) or spaces.flatten.dispatch(type(space)) is spaces.flatten.dispatch(base)):
+    if base in ARRAYS and (
+        base is type(space) or spaces.flatten.dispatch(type(space)) is spaces.flatten.dispatch(base)
+    ):
         is_discrete = base in (spaces.Discrete, spaces.MultiDiscrete)
         return (OneHotSegment if is_discrete and one_hot else ArraySegment)(path, space)
     try:

@@ -1,6 +1,7 @@
 """Where each leaf of each slot lies in a buffer, and the writing and reading of slots."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcmp, memcpy, memset
@@ -18,6 +19,7 @@ from spacecodec._compile import compile_space
 from spacecodec._messages import located, misfit
 from spacecodec.errors import CapacityError, LayoutError
 
+cnp.import_array()
 
 cdef enum:
     VERSION = 1
@@ -167,7 +169,7 @@ cdef class Layout:
             if not leaf.is_array:
                 parts[leaf.index] = self.decode(leaf, region, index)
             elif copy:
-                parts[leaf.index] = (<ArrayLeaf>leaf).copy(cell(self, region, leaf, index))
+                parts[leaf.index] = (<ArrayLeaf>leaf).detached(cell(self, region, leaf, index))
             else:
                 parts[leaf.index] = (<ArrayLeaf>leaf).view(cell(self, region, leaf, index), region)
         return self.tree.root.join(parts)

@@ -27,7 +27,7 @@ cdef class ArrayLeaf(Leaf):
     cpdef cnp.ndarray fit_batch(self, object batch, Py_ssize_t count)
 
     cdef object view(self, char* data, object owner)
-    cdef object copy(self, const char* data)
+    cdef object detached(self, const char* data)
     cdef object view_batch(self, char* data, Py_ssize_t count, object owner)
     cdef object empty_batch(self, Py_ssize_t count)
 

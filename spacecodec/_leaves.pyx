@@ -135,10 +135,10 @@ cdef class ArrayLeaf(Leaf):
 
     cdef object view(self, char* data, object owner):
         if self.reads_as_scalar:
-            return self.copy(data)
+            return self.detached(data)
         return new_view(self.dtype, self.ndim, self.dims + 1, data, owner)
 
-    cdef object copy(self, const char* data):
+    cdef object detached(self, const char* data):
         cdef int64_t aligned
         if self.reads_as_scalar:
             memcpy(&aligned, data, self.packed_size)
@@ -161,7 +161,7 @@ cdef class ArrayLeaf(Leaf):
         return put(out, piece.data, piece.size)
 
     cdef object unpack(self, Reader* source):
-        return self.copy(take(source, self.packed_size))
+        return self.detached(take(source, self.packed_size))
 
     cdef object blank(self):
         return self.scalar_type(0) if self.reads_as_scalar else np.zeros(self.shape, self.dtype)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import pickle
 import socket
 from collections.abc import Iterator
@@ -21,8 +22,8 @@ import cloudpickle
 
 from spacecodec._foreign import is_torch
 
-_definitions: WeakKeyDictionary[type, bytes | None] = WeakKeyDictionary()
-_found: WeakValueDictionary[tuple[str, int], type] = WeakValueDictionary()
+_sent: WeakKeyDictionary[type, tuple[bytes, bytes | None]] = WeakKeyDictionary()  # a token, and the definition
+_found: WeakValueDictionary[bytes, type] = WeakValueDictionary()  # by token
 
 
 class UnportableError(pickle.PickleError):
@@ -32,7 +33,7 @@ class UnportableError(pickle.PickleError):
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type) and (obj.__module__ == "__main__" or "<locals>" in obj.__qualname__):
-            return _find_class, (_name(obj), id(obj), _definition(obj))
+            return _find_class, (_name(obj), id(obj), *_introduce(obj))
         return super().reducer_override(obj)
 
 
@@ -67,16 +68,17 @@ def _name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}".replace("__mp_main__.", "__main__.")
 
 
-def _definition(cls: type) -> bytes | None:
-    if cls not in _definitions:
-        _definitions[cls] = None
+def _introduce(cls: type) -> tuple[bytes, bytes | None]:
+    if cls not in _sent:
+        token, definition = os.urandom(16), None
         with contextlib.suppress(Exception):  # the receiver may well manage without
-            _definitions[cls] = cloudpickle.dumps(cls)
-    return _definitions[cls]
+            definition = cloudpickle.dumps(cls)
+        _sent[cls], _found[token] = (token, definition), cls
+    return _sent[cls]
 
 
-def _find_class(name: str, address: int, definition: bytes | None) -> type:
-    cls = _found.get((name, address))
+def _find_class(name: str, address: int, token: bytes, definition: bytes | None) -> type:
+    cls = _found.get(token)
     if cls is None:
         last = name.rpartition(".")[2]
         namesakes = {id(other): other for other in _all_classes() if other.__name__ == last and _name(other) == name}
@@ -88,7 +90,8 @@ def _find_class(name: str, address: int, definition: bytes | None) -> type:
             cls = pickle.loads(definition)
         else:
             raise pickle.UnpicklingError(f"the class {name} does not exist here and cannot be pickled")
-        _found[name, address] = cls
+        _found[token] = cls
+        _sent.setdefault(cls, (token, definition))
     return cls
 
 

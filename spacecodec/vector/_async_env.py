@@ -16,7 +16,7 @@ from spacecodec.vector._workers import EnvFn
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
-class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc, type-arg]
+class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc]
     """A faster `gymnasium.vector.AsyncVectorEnv`, with the same arguments and results.
 
     Args:
@@ -60,7 +60,3 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
         self._open(pool, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
         self.shared_memory = pool.shared_memory
         self.processes: list[Any] = pool.processes
-
-    def __class_getitem__(cls, parameters: object) -> type[AsyncVectorEnv]:
-        """Accepts the type parameters of Gymnasium's class, so that annotations survive the change of import."""
-        return cls

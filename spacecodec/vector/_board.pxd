@@ -45,7 +45,6 @@ cdef class Board:
     cdef uint32_t* queues
     cdef char* mailboxes
 
-
     cdef double next_spread
     cdef double collected_at  # when the parent last looked for replies, until its next request
     cdef double usual_pause

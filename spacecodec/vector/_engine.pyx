@@ -41,6 +41,7 @@ cdef class Engine:
     """`caller` is always the name of the public method at work, for error messages."""
 
     cdef Dispatcher dispatcher  # None once closed
+    cdef readonly object workers
     cdef object supervisor
     cdef dict losses
     cdef list slots
@@ -55,7 +56,7 @@ cdef class Engine:
 
     def __init__(self, workers, setup, *, copy=True, max_concurrency=None, max_restarts=0, step_timeout=None):
         cdef Transport transport = workers.connect(setup)
-        self.supervisor = Supervisor(workers, setup, max_restarts, step_timeout)
+        self.workers, self.supervisor = workers, Supervisor(workers, setup, max_restarts, step_timeout)
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
         in_place = not copy and not max_restarts
         observations = Observations(setup.observations, transport.frames, len(transport.slots), in_place)
@@ -181,7 +182,7 @@ cdef class Engine:
             return
         stuck = dispatcher.busy_workers() if self.is_waiting or self.pending() is None else set()
         self.dispatcher, dispatcher.closed = None, True
-        self.supervisor.workers.close(0 if terminate else timeout, stuck)
+        self.workers.close(0 if terminate else timeout, stuck)
 
     cdef inline Dispatcher live(self, str caller):
         if self.dispatcher is None:

@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from spacecodec._compile import snapshot
 from spacecodec.vector import _arguments, _calls, _spaces
 from spacecodec.vector._arguments import EnvIds, Options, Seed
 from spacecodec.vector._launch import launch, starting
@@ -65,7 +66,7 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
                 self,
                 workers,
                 self.single_observation_space,
-                self.single_action_space,
+                snapshot(self.single_action_space, self.action_space),  # `batch_space` may have sorted the keys
                 self.autoreset_mode,
                 batch_infos=True,
                 copy=copy,
@@ -175,7 +176,7 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         """The rendered frame of each environment."""
         return self.call("render")
 
-    @property
+    @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
         """A copy of each environment's generator."""
         return self.get_attr("np_random")
@@ -204,6 +205,10 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         self._engine.close(timeout, terminate)
         if pending:
             warnings.warn(f"Calling `close` while waiting for a pending call to `{pending}` to complete.", stacklevel=3)
+
+    def __class_getitem__(cls, parameters: object) -> type[FrontEnd]:
+        """Accepts the type parameters of Gymnasium's class, so that annotations survive the change of import."""
+        return cls
 
     def __enter__(self: _Self) -> _Self:
         return self

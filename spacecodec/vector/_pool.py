@@ -22,7 +22,6 @@ from typing import Any
 from gymnasium.vector.utils import CloudpickleWrapper, clear_mpi_env_vars
 
 from spacecodec._pickling import dumps
-from spacecodec.errors import WorkerError
 from spacecodec.vector import _worker
 from spacecodec.vector._channel import Switchboard
 from spacecodec.vector._setup import Description, Setup
@@ -52,7 +51,7 @@ class Pool(Workers):
         self._transport: Transport | None = None
         _pools.add(self)
 
-    def exchange(self, outbox: Messages, inbox: Messages, timeout: float) -> bool:
+    def exchange(self, outbox: Messages, inbox: Messages, timeout: float, wanted: int) -> bool:
         return self._switchboard.exchange(outbox, inbox, timeout)
 
     def start(self) -> list[Description]:
@@ -63,14 +62,13 @@ class Pool(Workers):
         inbox: Messages = deque()
         next_check = 0.0
         while len(described) < len(self.shares):
-            self.exchange(deque(), inbox, 0.05)
+            self.exchange(deque(), inbox, 0.05, 1)
             while inbox:
                 worker, message = inbox.popleft()
                 described[worker] = read_descriptions(self.shares[worker], pickle.loads(message))
             if time.monotonic() > next_check:
                 next_check = time.monotonic() + 0.05
-                for worker, loss in self.losses().items():
-                    raise WorkerError(f"{self.account(worker, loss)} as it started.", self.shares[worker], loss.exitcode)
+                self.require_no_losses()
         return [description for worker in sorted(described) for description in described[worker]]
 
     def connect(self, setup: Setup) -> Transport:
@@ -79,7 +77,9 @@ class Pool(Workers):
                 self._transport = SharedTransport(self, setup.observations, setup.actions)
             except OSError as error:
                 self.shared_memory = False
-                warnings.warn(f"Shared memory cannot be had ({error}), so pipes are used.", RuntimeWarning, stacklevel=4)
+                warnings.warn(
+                    f"Shared memory cannot be had ({error}), so pipes are used.", RuntimeWarning, stacklevel=4
+                )
         self._transport = self._transport or Transport(self)
         pickled = dumps(setup)
         for worker in range(len(self.shares)):

@@ -118,7 +118,7 @@ cdef class Observations:
         cdef Leaf leaf
         cdef Reader cursor = observation_of(slot)
         return self.tree.root.join([
-            (<ArrayLeaf>leaf).copy(self.row_in_frame(leaf, slot)) if leaf.is_array and self.frames is not None
+            (<ArrayLeaf>leaf).detached(self.row_in_frame(leaf, slot)) if leaf.is_array and self.frames is not None
             else leaf.unpack(&cursor)
             for leaf in self.tree.leaves
         ])

@@ -53,13 +53,17 @@ def require_same_layout(single: Space[Any], each: list[Space[Any]]) -> None:
             )
 
 
+def defines_equality(value: object) -> bool:
+    return any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
+
+
 def _are_equal(one: Any, other: Any) -> bool:
     """`==`, except that custom spaces which do not define it are compared by class."""
     if one == other:
         return True
     if type(one) is not type(other):
         return False
-    if type(one).__eq__ is object.__eq__:
+    if not defines_equality(one):
         return True
     mine, theirs = _members(one), _members(other)
     return bool(mine) and mine.keys() == theirs.keys() and all(_are_equal(mine[key], theirs[key]) for key in mine)

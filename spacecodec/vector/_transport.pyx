@@ -50,12 +50,12 @@ cdef class Transport:
         """Start the posted requests on their way. This never blocks."""
         self.seal()
         if self.outbox:
-            self.is_sending = self.exchange(self.outbox, self.inbox, -1)
+            self.is_sending = self.exchange(self.outbox, self.inbox, -1, 0)
         return 0
 
     cdef int collect(self, list arrived, Py_ssize_t wanted, double timeout) except -1:
         """Append each slot that has been answered to `arrived`. Waits at most `timeout` seconds for `wanted` ones."""
-        self.is_sending = self.exchange(self.outbox, self.inbox, 0 if self.inbox else timeout)
+        self.is_sending = self.exchange(self.outbox, self.inbox, 0 if self.inbox else timeout, wanted)
         return self.deliver(arrived)
 
     cdef int deliver(self, list arrived) except -1:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from spacecodec._pickling import UnportableError, loads
+from spacecodec.errors import WorkerError
 from spacecodec.vector._failure import rebuild, unreadable
 from spacecodec.vector._setup import Description, Setup
 from spacecodec.vector._transport import Transport
@@ -49,6 +50,11 @@ class Workers(ABC):
     def account(self, worker: int, loss: Loss) -> str:
         return f"The worker of environments {list(self.shares[worker])} {loss.cause}"
 
+    def require_no_losses(self) -> None:
+        """For use while the workers start, when none may be replaced."""
+        for worker, loss in self.losses().items():
+            raise WorkerError(f"{self.account(worker, loss)} as it started.", self.shares[worker], loss.exitcode)
+
     @abstractmethod
     def start(self) -> list[Description]:
         """Start the workers, and describe each environment."""
@@ -58,9 +64,10 @@ class Workers(ABC):
         """Configure the workers, and return the transport to them."""
 
     @abstractmethod
-    def exchange(self, outbox: Messages, inbox: Messages, timeout: float) -> bool:
+    def exchange(self, outbox: Messages, inbox: Messages, timeout: float, wanted: int) -> bool:
         """Send `outbox`. Unless `timeout` is negative, wait up to that long for messages, and add them to `inbox`.
 
+        `wanted` is how many replies the engine needs; returning with fewer is allowed.
         Returns whether something is still on its way out. Ctrl-C must neither lose a message nor repeat one.
         """
 

@@ -12,7 +12,7 @@ from spacecodec._compile import compile_space
 from spacecodec._flatten import FlatForm, Keys
 
 
-class FlattenObservation(VectorWrapper):  # type: ignore[type-arg]
+class FlattenObservation(VectorWrapper):
     """Gives observations as one `(n, total)` array, as `flatten_batch` does. `final_obs` is flattened too."""
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], keys: Keys = None, one_hot: bool = True) -> None:

@@ -1,0 +1,102 @@
+# Every target makes its own virtual environment, installs what it needs and builds.
+
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_FLAGS ?= -q -n 2
+MATRIX ?= 3.10 3.14
+
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest
+BENCH := $(PYTEST) benchmarks -q -p no:xdist
+needs = $(addprefix $(VENV)/.has-,$(1))
+
+# Another build of the same sources, in build/TARGET, which leaves the one in the checkout alone.
+SOURCES := setup.py pyproject.toml README.md spacecodec tests docs examples benchmarks
+copy = mkdir -p build/$(1) && tar -cf - --exclude='*.so' --exclude=__pycache__ $(SOURCES) | tar -xf - -C build/$(1)
+
+.PHONY: demo test build lint test-frameworks test-ray test-portable test-oldest test-package sanitize matrix soak \
+	bench bench-compare bench-check chart clean
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: build $(call needs,test)
+	$(PYTEST) $(PYTEST_FLAGS)
+
+build: $(call needs,build)
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+lint: build $(call needs,lint frameworks ray)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $$(find spacecodec tests -name '*.pyx' -o -name '*.pxd')
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml spacecodec
+
+test-frameworks: build $(call needs,test frameworks)
+	$(PYTEST) $(PYTEST_FLAGS) tests/frameworks
+
+test-ray: build $(call needs,test ray)
+	scripts/with-local-ray $(PYTEST) -q tests/cluster
+
+test-portable: $(call needs,build test)
+	$(call copy,$@)
+	cd build/$@ && export SPACECODEC_PORTABLE=1 && $(BIN)/python setup.py --quiet build_ext --inplace \
+		&& $(PYTEST) $(PYTEST_FLAGS)
+
+sanitize: $(call needs,build test)
+	$(call copy,$@)
+	cd build/$@ && SPACECODEC_SANITIZE=1 $(BIN)/python setup.py --quiet build_ext --inplace
+	cd build/$@ && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		$(PYTEST) $(PYTEST_FLAGS) --capture=sys tests/codec tests/vector/test_infos.py tests/vector/test_spaces.py
+
+# The checkout's own build, made against NumPy 2, with the oldest dependencies that we support.
+test-oldest: build
+	$(MAKE) VENV=$(VENV)-oldest $(VENV)-oldest/.has-build $(VENV)-oldest/.has-test
+	$(VENV)-oldest/bin/python -m pip install --quiet --group test 'gymnasium==1.1.*' 'numpy==1.26.*'
+	$(VENV)-oldest/bin/python -m pytest $(PYTEST_FLAGS)
+
+test-package: $(call needs,build)
+	scripts/test-package $(BIN)/python
+
+matrix:
+	set -e; for version in $(MATRIX); do \
+		python=$$(scripts/find-python $$version); \
+		$(call copy,python$$version); \
+		$(MAKE) -C build/python$$version -f $(CURDIR)/Makefile PYTHON=$$python VENV=.venv test; \
+	done
+
+soak: build $(call needs,test)
+	$(BIN)/python -m tests.soak
+
+bench: build $(call needs,test)
+	mkdir -p .benchmarks
+	$(BENCH) --benchmark-json=.benchmarks/saved.json
+
+bench-compare: build $(call needs,test)
+	@test -f .benchmarks/saved.json || { echo "There is no saved run: run 'make bench' first."; exit 1; }
+	$(BENCH) --benchmark-json=.benchmarks/latest.json
+	$(BIN)/python -m benchmarks.compare .benchmarks/saved.json .benchmarks/latest.json
+
+bench-check: build $(call needs,test frameworks)
+	$(BENCH) --benchmark-disable
+
+chart: $(call needs,chart)
+	$(BIN)/python -m benchmarks.chart
+
+clean:
+	rm -rf build dist *.egg-info
+	find spacecodec -name '*.so' -delete
+
+# The .pth file makes the checkout importable, as an editable install would, without compiling it a second time.
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --upgrade 'pip>=25.1'
+	pwd > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/spacecodec.pth"
+	touch $@
+
+$(VENV)/.has-%: pyproject.toml $(VENV)/.created
+	$(PIP) --group $*
+	touch $@

@@ -1,0 +1,140 @@
+"""Times one environment under each way of vectorising it."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any, TypedDict
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from spacecodec.vector import AsyncVectorEnv
+from spacecodec.vector._cores import usable_cores
+from spacecodec.vector._spaces import defines_equality
+from spacecodec.vector._workers import EnvFn
+
+TURNS = 3
+TURN_SECONDS = 0.3
+CHECK_STEPS = 200
+CHECK_SECONDS = 2
+
+
+class Row(TypedDict):
+    name: str
+    steps_per_second: float
+    speedup: float
+    """Over Gymnasium's AsyncVectorEnv."""
+
+
+class Report(TypedDict):
+    env_id: str
+    num_envs: int
+    results: list[Row]
+    packing_matches: bool | None
+    """None if that cannot be told."""
+    packing: str
+    num_workers: int | str | None
+    code: str
+
+
+def benchmark(env_id: str, make: EnvFn, num_envs: int, progress: Callable[[str], None]) -> Report:
+    env_fns = [make] * num_envs
+    ours = {f"spacecodec, num_workers={choice!r}": choice for choice in _worker_choices(num_envs)}
+    builders: dict[str, Callable[[], VectorEnv[Any, Any, Any]]] = {
+        name: partial(AsyncVectorEnv, env_fns, num_workers=choice) for name, choice in ours.items()
+    }
+    # Gymnasium's come last, since they build environments in this process, which may make it unsafe to fork.
+    builders["gymnasium AsyncVectorEnv"] = partial(_gymnasium_async, env_fns)
+    builders["gymnasium SyncVectorEnv"] = partial(gymnasium.vector.SyncVectorEnv, env_fns)
+
+    matches, verdict = _check_packing(env_fns, progress)
+    rates = {}
+    for number, (name, build) in enumerate(builders.items(), 1):
+        progress(f"[{number}/{len(builders)}] timing {name}")
+        with closing(build()) as envs:
+            rates[name] = _rate(envs)
+    best = ours[max(ours, key=rates.__getitem__)] if matches else None
+    options = "" if best is None else f", vector_kwargs={{'num_workers': {best!r}}}"
+    return Report(
+        env_id=env_id,
+        num_envs=num_envs,
+        results=[
+            Row(name=name, steps_per_second=rate, speedup=rate / rates["gymnasium AsyncVectorEnv"])
+            for name, rate in sorted(rates.items(), key=lambda item: item[0] in ours)
+        ],
+        packing_matches=matches,
+        packing=verdict,
+        num_workers=best,
+        code=f"from spacecodec.vector import make_vec; envs = make_vec({env_id!r}, {num_envs}{options})".replace(
+            "'", '"'
+        ),
+    )
+
+
+def _worker_choices(num_envs: int) -> list[Any]:
+    cores = usable_cores()
+    counts = [count for count in (cores // 2, cores, 2 * cores) if 0 < count < num_envs]
+    return [None, *("auto" if count == cores else count for count in counts)]
+
+
+def _gymnasium_async(env_fns: list[EnvFn]) -> VectorEnv[Any, Any, Any]:
+    try:
+        return gymnasium.vector.AsyncVectorEnv(env_fns)
+    except (ValueError, TypeError):  # its shared memory refuses some spaces
+        return gymnasium.vector.AsyncVectorEnv(env_fns, shared_memory=False)
+
+
+def _rate(envs: VectorEnv[Any, Any, Any]) -> float:
+    envs.reset(seed=0)
+    envs.action_space.seed(0)
+    actions = itertools.cycle([envs.action_space.sample() for _ in range(64)])
+    rates = []
+    for _ in range(TURNS):
+        start, steps = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - start) < TURN_SECONDS:
+            envs.step(next(actions))
+            steps += envs.num_envs
+        rates.append(steps / elapsed)
+    return statistics.median(rates)
+
+
+def _check_packing(env_fns: list[EnvFn], progress: Callable[[str], None]) -> tuple[bool | None, str]:
+    if _run_alike(env_fns, 1, progress):
+        return True, "Packing gives the same trajectory as one process for each environment."
+    if _run_alike(env_fns, None, progress):
+        return False, "Packing gives a DIFFERENT trajectory: these environments share state. Leave num_workers unset."
+    return None, "Packing cannot be checked: the same seed gives a different trajectory even without it."
+
+
+def _run_alike(env_fns: list[EnvFn], num_workers: int | None, progress: Callable[[str], None]) -> bool:
+    with AsyncVectorEnv(env_fns) as apart, AsyncVectorEnv(env_fns, num_workers=num_workers) as other:
+        progress(f"comparing trajectories with num_workers={num_workers}")
+        if not _are_equal(apart.reset(seed=0)[0], other.reset(seed=0)[0]):
+            return False
+        apart.action_space.seed(0)
+        deadline = time.monotonic() + CHECK_SECONDS
+        for _ in range(CHECK_STEPS):
+            actions = apart.action_space.sample()
+            if not _are_equal(apart.step(actions)[:4], other.step(actions)[:4]):  # infos can hold timings
+                return False
+            if time.monotonic() > deadline:
+                break
+    return True
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, dict):
+        return one.keys() == other.keys() and all(_are_equal(one[key], other[key]) for key in one)
+    if isinstance(one, (tuple, list)):
+        return len(one) == len(other) and all(map(_are_equal, one, other))
+    if isinstance(one, np.ndarray):
+        return np.array_equal(one, other, equal_nan=one.dtype.kind == "f")
+    if not defines_equality(one) and hasattr(one, "__dict__"):
+        return _are_equal(vars(one), vars(other))
+    return bool(one == other)

@@ -1,0 +1,12 @@
+from collections.abc import Hashable, Iterable
+from typing import final
+
+from spacecodec._node import Node
+
+@final
+class DictNode(Node):
+    def __init__(self, keys: Iterable[Hashable], children: Iterable[Node]) -> None: ...
+
+@final
+class TupleNode(Node):
+    def __init__(self, children: Iterable[Node]) -> None: ...

@@ -1,0 +1,16 @@
+from collections.abc import Iterable
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from spacecodec._node import Leaf
+
+@final
+class ArrayLeaf(Leaf):
+    def __init__(self, shape: Iterable[int], dtype: DTypeLike, reads_as_scalar: bool) -> None: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def fit_batch(self, batch: object, count: int) -> NDArray[Any]: ...

@@ -1,0 +1,16 @@
+from typing import final
+
+from spacecodec.vector._results import Observations
+from spacecodec.vector._slot import Slot
+from spacecodec.vector._supervisor import Supervisor
+from spacecodec.vector._transport import Transport
+
+@final
+class Dispatcher:
+    def __init__(
+        self, transport: Transport, observations: Observations, supervisor: Supervisor, max_concurrency: int | None
+    ) -> None: ...
+    def busy_workers(self) -> set[int]: ...
+    def stepping_since(self) -> dict[int, float]: ...
+    def withdraw(self, worker: int) -> list[tuple[Slot, int]]: ...
+    def repeat(self, requests: list[tuple[Slot, int]]) -> None: ...

@@ -1,0 +1,13 @@
+from typing import final
+
+from spacecodec._memory import Region
+from spacecodec._node import Tree
+
+def wants_frames(tree: Tree) -> bool: ...
+
+@final
+class Frames:
+    def __init__(self, tree: Tree, num_envs: int) -> None: ...
+    @property
+    def nbytes(self) -> int: ...
+    def attach(self, region: Region, start: int, fd: int = -1) -> None: ...

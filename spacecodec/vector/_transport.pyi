@@ -1,0 +1,16 @@
+from typing_extensions import disjoint_base
+
+from spacecodec.vector._channel import Channel
+from spacecodec.vector._frames import Frames
+from spacecodec.vector._stepper import Stepper
+from spacecodec.vector._workers import Workers
+
+@disjoint_base
+class Transport:
+    def __init__(self, workers: Workers) -> None: ...
+    @property
+    def frames(self) -> Frames | None: ...
+    def greet(self, worker: int, message: bytes) -> None: ...
+    def forget(self, worker: int) -> None: ...
+
+def serve(stepper: Stepper, channel: Channel) -> None: ...

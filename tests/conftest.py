@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.helpers", "tests.vector.contract")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# Programs that the tests run must import this build, and the test environments.
+os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

@@ -1,0 +1,87 @@
+import re
+import subprocess
+import sys
+import textwrap
+import time
+import traceback
+from pathlib import Path
+
+import numpy as np
+import psutil
+from gymnasium.vector import utils
+
+ROOT = Path(__file__).parent.parent
+START_METHODS = ["fork", "spawn", "forkserver"]
+
+
+def assert_same(actual, expected, path=""):
+    """Equal in types, key order, dtypes, shapes and values."""
+    assert type(actual) is type(expected), path
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected), path
+        for key in expected:
+            assert_same(actual[key], expected[key], f"{path}[{key!r}]")
+    elif isinstance(expected, (tuple, list)):
+        assert len(actual) == len(expected), path
+        for i, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_same(*pair, f"{path}[{i}]")
+    elif isinstance(expected, np.ndarray):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), path
+        if expected.dtype == object:
+            assert_same(list(actual.flat), list(expected.flat), path)
+        else:
+            assert np.array_equal(actual, expected, equal_nan=expected.dtype.kind == "f"), (path, actual, expected)
+    else:
+        assert actual == expected, path
+
+
+def concatenate(space, values):
+    return utils.concatenate(space, values, utils.create_empty_array(space, len(values)))
+
+
+def assert_same_rollout(ours, theirs, steps, tidy=lambda result: result):
+    assert_same(tidy(ours.reset(seed=3)), tidy(theirs.reset(seed=3)))
+    theirs.action_space.seed(0)
+    for _ in range(steps):
+        actions = theirs.action_space.sample()
+        assert_same(tidy(ours.step(actions)), tidy(theirs.step(actions)))
+
+
+def shown(error):
+    """What Python prints for an exception."""
+    return "".join(traceback.format_exception(error))
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.002)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def script(directory, source):
+    path = directory / "program.py"
+    path.write_text(textwrap.dedent(source))
+    return path
+
+
+def run_python(*arguments, **options):
+    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=110, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def doc_programs(wanted):
+    """Each Python block of the manual, as a parameter, if it imports just the `wanted` one of our extras."""
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S), 1):
+            needs = "ray" if "import ray" in block else "frameworks" if re.search(r"sb3|torch|jax", block) else None
+            if needs == wanted:
+                yield f"{page.stem}-{number}", block

@@ -1,0 +1,54 @@
+import contextlib
+import multiprocessing
+import warnings
+
+import pytest
+
+from spacecodec.vector import AsyncVectorEnv
+
+# Every start method meets both transports, and packing meets both too.
+SETTINGS = {
+    "shared": {"context": "fork"},
+    "pipes": {"context": "fork", "shared_memory": False},
+    "shared-packed": {"context": "fork", "num_workers": 2},
+    "pipes-packed": {"context": "fork", "num_workers": 2, "shared_memory": False},
+    "forkserver-shared": {"context": "forkserver"},
+    "forkserver-pipes-packed": {"context": "forkserver", "num_workers": 2, "shared_memory": False},
+    "spawn-shared-packed": {"context": "spawn", "num_workers": 2},
+    "spawn-pipes": {"context": "spawn", "shared_memory": False},
+}
+FORKED = [name for name in SETTINGS if SETTINGS[name]["context"] == "fork"]
+
+multiprocessing.set_forkserver_preload(["pytest", "spacecodec.vector", "tests.envs"])
+
+
+@contextlib.contextmanager
+def factory(cls, **defaults):
+    """Yields a function that makes vector environments, and closes them all afterwards."""
+    made = []
+
+    def make(env_fns, **options):
+        made.append(cls(env_fns, **{**defaults, **options}))
+        return made[-1]
+
+    try:
+        yield make
+    finally:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for envs in made:
+                envs.close(terminate=True)
+
+
+@pytest.fixture(params=FORKED)
+def make(request):
+    """Both transports, packed and not."""
+    with factory(AsyncVectorEnv, **SETTINGS[request.param]) as make:
+        yield make
+
+
+@pytest.fixture(params=SETTINGS)
+def make_any(request):
+    """The same under every start method."""
+    with factory(AsyncVectorEnv, **SETTINGS[request.param]) as make:
+        yield make

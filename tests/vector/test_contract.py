@@ -1,0 +1,71 @@
+import inspect
+import os
+
+import gymnasium
+import pytest
+
+from spacecodec.vector import AsyncVectorEnv
+from tests.envs import Counter, counters
+from tests.vector.conftest import factory
+from tests.vector.contract import GymnasiumContract, SpacecodecContract
+
+THEIRS = gymnasium.vector.AsyncVectorEnv
+
+
+class TestGymnasium(GymnasiumContract):
+    @pytest.fixture
+    def make(self):
+        with factory(THEIRS) as make:
+            yield make
+
+
+class TestOurs(SpacecodecContract):
+    @pytest.fixture
+    def make(self, make_any):
+        return make_any
+
+
+def test_gymnasiums_class_is_a_direct_base_and_none_of_its_code_is_inherited():
+    assert THEIRS in AsyncVectorEnv.__bases__
+    names = [name for name in vars(THEIRS) if not name.startswith("_")] + ["__init__", "__del__"]
+    inherited = [name for name in names if inspect.getattr_static(AsyncVectorEnv, name) is vars(THEIRS)[name]]
+    assert len(names) > 10
+    assert inherited == []
+
+
+def test_the_constructor_takes_gymnasiums_parameters_in_order():
+    theirs = [(p.name, p.default) for p in inspect.signature(THEIRS).parameters.values()]
+    ours = [(p.name, p.default) for p in inspect.signature(AsyncVectorEnv).parameters.values()]
+    assert ours[: len(theirs)] == theirs
+    assert AsyncVectorEnv[int, int] is AsyncVectorEnv
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"worker": print}, "custom `worker`"),
+        ({"num_workers": 0}, "num_workers"),
+        ({"num_workers": "all"}, "num_workers"),
+        ({"max_restarts": -1}, "max_restarts"),
+        ({"step_timeout": 0}, "step_timeout"),
+        ({"max_concurrency": 1.5}, "max_concurrency"),
+        ({"observation_mode": "any"}, "observation_mode"),
+        ({"autoreset_mode": "Never"}, "AutoresetMode"),
+        ({"env_fns": []}, "empty"),
+        ({"env_fns": [Counter()]}, "must be a function"),
+    ],
+)
+def test_a_bad_argument_is_named(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        AsyncVectorEnv(**{"env_fns": counters(2), **options})
+
+
+def test_with_closes_and_the_attributes_are_there():
+    with AsyncVectorEnv(counters(5), num_workers=3, autoreset_mode="Disabled") as envs:
+        assert envs.autoreset_mode is gymnasium.vector.AutoresetMode.DISABLED
+        assert (envs.shared_memory, envs.copy, envs.context, envs.daemon, envs.worker) == (True, True, None, True, None)
+        assert envs.reset()[0].tolist() == envs.observations.tolist()
+        pids = [process.pid for process in envs.processes]
+        assert envs.call("run", os.getpid) == (pids[0], pids[0], pids[1], pids[1], pids[2])
+    assert envs.closed
+    assert [process.exitcode for process in envs.processes] == [0, 0, 0]

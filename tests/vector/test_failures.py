@@ -1,0 +1,185 @@
+import ctypes
+import dataclasses
+import enum
+import faulthandler
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+
+from spacecodec import WorkerError
+from spacecodec.vector import AsyncVectorEnv
+from tests.envs import Counter, Gate, PointSpace, Scripted, counters, fail, hang, kill_self
+from tests.helpers import is_gone, shown, wait_until
+
+ONES = np.ones(3, np.int64)
+
+
+class TwoArguments(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+
+
+class Unbuildable:
+    def __reduce__(self):
+        return fail, ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    pass
+
+
+def throw(cls, *args):
+    raise cls(*[threading.Lock() if arg == "lock" else arg for arg in args])
+
+
+def segfault():
+    faulthandler.disable()
+    ctypes.string_at(0)
+
+
+def die_leaving_a_child():
+    if os.fork() == 0:  # it inherits every descriptor
+        time.sleep(3)
+        os._exit(0)
+    kill_self()
+
+
+@pytest.mark.parametrize("arguments", [(TwoArguments, "its text", 2), (ValueError, "its text", "lock")])
+def test_an_exception_that_cannot_travel_is_a_worker_error_with_its_text(make, arguments):
+    envs = make(counters(3))
+    with pytest.raises(WorkerError, match=r"(?s)its text.*in throw") as caught:
+        envs.call_each("run", [(partial(throw, *arguments),)], env_ids=[1])
+    assert (caught.value.env_ids, caught.value.exitcode) == ((1,), None)
+
+
+@pytest.mark.parametrize("cls", [StopIteration, KeyboardInterrupt, EOFError, Frozen])
+def test_an_unusual_exception_arrives_as_itself(make, cls):
+    with pytest.raises(cls):
+        make(counters(3)).call("run", partial(throw, cls))
+
+
+def test_local_classes_keep_their_identity_both_ways(make_any):
+    class Broken(Exception):
+        pass
+
+    class Move(enum.Enum):
+        LEFT = 1
+
+    class Local(Counter):
+        def check(self, move):
+            raise Broken(move is Move.LEFT, move)
+
+    with pytest.raises(Broken) as caught:
+        make_any([lambda: Local()]).call("check", Move.LEFT)
+    assert caught.value.args == (True, Move.LEFT)
+
+
+@pytest.mark.parametrize("bad", [threading.Lock, Unbuildable])
+@pytest.mark.parametrize("part", ["info", "obs"])
+def test_a_result_that_cannot_travel_is_a_worker_error_and_the_others_are_kept(make, bad, part):
+    good = partial(Scripted, PointSpace())
+    envs = make([good, partial(good, **{part: lambda: {"x": bad()}}), good])
+    envs.reset()
+    for attempt in (partial(envs.step, ONES), lambda: (envs.send(ONES), envs.recv())):
+        with pytest.raises(WorkerError, match="cannot be (pickled|rebuilt)") as caught:
+            attempt()
+        assert caught.value.env_ids == (1,)
+        assert envs.recv().env_ids.tolist() == [0, 2]
+    with pytest.raises(WorkerError, match="cannot be (pickled|rebuilt)"):
+        make(counters(2)).call("run", bad)
+
+
+@pytest.mark.parametrize(
+    ("trap", "text", "exitcode"),
+    [
+        (segfault, "SIGSEGV", -signal.SIGSEGV),
+        (partial(os._exit, 3), "code 3", 3),
+        (die_leaving_a_child, "SIGKILL", -signal.SIGKILL),
+    ],
+)
+def test_a_death_is_reported_while_others_are_still_stepping(make_any, trap, text, exitcode):
+    envs = make_any([partial(Counter, traps={"step": each}) for each in (hang, trap)])
+    envs.reset()
+    envs.step_async([0, 0])
+    wait_until(lambda: is_gone(envs.processes[1].pid))
+    with pytest.raises(WorkerError, match=text) as caught:
+        envs.step_wait(timeout=1)
+    assert (caught.value.env_ids, caught.value.exitcode) == ((1,), exitcode)
+
+
+def test_a_death_in_the_middle_of_a_large_message_is_reported(make):
+    envs = make(counters(2))
+    envs.call_async("run", lambda: (threading.Timer(0.3, kill_self).start(), bytes(40 << 20)))
+    wait_until(lambda: is_gone(envs.processes[0].pid))
+    with pytest.raises(WorkerError, match="SIGKILL"):
+        envs.call_wait()
+
+
+@pytest.mark.parametrize(("trap", "error"), [(fail, KeyError), (kill_self, WorkerError)])
+def test_no_process_is_left_after_a_failed_constructor(make_any, trap, error):
+    before = set(multiprocessing.active_children())
+    with pytest.raises(error) as caught:
+        make_any([partial(Counter, traps={"init": each}) for each in (hang, trap)])
+    assert "environment 1" in shown(caught.value) or caught.value.env_ids == (1,)
+    assert set(multiprocessing.active_children()) == before
+
+
+def test_one_environment_cannot_serve_twice_in_a_worker():
+    env = Counter()
+    with pytest.raises(ValueError, match="same object"):
+        AsyncVectorEnv([lambda: env] * 2, context="fork", num_workers=1)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda envs: envs.step([1, 1]), "expected 3 actions, got 2"),
+        (lambda envs: envs.step(np.ones(4)), "expected 3 actions, got 4"),
+        (lambda envs: envs.step(1), "a batch of 3 actions"),
+        (lambda envs: envs.step([1, 1, threading.Lock()]), "environment 2.*cannot be pickled"),
+        (lambda envs: envs.send([1, 1], [0, 0]), "repeated"),
+        (lambda envs: envs.send([1, 1], [0, 3]), "range"),
+        (lambda envs: envs.send([1], [-1]), "range"),
+        (lambda envs: envs.send([1], []), "no environments"),
+        (lambda envs: envs.send([1, 1], [True, False]), "flatnonzero"),
+        (lambda envs: envs.recv(1), "0 are pending"),
+        (lambda envs: envs.recv(-1), "batch_size"),
+        (lambda envs: envs.reset(seed=1.5), "seed"),
+        (lambda envs: envs.reset(options=[{}]), "one entry for each"),
+        (lambda envs: envs.reset(options={"reset_mask": np.zeros(3, bool)}), "at least one"),
+        (lambda envs: envs.reset(options={"lock": threading.Lock()}), "cannot be pickled"),
+        (lambda envs: envs.call("step", 1), "directly"),
+        (lambda envs: envs.call_each("echo", [1, 2, 3]), "tuple of arguments"),
+        (lambda envs: envs.set_attr("steps", [9, 9, threading.Lock()]), "cannot be pickled"),
+    ],
+)
+def test_a_mistake_of_the_callers_steps_nothing_and_breaks_nothing(mistake, message):
+    with AsyncVectorEnv(counters(3), num_workers=2) as envs:
+        envs.reset()
+        with pytest.raises(Exception, match=message):
+            mistake(envs)
+        assert envs.step(ONES)[0][:, 1:3].tolist() == [[1, 1]] * 3
+
+
+def test_reset_works_after_an_interrupt(make, tmp_path):
+    gate = Gate(tmp_path)
+    envs = make(counters(3, traps={"step": gate}))
+    envs.reset()
+    threading.Thread(target=lambda: (wait_until(gate.is_reached), os.kill(os.getpid(), signal.SIGINT))).start()
+    with pytest.raises(KeyboardInterrupt):
+        envs.step(ONES)
+    gate.open()
+    assert envs.reset()[0][:, 1:3].tolist() == [[2, 0]] * 3
+
+
+def test_a_connection_reaches_an_environment_as_a_handle(make_any):
+    envs, (ours, theirs) = make_any(counters(2)), multiprocessing.Pipe()
+    envs.call("run", partial(theirs.send, "hello"))
+    assert [ours.recv(), ours.recv()] == ["hello"] * 2

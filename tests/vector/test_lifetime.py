@@ -1,0 +1,300 @@
+"""Starting, closing and exiting."""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+
+import psutil
+import pytest
+from gymnasium.error import ClosedEnvironmentError
+
+from spacecodec._platform import PORTABLE
+from spacecodec.vector import AsyncVectorEnv
+from spacecodec.vector._cores import usable_cores
+from tests.envs import WIDE, Counter, Gate, counters, fail, hang
+from tests.helpers import START_METHODS, is_gone, run_python, script, wait_until
+
+PRELUDE = """
+        import multiprocessing, os, sys, time
+        from spacecodec.vector import AsyncVectorEnv
+        from tests.envs import *
+"""
+settings = pytest.mark.parametrize(
+    "options",
+    [
+        *[{"context": method, "num_workers": 2} for method in START_METHODS],
+        {"context": "fork", "shared_memory": False},
+    ],
+    ids=str,
+)
+
+
+def start(tmp_path, source):
+    """Start a program that prints the ids of some processes, and return it and them."""
+    program = subprocess.Popen(
+        [sys.executable, script(tmp_path, PRELUDE + source)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    pids = [int(pid) for pid in program.stdout.readline().split()]
+    assert pids, program.stderr.read()
+    return program, pids
+
+
+def stuck_program(tmp_path, options, trap):
+    program, pids = start(
+        tmp_path,
+        f"""
+        import ctypes, pathlib
+        def trap():
+            pathlib.Path({str(tmp_path)!r}, "reached").touch()
+            {trap}
+        if __name__ == "__main__":
+            envs = AsyncVectorEnv([*counters(2), lambda: Counter(traps={{"step": trap}})], **{options})
+            envs.reset()
+            print(*[process.pid for process in envs.processes], flush=True)
+            try:
+                envs.step([0, 0, 0])
+            finally:
+                envs.close()
+        """,
+    )
+    wait_until((tmp_path / "reached").exists)
+    return program, pids
+
+
+@settings
+def test_ctrl_c_gives_one_traceback_and_a_prompt_exit(tmp_path, options):
+    program, pids = stuck_program(tmp_path, options, "hang()")
+    os.killpg(program.pid, signal.SIGINT)
+    errors = program.communicate(timeout=10)[1]
+    assert (errors.count("Traceback"), errors.strip().splitlines()[-1]) == (1, "KeyboardInterrupt")
+    assert all(map(is_gone, pids))
+
+
+@settings
+def test_workers_follow_a_killed_parent_even_while_a_step_holds_the_gil(tmp_path, options):
+    program, pids = stuck_program(tmp_path, options, "ctypes.PyDLL(None).sleep(1000)")
+    program.kill()
+    wait_until(lambda: all(map(is_gone, pids)), 2)
+    program.communicate()
+
+
+@settings
+def test_an_environment_may_have_a_child_and_exit_needs_no_close(tmp_path, options):
+    program, pids = start(
+        tmp_path,
+        f"""
+        class Parent(Counter):
+            def __init__(self):
+                super().__init__()
+                self.child = multiprocessing.get_context("fork").Process(target=hang, daemon=True)
+                self.child.start()
+                self.pids = os.getpid(), self.child.pid
+        if __name__ == "__main__":
+            envs = AsyncVectorEnv([Parent] * 3, daemon=False, **{options})
+            envs.reset()
+            print(*sum(envs.get_attr("pids"), ()), flush=True)
+        """,
+    )
+    assert (program.communicate(timeout=20)[1], program.returncode) == ("", 0)
+    assert all(map(is_gone, pids))
+
+
+@settings
+def test_a_forked_child_leaves_its_parents_workers_alone(tmp_path, options):
+    source = f"""
+        import gc, pytest, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if __name__ == "__main__":
+            envs = AsyncVectorEnv(counters(3), **{options})
+            envs.reset()
+            if os.fork() == 0:
+                pytest.raises(RuntimeError, envs.reset).match("fork")
+                envs.close()
+                del envs
+                gc.collect()
+                sys.exit()
+            assert os.wait()[1] == 0
+            print(envs.step([0, 0, 0])[0][:, 2])
+    """
+    result = run_python(script(tmp_path, PRELUDE + source))
+    assert (result.stdout, result.stderr) == ("[1 1 1]\n", "")
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_classes_of_the_main_module_keep_their_identity(tmp_path, method):
+    source = f"""
+        import pytest
+        class Broken(Exception):
+            pass
+        class Main(Counter):
+            def check(self, value):
+                raise Broken(isinstance(value, Broken))
+        if __name__ == "__main__":
+            with AsyncVectorEnv([Main], context={method!r}) as envs:
+                print(pytest.raises(Broken, envs.call, "check", Broken()).value)
+    """
+    assert run_python(script(tmp_path, PRELUDE + source)).stdout == "True\n"
+
+
+def test_256_environments_fit_1024_descriptors_and_more_get_advice(tmp_path):
+    source = """
+        import pytest, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        with AsyncVectorEnv(counters(256), context="fork") as envs:
+            envs.reset()
+            assert envs.step([1] * 256)[0][:, 0].tolist() == list(range(256))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        pytest.raises(OSError, AsyncVectorEnv, counters(64), context="fork").match("num_workers")
+        print(multiprocessing.active_children())
+    """
+    assert run_python(script(tmp_path, PRELUDE + source)).stdout == "[]\n"
+
+
+def test_pipes_take_over_with_one_warning_where_shared_memory_cannot_be_had(tmp_path):
+    source = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        with AsyncVectorEnv(counters(2), context="fork") as envs:
+            envs.reset()
+            print(envs.shared_memory, envs.step([4, 5])[0][:, 3])
+    """
+    result = run_python("-B", script(tmp_path, PRELUDE + source))
+    assert result.stdout == "False [4 5]\n"
+    assert result.stderr.count("Warning") == 1
+    assert "File too large" in result.stderr
+
+
+def test_no_environment_is_built_in_the_parent(make_any, tmp_path):
+    make_any([lambda: Counter(traps={"init": (tmp_path / str(os.getpid())).touch})] * 2, observation_mode="different")
+    assert len({int(path.name) for path in tmp_path.iterdir()} - {os.getpid()}) == len(list(tmp_path.iterdir())) == 2
+
+
+def test_workers_outlive_the_thread_that_made_them(make):
+    made = []
+    thread = threading.Thread(target=lambda: made.append(make(counters(2))))
+    thread.start()
+    thread.join()
+    made[0].call("run", partial(time.sleep, 0.7))  # longer than a worker outlives its parent
+    assert made[0].get_attr("label") == (0, 1)
+
+
+@pytest.mark.parametrize("method", ["step", "close"])
+def test_close_with_a_timeout_ends_a_worker_that_ignores_sigterm(make, tmp_path, method):
+    gate = Gate(tmp_path)
+    envs = make(counters(3, traps={method: gate}))
+    envs.call("run", partial(signal.signal, signal.SIGTERM, signal.SIG_IGN))
+    envs.reset()
+    if method == "step":
+        envs.step_async([0, 0, 0])
+        wait_until(gate.is_reached)
+    started = time.monotonic()
+    with pytest.warns(UserWarning, match="pending") if method == "step" else contextlib.nullcontext():
+        envs.close(timeout=0.3)
+    assert time.monotonic() - started < 1.3
+    assert {process.exitcode for process in envs.processes} == {-signal.SIGKILL}
+
+
+def test_close_does_not_wait_for_a_step_that_was_given_up(make):
+    envs = make(counters(2, traps={"step": hang}))
+    envs.reset()
+    envs.step_async([0, 0])
+    with pytest.raises(multiprocessing.TimeoutError):
+        envs.step_wait(0.01)
+    envs.close()
+    assert not any(process.is_alive() for process in envs.processes)
+
+
+def test_an_environment_that_fails_to_close_does_not_stop_its_neighbour(tmp_path):
+    traps = [fail, (tmp_path / "closed").touch]
+    AsyncVectorEnv([partial(Counter, traps={"close": trap}) for trap in traps], num_workers=1).close()
+    assert (tmp_path / "closed").exists()
+
+
+@pytest.mark.filterwarnings("ignore:Calling `close`")
+def test_close_from_another_thread_ends_a_wait(make, tmp_path):
+    gate = Gate(tmp_path)
+    envs = make(counters(2, traps={"reset": gate}))
+    closer = threading.Thread(target=lambda: (wait_until(gate.is_reached), envs.close(terminate=True)))
+    closer.start()
+    with pytest.raises(ClosedEnvironmentError):
+        envs.reset()
+    closer.join()
+
+
+def test_collecting_the_object_closes_it(tmp_path):
+    envs = AsyncVectorEnv(counters(1, traps={"close": (tmp_path / "closed").touch}))
+    (process,) = envs.processes
+    del envs
+    assert process.exitcode == 0
+    assert (tmp_path / "closed").exists()
+
+
+def test_two_hundred_lives_leave_nothing_behind():
+    me, closed = psutil.Process(), []
+
+    def live(number):
+        with AsyncVectorEnv(counters(2, width=WIDE), shared_memory=number % 2, context="fork") as envs:
+            envs.reset()
+            envs.step([0, 0])
+        closed.append(envs)  # closing, and not collection, must let go
+
+    def holdings():
+        gc.collect()
+        shared = sum("s" in mapping.perms or "memfd" in mapping.path for mapping in me.memory_maps(grouped=False))
+        return me.num_fds(), shared, len(me.children()), threading.active_count()
+
+    live(1)
+    before = holdings()
+    for number in range(200):
+        live(number)
+    assert holdings() == before
+
+
+def test_idle_workers_sleep(make):
+    envs = make(counters(2))
+    envs.reset()
+
+    def cpu_seconds():
+        return max(envs.call("run", time.process_time))
+
+    before = cpu_seconds()
+    time.sleep(1)
+    assert cpu_seconds() - before < (0.03 if PORTABLE else 0.01)
+
+
+def test_several_at_once_are_independent(make):
+    first, second = make(counters(2)), make(counters(3))
+    first.reset()
+    second.reset()
+    first.step_async([1, 2])
+    assert second.step([3, 4, 5])[0][:, 3].tolist() == [3, 4, 5]
+    assert first.step_wait()[0][:, 3].tolist() == [1, 2]
+    first.close()
+    assert second.get_attr("steps") == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limited"),
+    [
+        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "max 100000"}, True),
+        ("0::/", {"cpu.max": "max 100000"}, False),
+        ("3:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "100", "cpu,cpuacct/cpu.cfs_period_us": "100"}, True),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, False),
+    ],
+)
+def test_auto_counts_affinity_and_cgroup_quotas(tmp_path, membership, files, limited):
+    for name, text in {**files, "cgroup": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert usable_cores(tmp_path / "cgroup", tmp_path) == (1 if limited else len(psutil.Process().cpu_affinity()))

@@ -1,0 +1,169 @@
+"""Observations and actions of every kind, through real workers."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium import spaces, wrappers
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector.utils import iterate
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spacecodec import EncodeError, flatten_batch, register
+from spacecodec.vector import AsyncVectorEnv, FlattenObservation
+from tests.codec.test_custom_spaces import Columns
+from tests.envs import POINT_MAPPING, WIDE, Point, PointSpace, Sampler, Scripted, nested_space, ragged_space
+from tests.helpers import assert_same, assert_same_rollout, concatenate
+from tests.strategies import all_spaces
+
+
+@settings(max_examples=40)
+@given(all_spaces, st.booleans(), st.booleans())
+def test_any_space_serves_for_observations_and_actions(space, shared_memory, is_wide):
+    observed = spaces.Tuple([space, spaces.Box(0, 1, (2 * WIDE if is_wide else 1,))])
+    models = [Sampler(observed, space) for _ in range(2)]
+    with AsyncVectorEnv([partial(Sampler, observed, space)] * 2, shared_memory, context="fork", num_workers=1) as envs:
+        assert_same(
+            envs.reset(seed=0)[0], concatenate(observed, [env.reset(seed=i)[0] for i, env in enumerate(models)])
+        )
+        space.seed(0)
+        actions = [space.sample(), space.sample()]
+        expected = concatenate(observed, [env.step(None)[0] for env in models])
+        assert_same(envs.step(concatenate(space, actions))[0], expected)
+        for (received,), action in zip(envs.get_attr("actions"), actions, strict=True):
+            assert_same(concatenate(space, [received]), concatenate(space, [action]))
+
+
+@pytest.mark.parametrize("space", [nested_space(), nested_space()["arms"]], ids=["dict", "tuple of dicts"])
+def test_nested_batches_are_in_the_observation_space_and_can_be_transformed(make, space):
+    envs = make([partial(Sampler, space)] * 3)
+    assert envs.reset(seed=0)[0] in envs.observation_space
+    wrap = partial(wrappers.vector.VectorizeTransformObservation, wrapper=wrappers.FlattenObservation)
+    assert_same_rollout(wrap(envs), wrap(SyncVectorEnv([partial(Sampler, space)] * 3)), 5)
+
+
+def test_a_value_past_its_room_takes_the_pipe_and_the_run_goes_on(make):
+    space, texts = spaces.Text(9), ["short", "é" * 3_000_000, "", "x" * 2_000_000]
+    envs = make(
+        [partial(Scripted, space, obs=partial(next, iter(texts)))] * 1 + [partial(Scripted, space, obs="a")] * 2
+    )
+    envs.reset()
+    assert [envs.step([0, 0, 0])[0] for _ in texts] == [(text, "a", "a") for text in texts]
+    envs = make([partial(Sampler, spaces.Discrete(2), space)] * 3)
+    envs.reset()
+    envs.step(texts[1:])
+    envs.step(texts[:3])
+    assert envs.get_attr("actions") == ([texts[1], texts[0]], [texts[2], texts[1]], [texts[3], texts[2]])
+
+
+def test_a_registration_in_the_parent_reaches_the_workers(make_any):
+    class Rounded(PointSpace):
+        pass
+
+    register(Rounded, **{**POINT_MAPPING, "encode": lambda point: (round(point.x), round(point.y))})
+    envs = make_any([lambda: Sampler(Rounded(), Rounded())] * 2)
+    assert type(envs.single_observation_space) is Rounded
+    assert all({point.x, point.y} <= {0, 1} for point in envs.reset()[0])
+    envs.step((Point(0.9, 0.1),) * 2)
+    assert envs.get_attr("actions") == ([Point(1, 0)],) * 2
+
+
+def test_a_spaces_own_batching_is_honoured(make):
+    env_fns = [partial(Sampler, Columns(0, 1, (2,)), Columns(0, 1, (2,)))] * 3
+    envs, oracle = make(env_fns), SyncVectorEnv(env_fns)
+    assert_same_rollout(envs, oracle, 3)
+    assert_same(envs.get_attr("actions"), oracle.get_attr("actions"))
+
+
+GRID = np.arange(6).reshape(3, 2)
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        GRID / 7,
+        GRID.astype(np.int8),
+        GRID.astype(np.float16),
+        np.asfortranarray(GRID),
+        GRID[:, 0],
+        GRID[:, 0] > 1,
+        GRID[:, :, None],
+        GRID.astype(object),
+        GRID.tolist(),
+        [1, 2.5, np.float32(3)],
+        [np.ones(1), np.ones(2), None],
+        np.ones((3, 5000)),
+    ],
+)
+def test_an_environment_gets_the_action_that_gymnasium_would_hand_it(make, actions):
+    envs = make([partial(Sampler, spaces.Discrete(2), spaces.Box(0, 1, (2,)))] * 3)
+    envs.reset()
+    envs.step(actions)
+    envs.step(np.zeros((3, 2)))  # must not change the actions that were kept
+    assert_same([kept[0] for kept in envs.get_attr("actions")], list(iterate(envs.action_space, actions)))
+
+
+def test_an_observation_is_converted_by_the_codecs_rules_and_left_untouched(make):
+    envs = make([partial(Scripted, obs=np.array([0.1, 20.0]))] * 3)
+    envs.reset()
+    assert_same(envs.step([0, 0, 0])[0], np.array([[0.1, 20]] * 3, np.float32))
+    assert_same(envs.get_attr("results")[0]["obs"], np.array([0.1, 20.0]))
+    envs = make([partial(Scripted, spaces.Dict(a=spaces.Discrete(2)), obs={"a": 0.5})])
+    envs.reset()
+    with pytest.raises(EncodeError, match=r"\['a'\].*0\.5"):
+        envs.step([0])
+
+
+@pytest.mark.parametrize("space", [nested_space(), ragged_space(), spaces.Box(0, 1, (WIDE,))])
+def test_an_empty_send_gives_empty_batches(make, space):
+    envs = make([partial(Sampler, space)] * 3)
+    envs.reset()
+    envs.send([], [])
+    steps = envs.recv()
+
+    def emptied(batch, space):
+        if isinstance(space, spaces.Dict):
+            return {key: emptied(batch[key], space[key]) for key in space}
+        return tuple(map(emptied, batch, space)) if isinstance(space, spaces.Tuple) else batch[:0]
+
+    assert_same(steps.observations, emptied(envs.observations, space))
+    assert [part.shape for part in (*steps[1:4], steps.env_ids)] == [(0,)] * 4
+    assert steps.infos == {}
+
+
+@pytest.mark.parametrize(
+    ("spaces_of_second", "options", "message"),
+    [
+        ((spaces.Box(0, 2, (2,)),), {}, "observation spaces differ.*environment 1.*'different'"),
+        ((spaces.Box(0, 1, (2,)), spaces.Discrete(3)), {}, "action spaces differ"),
+        ((spaces.Box(0, 1, (3,)),), {"observation_mode": (spaces.Box(0, 1, (2, 2)), spaces.Box(0, 1, (2,)))}, "shape"),
+    ],
+)
+def test_spaces_that_differ_are_refused(spaces_of_second, options, message):
+    with pytest.raises(RuntimeError, match=message):
+        AsyncVectorEnv([partial(Sampler, spaces.Box(0, 1, (2,))), partial(Sampler, *spaces_of_second)], **options)
+
+
+def test_flatten_observation_equals_gymnasiums_wrapper():
+    env_fns = [partial(Sampler, nested_space())] * 3
+    ours, theirs = (
+        FlattenObservation(SyncVectorEnv(env_fns)),
+        wrappers.vector.FlattenObservation(SyncVectorEnv(env_fns)),
+    )
+    assert ours.observation_space == theirs.observation_space
+    assert ours.single_observation_space.dtype == theirs.single_observation_space.dtype
+    assert_same_rollout(ours, theirs, 6)
+
+
+def test_flatten_observation_takes_keys_and_flattens_final_observations():
+    space, options = nested_space(), {"keys": ["items", ("arms", 0)], "one_hot": False}
+    model = Sampler(space)
+    with AsyncVectorEnv([partial(Sampler, space)], autoreset_mode="SameStep") as inner:
+        envs = FlattenObservation(inner, **options)
+        assert envs.single_observation_space.high.tolist() == [3, 2] + [1] * 8
+        assert envs.reset(seed=0)[0] in envs.observation_space
+        model.reset(seed=0)
+        for _ in range(4):
+            infos, final = envs.step([0])[4], model.step(0)[0]
+    assert_same(infos["final_obs"][0], flatten_batch(space, concatenate(space, [final]), **options)[0])

@@ -1,0 +1,64 @@
+from collections import Counter as Tally
+
+import numpy as np
+import pytest
+from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
+
+from tests.envs import Gate, counters, fail
+
+
+def test_recv_gives_steps_in_the_order_of_finishing(make, tmp_path):
+    envs, gates = make(counters(3), num_workers=None), [Gate(tmp_path, str(i)) for i in range(3)]
+    envs.reset()
+    envs.call_each("arm", [("step", gate) for gate in gates])
+    envs.send([0, 0, 0])
+    for env_id in (2, 0, 1):
+        gates[env_id].open()
+        assert envs.recv(1).env_ids.tolist() == [env_id]
+
+
+def test_none_starves_none_is_lost_and_none_comes_twice(make):
+    envs, seen = make(counters(6)), Tally()
+    envs.reset()
+    envs.send(np.zeros(6, int))
+    while min(seen[env_id] for env_id in range(6)) < 50:
+        steps = envs.recv(2)
+        seen.update(steps.env_ids.tolist())
+        assert steps.observations[:, [0, 2]].tolist() == [[env_id, seen[env_id]] for env_id in steps.env_ids]
+        envs.send([0, 0], steps.env_ids)
+    assert envs.recv().env_ids.tolist() == list(range(6))
+
+
+def test_the_others_can_be_received_after_one_raises(make):
+    envs = make(counters(3))
+    envs.reset()
+    envs.call_each("arm", [("step", fail)], env_ids=[0])
+    envs.send([1, 2, 3])
+    with pytest.raises(KeyError):
+        envs.recv()
+    assert envs.recv().observations[:, 3].tolist() == [2, 3]
+
+
+def test_only_idle_environments_can_be_touched_while_steps_are_pending(make):
+    envs = make(counters(3))
+    envs.reset()
+    envs.send([5], [1])
+    for attempt in (
+        lambda: envs.send([0, 0], [0, 1]),
+        lambda: envs.step([0, 0, 0]),
+        envs.reset,
+        lambda: envs.reset(options={"reset_mask": np.array([True, True, False])}),
+        lambda: envs.call("label"),
+    ):
+        with pytest.raises(AlreadyPendingCallError):
+            attempt()
+    for attempt in (envs.step_wait, lambda: envs.recv(2)):
+        with pytest.raises(NoAsyncCallError):
+            attempt()
+    envs.set_attr("note", ["two", "zero"], env_ids=[2, 0])
+    assert envs.get_attr("note", env_ids=[0, 2]) == ("zero", "two")
+    assert envs.call_each("echo", [(1,)], [{"k": 2}], env_ids=np.array([2])) == ((2, (1,), {"k": 2}),)
+    assert envs.get_attr("note", env_ids=[]) == ()
+    assert envs.reset(options={"reset_mask": np.array([True, False, False])})[0][:, 1].tolist() == [2, 1, 1]
+    assert envs.recv().observations[:, :4].tolist() == [[1, 1, 1, 5]]
+    assert envs.get_attr("steps") == (0, 1, 0)
