@@ -16,7 +16,7 @@ SOURCES := setup.py pyproject.toml README.md spacecodec tests docs examples benc
 copy = mkdir -p build/$(1) && tar -cf - --exclude='*.so' --exclude=__pycache__ $(SOURCES) | tar -xf - -C build/$(1)
 
 .PHONY: demo test build lint test-frameworks test-ray test-portable test-oldest test-package sanitize matrix soak \
-	bench bench-compare bench-check chart clean
+	bench bench-compare bench-check peers chart clean
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -82,6 +82,22 @@ bench-compare: build $(call needs,test)
 
 bench-check: build $(call needs,test frameworks)
 	$(BENCH) --benchmark-disable
+
+peers: build $(call needs,test frameworks) .venv-envpool/.done .venv-pufferlib/.done
+	$(BIN)/python -m benchmarks.peers --save
+
+.venv-envpool/.done:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet envpool
+	touch $@
+
+# PufferLib pins a Gymnasium that lacks these environments, so it goes in without its pins. Its build imports torch,
+# and downloads game engines unless NO_OCEAN is set.
+.venv-pufferlib/.done:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet setuptools wheel Cython torch==2.13.0 psutil gym 'gymnasium[mujoco]' ale-py minigrid
+	NO_OCEAN=1 NO_TRAIN=1 $(@D)/bin/pip install --quiet --no-deps --no-build-isolation pufferlib==3.0.0
+	touch $@
 
 chart: $(call needs,chart)
 	$(BIN)/python -m benchmarks.chart

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 from gymnasium.vector import utils
 
 ROOT = Path(__file__).parent.parent
@@ -79,9 +80,11 @@ def run_python(*arguments, **options):
 
 
 def doc_programs(wanted):
-    """Each Python block of the manual, as a parameter, if it imports just the `wanted` one of our extras."""
+    """The Python blocks of the manual that need the `wanted` group of packages, as test parameters."""
+    programs = []
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S), 1):
             needs = "ray" if "import ray" in block else "frameworks" if re.search(r"sb3|torch|jax", block) else None
             if needs == wanted:
-                yield f"{page.stem}-{number}", block
+                programs.append(pytest.param(block, id=f"{page.stem}-{number}"))
+    return programs

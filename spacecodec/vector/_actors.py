@@ -160,7 +160,8 @@ class Actors(Workers):
         try:
             return ray.get(ref)
         except RayError as error:
-            self._losses.setdefault(worker, Loss(f"was lost ({type(error).__name__}: {error})"))
+            reason = " ".join(str(error).split())
+            self._losses.setdefault(worker, Loss(f"was lost ({type(error).__name__}: {reason})"))
             return None
 
     def _check_placement(self) -> None:

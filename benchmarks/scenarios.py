@@ -1,0 +1,187 @@
+"""Speed and memory in real use: python -m benchmarks.scenarios [--once] [NAME ...]
+
+Prints each figure beside its goal, and exits with 1 if one is missed. `--once` only checks that all of it runs.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from contextlib import ExitStack, closing
+from functools import partial
+
+import gymnasium
+import numpy as np
+import psutil
+from gymnasium.vector import AsyncVectorEnv as Theirs
+
+import spacecodec
+from benchmarks import timing
+from benchmarks.timing import stepping
+from benchmarks.workloads import SPACES, WORKLOADS, Playback, Sleeper, cartpole, sensors
+from spacecodec.vector import AsyncVectorEnv, FlattenObservation
+
+
+class Scenarios:
+    """Each public method yields a description, a figure, and the least and the most that it may be."""
+
+    def __init__(self, stack, once):
+        self._stack, self._once = stack, once
+        self._rounds, self._seconds = (1, 0) if once else (15, 0.2)
+
+    def _open(self, envs):
+        return self._stack.enter_context(closing(envs))
+
+    def _ratio(self, function, baseline):
+        return timing.ratio(function, baseline, self._rounds, self._seconds)
+
+    def _steps_ratio(self, envs, baseline):
+        with closing(envs), closing(baseline):
+            return self._ratio(stepping(envs), stepping(baseline))
+
+    def infos(self):
+        env_fns = [partial(Playback, with_infos=True)] * 16
+        yield "13 infos, against Gymnasium", self._steps_ratio(AsyncVectorEnv(env_fns), Theirs(env_fns)), 5, None
+
+    def pipes(self):
+        for name, env_fns in WORKLOADS.items():
+            env_fns = env_fns[:2] if self._once else env_fns
+            for shared in [False] if name.startswith("minigrid") else [False, True]:
+                figure = self._steps_ratio(AsyncVectorEnv(env_fns, False), Theirs(env_fns, shared))
+                yield f"pipes on {name}, against Gymnasium's {'shared memory' if shared else 'pipes'}", figure, 1, None
+
+    def calls(self):
+        ours, theirs = (self._open(cls([cartpole] * 8)) for cls in (AsyncVectorEnv, Theirs))
+        figure = self._ratio(partial(ours.call, "gravity"), partial(theirs.call, "gravity"))
+        yield "a call, against Gymnasium", figure, 1, None
+
+        def loop(envs):
+            step = stepping(envs)
+            return lambda: (step(), envs.call("gravity"))
+
+        yield "a step and a call, against Gymnasium", self._ratio(loop(ours), loop(theirs)), 1, None
+
+    def learner(self):
+        steps = [stepping(self._open(cls([cartpole] * 16))) for cls in (AsyncVectorEnv, Theirs)]
+        import torch
+
+        def times(step, policy):
+            thinking, start = [], time.perf_counter()
+            for _ in range(1 if self._once else 100):
+                observations = torch.from_numpy(step()[0])
+                before = time.perf_counter()
+                with torch.no_grad():
+                    policy(observations)
+                thinking.append(time.perf_counter() - before)
+            return statistics.mean(thinking), time.perf_counter() - start
+
+        for width in (64, 256, 1024):
+            sizes = [(4, width), (width, width), (width, width), (width, 2)]
+            policy = torch.nn.Sequential(*[torch.nn.Linear(*size) for size in sizes])
+            ratios = np.median(
+                [np.divide(*[times(step, policy) for step in steps]) for _ in range(self._rounds)], axis=0
+            )
+            yield f"time of a torch policy {width} wide, as a share of that beside Gymnasium", ratios[0], None, 1.05
+            yield "  the whole loop, against Gymnasium", 1 / ratios[1], 1, None
+
+    def sleepers(self):
+        step = stepping(self._open(AsyncVectorEnv([partial(Sleeper, 0.005, 0.005)] * 32)))
+        figure = statistics.median(timing.rate(step, self._seconds) for _ in range(self._rounds)) * 0.005
+        yield "32 environments that sleep 5 ms, as a share of the ideal rate", figure, 0.9, None
+
+    def first_ready(self):
+        lock_step, envs = (self._open(AsyncVectorEnv([partial(Sleeper, 0.001, 0.02)] * 16)) for _ in range(2))
+        envs.reset(seed=0)
+        envs.send(np.zeros(16, int))
+        figure = timing.ratio(
+            lambda: envs.send(np.zeros(4, int), envs.recv(4).env_ids),
+            stepping(lock_step),
+            self._rounds,
+            2 * self._seconds,
+        )
+        envs.recv()
+        yield "recv(4) of 16 uneven environments, against lock step", figure * 4 / 16, 3, None
+
+    def packing(self):
+        few, many = (AsyncVectorEnv([cartpole] * count, num_workers="auto") for count in (32, 320))
+        yield "cost of a step of one environment among 320, against 32", self._steps_ratio(few, many) / 10, None, 1
+
+    def start_up(self):
+        for context, count in [("fork", 32), ("spawn", 4)]:
+
+            def start(cls, context=context, count=count):
+                began = time.perf_counter()
+                with closing(cls([cartpole] * count, context=context)) as envs:
+                    envs.reset()
+                    return time.perf_counter() - began
+
+            figure = statistics.median(start(AsyncVectorEnv) / start(Theirs) for _ in range(self._rounds))
+            yield f"start-up of {count} under {context}, as a share of Gymnasium's time", figure, None, 1
+
+    def memory(self):
+        for name, pool in [("nested", 0), ("cameras", 1)]:
+            with AsyncVectorEnv([partial(Playback, name)] * 16) as envs:
+                step = stepping(envs)
+                for _ in range(20):
+                    step()
+                processes = [psutil.Process(), *(psutil.Process(process.pid) for process in envs.processes)]
+                used = sum(each.pss for process in processes for each in process.memory_maps() if "memfd" in each.path)
+            batch = spacecodec.nbytes(SPACES[name](), 16)
+            figure = (used - pool * batch) / (1.25 * batch + 16 * 65536)
+            yield f"shared memory for {name}, less {pool} spare frames, as a share of the budget", figure, None, 1
+
+    def flatten(self):
+        env_fns = WORKLOADS["nested-64"]
+        wrappers = FlattenObservation, gymnasium.wrappers.vector.FlattenObservation
+        figure = self._steps_ratio(*[wrap(AsyncVectorEnv(env_fns, num_workers="auto")) for wrap in wrappers])
+        yield "a step of nested-64 under FlattenObservation, against Gymnasium's wrapper", figure, 20, None
+
+    def growth(self):
+        def operations(leaves, slots):
+            space = sensors(leaves)
+            buffer = spacecodec.allocate(space, slots)
+            return {
+                "compile": partial(spacecodec.Codec, space),
+                "write": partial(spacecodec.write, space, space.sample(), buffer, 0),
+                "write_batch": partial(
+                    spacecodec.write_batch, space, spacecodec.read(space, buffer, copy=True), buffer
+                ),
+            }, buffer.nbytes
+
+        small, size = operations(100, 100)
+        for grown, (large, larger_size) in {"leaves": operations(1000, 100), "slots": operations(100, 1000)}.items():
+            for name in small:
+                yield f"time of {name} with 1,000 {grown}, against 100", self._ratio(small[name], large[name]), None, 20
+            yield f"bytes with 1,000 {grown}, against 100", larger_size / size, None, 10.1
+
+    def sb3(self):
+        from stable_baselines3.common.vec_env import SubprocVecEnv as Original
+
+        from spacecodec.sb3 import SubprocVecEnv
+
+        both = [self._open(cls([cartpole] * 8, "fork")) for cls in (SubprocVecEnv, Original)]
+        for envs in both:
+            envs.reset()
+        figure = self._ratio(*[partial(envs.step, np.arange(8) % 2) for envs in both])
+        yield "SubprocVecEnv on 8 CartPoles, against the original", figure, 3, None
+
+
+def main():
+    names = [name for name in vars(Scenarios) if not name.startswith("_")]
+    names.sort(key=lambda name: name in ("learner", "sb3"))  # last, as a process that holds torch forks slowly
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
+    parser.add_argument("--once", action="store_true")
+    args, missed = parser.parse_args(), False
+    for name in args.names or names:
+        with ExitStack() as stack:
+            for description, figure, least, most in getattr(Scenarios(stack, args.once), name)():
+                is_met = figure >= least if most is None else figure <= most
+                missed |= not is_met
+                goal = f"at least {least}" if most is None else f"at most {most}"
+                print(f"{description}: {figure:.2f} ({goal}){'' if is_met else '  MISSED'}", flush=True)
+    return int(missed and not args.once)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,68 @@
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from spacecodec import WorkerError
+from tests.cluster.conftest import STORE_BYTES
+from tests.envs import WIDE, Counter, counters, hang
+from tests.helpers import assert_same, is_gone, wait_until
+from tests.vector.contract import SpacecodecContract
+
+
+def node_id():
+    return ray.get_runtime_context().get_node_id()
+
+
+class TestRay(SpacecodecContract):
+    pass
+
+
+def test_options_reach_ray_and_close_frees_the_actors_but_not_the_session(make):
+    options = {"resources": {"far": 2}, "runtime_env": {"env_vars": {"COLOUR": "red"}}}
+    envs = make(counters(3, width=WIDE), actor_options=options)
+    assert envs.call("run", partial(os.getenv, "COLOUR")) == ("red",) * 3
+    assert node_id() not in envs.call("run", node_id)
+    assert envs.reset()[0][:, 0].tolist() == [0, 1, 2]
+    pids = envs.call("run", os.getpid)
+    envs.close()
+    wait_until(lambda: all(map(is_gone, pids)) and ray.available_resources().get("far") == 4)
+    assert ray.is_initialized()
+
+
+def test_a_lack_of_room_names_the_resources(make):
+    with pytest.raises(WorkerError, match=r"no room.*needs \{'GPU': 1\}.*0 of 0 GPU"):
+        make(counters(2), actor_options={"num_gpus": 1}, placement_timeout=1)
+
+
+def test_a_stuck_step_is_restarted(make):
+    envs = make([Counter, partial(Counter, traps={"step": hang})], max_restarts=1, step_timeout=2)
+    envs.reset()
+    with pytest.warns(RuntimeWarning, match="step_timeout"):
+        assert envs.step([0, 0])[3].tolist() == [False, True]
+
+
+@pytest.mark.parametrize("max_restarts", [0, 1])
+def test_a_node_is_removed_in_the_middle_of_a_run(cluster, make, max_restarts):
+    node = cluster.add_node(num_cpus=2, object_store_memory=STORE_BYTES)
+    cluster.wait_for_nodes()
+    options = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.node_id, soft=True)}
+    envs = make(counters(2), num_actors=1, actor_options=options, max_restarts=max_restarts)
+    assert envs.call("run", node_id) == (node.node_id,) * 2
+    envs.reset(seed=0)
+    before = envs.step([1, 1])[0]
+    envs.call("arm", "step", hang)
+    envs.step_async([2, 2])
+    cluster.remove_node(node)
+    if not max_restarts:
+        with pytest.raises(WorkerError, match="was lost") as caught:
+            envs.step_wait()
+        assert caught.value.env_ids == (0, 1)
+        return
+    with pytest.warns(RuntimeWarning, match="was lost"):
+        observations, _, _, truncations, _ = envs.step_wait()
+    assert_same((observations, truncations), (before, np.ones(2, bool)))
+    assert envs.step([3, 3])[0][:, 1:3].tolist() == [[1, 0]] * 2

@@ -1,0 +1,21 @@
+"""Programs with a Ray session of their own, or none."""
+
+import pytest
+
+from spacecodec.ray import RayVectorEnv
+from tests.envs import Counter
+from tests.helpers import ROOT, doc_programs, run_python, script
+
+
+def test_without_a_session_it_says_to_start_one():
+    with pytest.raises(RuntimeError, match=r"ray\.init"):
+        RayVectorEnv([Counter])
+
+
+@pytest.mark.parametrize("source", doc_programs("ray"))
+def test_a_code_block_of_the_manual_runs(source, tmp_path):
+    assert "Traceback" not in run_python(script(tmp_path, source)).stderr
+
+
+def test_the_benchmark_runs():
+    assert "by hand" in run_python("-m", "benchmarks.cluster", "--once", cwd=ROOT).stdout

@@ -1,0 +1,99 @@
+import gymnasium
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from spacecodec import EncodeError, flatten_batch, unflatten_batch
+from spacecodec.vector import AsyncVectorEnv, make_vec
+from tests.codec.test_values import GRID, box, written
+from tests.envs import WIDE, Sampler, Scripted, counters
+from tests.helpers import ROOT, assert_same, doc_programs, run_python, script
+
+TENSORS = {
+    "torch": lambda: torch.tensor(GRID),
+    "torch strided": lambda: torch.tensor(GRID.T.copy()).T,
+    "torch with gradients": lambda: torch.tensor(GRID, requires_grad=True) * 1,
+    "torch bfloat16": lambda: torch.tensor(GRID, dtype=torch.bfloat16),
+    "list of torch": lambda: list(torch.tensor(GRID, requires_grad=True)),
+    "jax": lambda: jnp.asarray(GRID),
+    "jax integers": lambda: jnp.asarray(GRID.T, jnp.int8).T,
+    "jax bfloat16": lambda: jnp.asarray(GRID, jnp.bfloat16),
+}
+
+
+@pytest.mark.parametrize("name", TENSORS)
+@pytest.mark.parametrize("dtype", ["f4", "u1"])
+def test_a_tensor_gives_the_same_bytes(name, dtype):
+    assert written(box(dtype, (2, 3)), TENSORS[name]()) == written(box(dtype, (2, 3)), GRID.astype(dtype))
+
+
+@pytest.mark.parametrize("make", [torch.tensor, jnp.asarray])
+def test_tensors_follow_the_codecs_rules(make):
+    space = spaces.Discrete(3)
+    assert written(space, make(2)) == written(space, 2)
+    assert unflatten_batch(space, make(flatten_batch(space, make([2, 0])))).tolist() == [2, 0]
+    with pytest.raises(EncodeError, match=r"0\.5"):
+        written(space, make(0.5))
+
+
+class Tensors(Scripted):
+    def __init__(self, library):
+        new = {"torch": torch.tensor, "jax": jnp.asarray}[library]
+        info = {"a": new(1.5), "inner": {"b": new([True, False])}}
+        super().__init__(obs=new([1.0, 2.0]), reward=new(3.0), terminated=new(True), truncated=new(False), info=info)
+        self.first = new([0.0, 0.0])
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_an_environment_may_return_tensors_for_everything(library):
+    with AsyncVectorEnv(
+        [lambda: Tensors(library)] * 2, context="spawn", num_workers=1, autoreset_mode="SameStep"
+    ) as envs:
+        envs.reset()
+        *result, infos = envs.step([0, 0])
+    assert_same(result, [np.zeros((2, 2), "f4"), np.full(2, 3.0), np.ones(2, bool), np.zeros(2, bool)])
+    assert_same(infos["final_obs"][1], np.array([1, 2], "f4"))
+    assert_same(infos["final_info"]["a"], np.full(2, 1.5, "f4"))
+    assert_same(infos["final_info"]["inner"]["b"], np.array([[True, False]] * 2))
+
+
+@pytest.mark.parametrize("width", [5, WIDE])
+@pytest.mark.parametrize("alias", [torch.from_numpy, jnp.asarray, lambda batch: jnp.asarray(batch.view(np.int32))])
+def test_later_steps_do_not_change_a_tensor_made_from_a_batch(width, alias):
+    with AsyncVectorEnv(counters(3, width=width), context="forkserver") as envs:
+        envs.reset()
+        tensors = [alias(envs.step([0, 0, 0])[0]) for _ in range(10)]
+    assert [int(tensor[0, 4:].max()) for tensor in tensors] == list(range(1, 11))
+
+
+def test_tensor_actions_arrive_as_tensors_and_a_shared_tensor_stays_shared():
+    with AsyncVectorEnv(
+        [lambda: Sampler(spaces.Discrete(2), box("f4", (3,)))] * 2, context="forkserver", num_workers=1
+    ) as envs:
+        envs.reset()
+        envs.step(torch.tensor(GRID))
+        assert torch.equal(torch.stack([kept[0] for kept in envs.get_attr("actions")]), torch.tensor(GRID))
+        weights = torch.zeros(1).share_memory_()
+        envs.set_attr("weights", weights)
+        weights += 5
+        assert [each.item() for each in envs.get_attr("weights")] == [5, 5]
+
+
+def test_numpy_to_torch_gives_gymnasiums_results():
+    wrap = gymnasium.wrappers.vector.NumpyToTorch
+    with make_vec("Pendulum-v1", 2, vector_kwargs={"context": "forkserver"}) as inner:
+        envs, oracle = wrap(inner), wrap(gymnasium.make_vec("Pendulum-v1", 2, "sync"))
+        assert torch.equal(envs.reset(seed=0)[0], oracle.reset(seed=0)[0])
+        for actions in torch.rand(10, 2, 1):
+            assert all(map(torch.equal, envs.step(actions)[:4], oracle.step(actions)[:4]))
+
+
+def test_the_ppo_example_solves_cartpole():
+    assert "Solved" in run_python(ROOT / "examples" / "ppo.py").stdout
+
+
+@pytest.mark.parametrize("source", doc_programs("frameworks"))
+def test_a_code_block_of_the_manual_runs(source, tmp_path):
+    assert "Traceback" not in run_python(script(tmp_path, source)).stderr

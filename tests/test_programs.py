@@ -1,0 +1,63 @@
+"""The examples, the manual's code and the command line."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, doc_programs, run_python, script
+
+
+@pytest.mark.parametrize("name", ["custom_vector_env", "meta_learning", "first_ready"])
+def test_an_example_runs_and_passes_its_own_checks(name):
+    assert run_python(ROOT / "examples" / f"{name}.py").stdout
+
+
+@pytest.mark.parametrize("source", doc_programs(None))
+def test_a_code_block_of_the_manual_runs(source, tmp_path):
+    assert "Traceback" not in run_python(script(tmp_path, source)).stderr
+
+
+def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
+    shutil.copytree(ROOT / "spacecodec", tmp_path / "spacecodec", ignore=shutil.ignore_patterns("*.so"))
+    result = subprocess.run([sys.executable, "-c", "import spacecodec"], cwd=tmp_path, capture_output=True, text=True)
+    assert "make build" in result.stderr
+
+
+def test_importing_loads_no_framework():
+    loaded = run_python("-c", "import sys, spacecodec.vector; print(*sys.modules)").stdout.split()
+    assert not {"torch", "jax", "ray", "stable_baselines3"} & set(loaded)
+
+
+def test_bench_ends_with_a_table_and_a_line_that_works(tmp_path):
+    result = run_python("-m", "spacecodec", "bench", "CartPole-v1", "--num-envs", "2")
+    assert "timing" in result.stderr
+    assert all(text in result.stdout for text in ("SyncVectorEnv", "num_workers=None", "the same trajectory"))
+    line = result.stdout.splitlines()[-1].strip()
+    assert run_python("-c", f"{line}; print(envs.num_envs)").stdout == "2\n"
+
+
+def test_bench_says_when_packing_changes_the_trajectory(tmp_path):
+    source = """
+        import gymnasium, itertools
+        from tests.envs import Scripted
+        shared = itertools.count()
+        def make():
+            return Scripted(gymnasium.spaces.Discrete(1), reward=lambda: next(shared))
+        gymnasium.register("Leaky-v0", make, disable_env_checker=True)
+    """
+    script(tmp_path, source)
+    result = run_python("-m", "spacecodec", "bench", "program:Leaky-v0", "--num-envs", "2", "--json", cwd=tmp_path)
+    report = json.loads(result.stdout)
+    assert (report["packing_matches"], report["num_workers"]) == (False, None)
+    assert all(row["steps_per_second"] > 0 for row in report["results"])
+
+
+@pytest.mark.parametrize("env_id", ["Nothing-v0", "nowhere:Nothing-v0", "not an id", "a:b:c"])
+def test_bench_gives_one_line_for_an_unknown_id(env_id):
+    result = subprocess.run([sys.executable, "-m", "spacecodec", "bench", env_id], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.count("\n") == 1
+    assert env_id in result.stderr
