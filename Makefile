@@ -92,10 +92,11 @@ peers: build $(call needs,test frameworks) .venv-envpool/.done .venv-pufferlib/.
 	touch $@
 
 # PufferLib pins a Gymnasium that lacks these environments, so it goes in without its pins. Its build imports torch,
-# and downloads game engines unless NO_OCEAN is set.
+# and downloads game engines unless NO_OCEAN is set; it then uses a name that it has not defined, which we supply.
 .venv-pufferlib/.done:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet setuptools wheel Cython torch==2.13.0 psutil gym 'gymnasium[mujoco]' ale-py minigrid
+	echo 'import builtins; builtins.c_extension_paths = []' > "$$(echo $(@D)/lib/*/site-packages)/no_ocean.pth"
 	NO_OCEAN=1 NO_TRAIN=1 $(@D)/bin/pip install --quiet --no-deps --no-build-isolation pufferlib==3.0.0
 	touch $@
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 
@@ -24,6 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if args.num_envs < 1:
         parser.error("--num-envs must be at least 1")
+    # Whatever an environment prints goes to stderr, so that stdout holds the report alone.
+    stdout = os.dup(1)
+    os.dup2(2, 1)
     try:
         make = env_fn(args.env_id, find_spec(args.env_id), (), {})
         report = benchmark(args.env_id, make, args.num_envs, lambda line: print(line, file=sys.stderr, flush=True))
@@ -32,6 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
     print(json.dumps(report, indent=2) if args.json else _table(report))
     return 0
 

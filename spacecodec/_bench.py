@@ -6,7 +6,6 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from typing import Any, TypedDict
 
@@ -29,7 +28,7 @@ class Row(TypedDict):
     name: str
     steps_per_second: float
     speedup: float
-    """Over Gymnasium's AsyncVectorEnv."""
+    """Over Gymnasium's AsyncVectorEnv or, if that failed, over the slowest."""
 
 
 class Report(TypedDict):
@@ -57,15 +56,20 @@ def benchmark(env_id: str, make: EnvFn, num_envs: int, progress: Callable[[str],
     rates = {}
     for number, (name, build) in enumerate(builders.items(), 1):
         progress(f"[{number}/{len(builders)}] timing {name}")
-        with closing(build()) as envs:
-            rates[name] = _rate(envs)
+        try:
+            rates[name] = _time(build)
+        except Exception as error:
+            if name in ours:
+                raise
+            progress(f"{name} cannot run this environment: {error!r}")
     best = ours[max(ours, key=rates.__getitem__)] if matches else None
+    baseline = rates.get("gymnasium AsyncVectorEnv") or min(rates.values())
     options = "" if best is None else f", vector_kwargs={{'num_workers': {best!r}}}"
     return Report(
         env_id=env_id,
         num_envs=num_envs,
         results=[
-            Row(name=name, steps_per_second=rate, speedup=rate / rates["gymnasium AsyncVectorEnv"])
+            Row(name=name, steps_per_second=rate, speedup=rate / baseline)
             for name, rate in sorted(rates.items(), key=lambda item: item[0] in ours)
         ],
         packing_matches=matches,
@@ -88,6 +92,20 @@ def _gymnasium_async(env_fns: list[EnvFn]) -> VectorEnv[Any, Any, Any]:
         return gymnasium.vector.AsyncVectorEnv(env_fns)
     except (ValueError, TypeError):  # its shared memory refuses some spaces
         return gymnasium.vector.AsyncVectorEnv(env_fns, shared_memory=False)
+
+
+def _time(build: Callable[[], VectorEnv[Any, Any, Any]]) -> float:
+    envs = build()
+    try:
+        rate = _rate(envs)
+    except BaseException:
+        if isinstance(envs, gymnasium.vector.AsyncVectorEnv):
+            for process in envs.processes:  # after an error in a step, Gymnasium's `close` can wait for ever
+                process.kill()
+            envs.closed = True
+        raise
+    envs.close()
+    return rate
 
 
 def _rate(envs: VectorEnv[Any, Any, Any]) -> float:

@@ -22,7 +22,8 @@ from spacecodec.errors import LayoutError
 
 
 cdef enum:
-    MAX_CACHED = 256
+    MAX_RAW_LAYOUTS = 4096
+    MAX_OTHER_LAYOUTS = 64  # fewer, as these keep their spaces alive
 
 # (id of a space, address of raw memory) -> (weak reference to the space, Layout). It holds no export.
 cdef dict raw_layouts = {}
@@ -86,6 +87,8 @@ cdef Buffer create(object space, Layout layout, object memory):
             buffer.region = map_file(buffer.fd, layout.nbytes)
         except OSError as error:
             raise LayoutError(f"{layout.nbytes} bytes of shared memory cannot be mapped: {error}") from error
+    elif getattr(getattr(memory, "dtype", None), "hasobject", False) or getattr(memory, "format", None) == "O":
+        raise LayoutError("the memory holds Python objects, not bytes")
     else:
         buffer.region, buffer.memory = borrow(memory), memory
     layout.lay_out(buffer.region, memory is None)
@@ -106,6 +109,8 @@ cdef Region region_of(object buf):
 cdef Layout layout_of(object space, object buf, Region region):
     if type(buf) is not Buffer:
         return layout_of_raw(space, region)
+    if (<Buffer>buf).fd < 0 and memcmp(region.data, &(<Buffer>buf).header, sizeof(Header)):
+        raise LayoutError("the memory under this buffer has been overwritten, or laid out again")
     if space is (<Buffer>buf).space and space is not None:
         return (<Buffer>buf).layout
     return layout_of_other(space, <Buffer>buf, region)
@@ -121,7 +126,7 @@ cdef Layout layout_of_other(object space, Buffer buffer, Region region):
     if buffer.space is None:  # the first use in a child process
         buffer.space, buffer.layout = space, layout
     else:  # the entry holds the space, so no other object can take its id
-        remember(buffer.other_layouts, <uintptr_t><void*>space, (space, layout))
+        remember(buffer.other_layouts, <uintptr_t><void*>space, (space, layout), MAX_OTHER_LAYOUTS)
     return layout
 
 
@@ -142,11 +147,12 @@ cdef Layout layout_of_raw(object space, Region region):
 
 cdef int remember_raw(object space, Region region, Layout layout) except -1:
     reference = space if type(space) is Tree else weakref.ref(space)
-    return remember(raw_layouts, (<uintptr_t><void*>space, <uintptr_t>region.data), (reference, layout))
+    key = <uintptr_t><void*>space, <uintptr_t>region.data
+    return remember(raw_layouts, key, (reference, layout), MAX_RAW_LAYOUTS)
 
 
-cdef int remember(dict cache, object key, tuple entry) except -1:
-    if len(cache) >= MAX_CACHED:
+cdef int remember(dict cache, object key, tuple entry, Py_ssize_t limit) except -1:
+    if len(cache) >= limit:
         cache.pop(next(iter(cache)), None)
     cache[key] = entry
     return 0

@@ -1,6 +1,6 @@
 """The codec's public functions, and Codec."""
 
-from cpython.number cimport PyNumber_AsSsize_t
+from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 
 from spacecodec._buffer cimport create, layout_of, region_of
 from spacecodec._layout cimport Layout
@@ -41,6 +41,8 @@ def read(space, buf, idx=None, *, bint copy=False):
 
 
 cdef inline int write_slot(object space, object obs, object buf, object idx) except -1:
+    if type(idx) is not int and not PyIndex_Check(idx):
+        raise TypeError(f"idx must be an integer, not a {type(idx).__name__}: the order is write(space, obs, buf, idx)")
     cdef Region region = region_of(buf)
     return layout_of(space, buf, region).write(region, obs, PyNumber_AsSsize_t(idx, IndexError))
 
@@ -59,6 +61,7 @@ cdef class Codec:
     def __init__(self, space):
         self.tree = compile_space(space)
         self.space = snapshot(space)
+        self.listed = leaves(self.space)
         self.flat_forms = {}
 
     def __reduce__(self):
@@ -80,7 +83,7 @@ cdef class Codec:
         return read_slots(self.tree, buf, idx, copy)
 
     def leaves(self):
-        return leaves(self.space)
+        return self.listed
 
     def flatten_batch(self, batch, *, keys=None, one_hot=True):
         return self.flat_form(keys, one_hot).flatten(batch)

@@ -158,7 +158,7 @@ def _node(space: Any, path: Path, depth: int) -> Node:
         case spaces.Graph:
             return GraphLeaf(tree(space.node_space), None if space.edge_space is None else tree(space.edge_space))
         case None:
-            own = space if _has_own_batching(type(space)) else None
+            own = space if _base(type(space)) or _has_own_batching(type(space)) else None  # else it batches as a tuple
             mapping = _registration(type(space))
             if mapping is None:
                 return CustomLeaf(own)

@@ -64,7 +64,11 @@ cdef class RegisteredLeaf(CustomLeaf):
     cdef int pack(self, object value, Writer out) except -1:
         put_byte(out, 1)  # no packed value is empty: that marks a slot as never written
         try:
-            return self.stand_in.pack(self.encode(value), out)
+            encoded = self.encode(value)
+        except Exception as error:
+            raise EncodeError(located(self.path, f"the registered `encode` raised {error!r}")) from error
+        try:
+            return self.stand_in.pack(encoded, out)
         except EncodeError as error:
             raise within(self.path, error)
 

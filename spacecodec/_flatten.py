@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from spacecodec._compile import ARRAYS, check, children, kind
 from spacecodec._foreign import to_numpy
 from spacecodec._messages import Path, located, misfit, show
-from spacecodec._segments import ArraySegment, OneHotSegment, Segment, fill
+from spacecodec._segments import ArraySegment, OneHotSegment, RowSegment, Segment, fill
 from spacecodec.errors import LayoutError
 
 Keys = Iterable[Hashable] | None
@@ -34,7 +34,11 @@ def unflatten_batch(space: Space[Any], flat: ArrayLike, *, keys: Keys = None, on
 def normalize_keys(keys: Keys) -> tuple[Hashable, ...] | None:
     if keys is None:
         return None
-    return (keys,) if isinstance(keys, str) else tuple(tuple(key) if isinstance(key, list) else key for key in keys)
+    if isinstance(keys, (set, frozenset)):
+        raise TypeError("`keys` gives the order of the columns, so it cannot be a set")
+    if isinstance(keys, (str, int)):
+        return (keys,)
+    return tuple(tuple(key) if isinstance(key, list) else key for key in keys)
 
 
 class FlatForm:
@@ -44,6 +48,7 @@ class FlatForm:
         check(space, (), 0)
         self._space, self._one_hot = space, one_hot
         self._segments: list[Segment] = []
+        self._tuples: dict[Path, int] = {}
         chosen = normalize_keys(keys)
         parts = [((), space)] if chosen is None else [_resolve(space, key) for key in chosen]
         dtype = _promote([self._add(*part) for part in parts])
@@ -58,7 +63,9 @@ class FlatForm:
         """Add the segments of `space`, and return their dtype. It is promoted level by level, as Gymnasium does."""
         check(space, path, len(path))
         nested = children(space)
-        if nested is not None:
+        if nested is not None and not _has_own_form(space):
+            if isinstance(space, spaces.Tuple):
+                self._tuples[path] = len(nested)
             return _promote([self._add((*path, key), child) for key, child in nested.items()])
         self._segments.append(_segment(path, space, self._one_hot))
         return self._segments[-1].dtype
@@ -69,7 +76,7 @@ class FlatForm:
         return spaces.Box(low, high, dtype=self._dtype.type)
 
     def flatten(self, batch: Any) -> NDArray[Any]:
-        return fill(self._segments, batch, self._width, self._dtype)
+        return fill(self._segments, self._tuples, batch, self._width, self._dtype)
 
     def unflatten(self, flat: ArrayLike) -> Any:
         array = to_numpy(flat)
@@ -87,11 +94,16 @@ def _promote(dtypes: list[np.dtype[Any] | None]) -> np.dtype[Any] | None:
     return np.result_type(*known) if known else None
 
 
+def _has_own_form(space: Space[Any]) -> bool:
+    base = kind(space)
+    return base is not type(space) and spaces.flatten.dispatch(type(space)) is not spaces.flatten.dispatch(
+        base or Space
+    )
+
+
 def _segment(path: Path, space: Space[Any], one_hot: bool) -> Segment:
     base = kind(space)
-    if base in ARRAYS and (
-        base is type(space) or spaces.flatten.dispatch(type(space)) is spaces.flatten.dispatch(base)
-    ):
+    if base in ARRAYS and not _has_own_form(space):
         is_discrete = base in (spaces.Discrete, spaces.MultiDiscrete)
         return (OneHotSegment if is_discrete and one_hot else ArraySegment)(path, space)
     try:
@@ -100,7 +112,7 @@ def _segment(path: Path, space: Space[Any], one_hot: bool) -> Segment:
         is_flat = False
     if not is_flat:
         raise LayoutError(located(path, f"{show(space)} has no flat form. Leave it out with keys=."))
-    return Segment(path, space)
+    return RowSegment(path, space)
 
 
 def _resolve(space: Space[Any], key: Hashable) -> tuple[Path, Space[Any]]:
@@ -115,7 +127,7 @@ def _resolve(space: Space[Any], key: Hashable) -> tuple[Path, Space[Any]]:
 
 def _assemble(space: Space[Any], path: Path, parts: dict[Path, Any]) -> Any:
     nested = children(space)
-    if nested is None:
+    if nested is None or path in parts:
         return parts.get(path)
     members = {key: _assemble(child, (*path, key), parts) for key, child in nested.items()}
     picked = {key: member for key, member in members.items() if member is not None}

@@ -40,9 +40,15 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 def exact_array(value: Any, dtype: np.dtype[Any], path: Path) -> NDArray[Any]:
     """Convert `value` one element at a time, where converting it whole could round or accept a non-number."""
-    items = np.asarray(value, dtype=object)
+    items = np.asarray(_unwrap(value), dtype=object)
     numbers = [_exact_number(item, dtype, path) for item in items.flat]
     return np.array(numbers, dtype).reshape(items.shape)
+
+
+def _unwrap(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_unwrap(item) for item in value]
+    return to_numpy(value) if is_tensor(value) else value
 
 
 def _exact_number(item: Any, dtype: np.dtype[Any], path: Path) -> Any:

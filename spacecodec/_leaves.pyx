@@ -119,7 +119,7 @@ cdef class ArrayLeaf(Leaf):
         if cnp.PyArray_ISOBJECT(array) or (cnp.PyArray_TYPE(array) == cnp.NPY_LONGDOUBLE and self.kind != c"f"):
             return exact_array(array, self.dtype, self.path)
         if cnp.PyArray_ISFLOAT(array):
-            if self.kind != c"f" and isinstance(value, (list, tuple)) and may_be_rounded(array):
+            if self.kind != c"f" and not hasattr(value, "__array__") and may_be_rounded(array):
                 return exact_array(value, self.dtype, self.path)
         elif not (cnp.PyArray_ISINTEGER(array) or cnp.PyArray_ISBOOL(array)):
             raise misfit(self.path, f"real numbers for {self.dtype}", show(value))

@@ -10,6 +10,7 @@ from libc.string cimport memcpy
 from spacecodec._stream cimport Reader, Writer, begin_block, end_block, put_int, reader
 
 import sys
+from collections.abc import Mapping, Set
 from hashlib import blake2b
 
 from spacecodec._messages import misfit, show
@@ -78,7 +79,7 @@ cdef class Leaf(Node):
         return None
 
     cdef list unbatch(self, object batch):
-        if isinstance(batch, (str, bytes, dict)) or not hasattr(batch, "__iter__"):
+        if type(batch) is not tuple and isinstance(batch, (str, bytes, Mapping, Set)) or not hasattr(batch, "__iter__"):
             raise misfit(self.path, "a batch of values", show(batch))
         return list(batch)
 

@@ -1,18 +1,20 @@
 """Pickles that keep the identity of classes between a parent and its workers.
 
-cloudpickle sends a class of `__main__` or of a function by value. A forked process already has that class, and
-a second copy would defeat `isinstance`, `except` and the comparison of enums. So such a class travels as its name
-and address, and its definition is used only where the receiver cannot tell which of its own classes is meant.
+cloudpickle sends a class of `__main__`, or of a function, by value. The receiver often has that class already, and
+a second copy would defeat `isinstance`, `except` and the comparison of enums. So each such class gets a random
+token, which both sides learn at a fork or when the class is first sent, and which is tried before its definition.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import pickle
 import socket
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -22,8 +24,9 @@ import cloudpickle
 
 from spacecodec._foreign import is_torch
 
-_sent: WeakKeyDictionary[type, tuple[bytes, bytes | None]] = WeakKeyDictionary()  # a token, and the definition
-_found: WeakValueDictionary[bytes, type] = WeakValueDictionary()  # by token
+_tokens: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
+_classes: WeakValueDictionary[bytes, type] = WeakValueDictionary()
+_definitions: WeakKeyDictionary[type, bytes | None] = WeakKeyDictionary()
 
 
 class UnportableError(pickle.PickleError):
@@ -32,8 +35,9 @@ class UnportableError(pickle.PickleError):
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and (obj.__module__ == "__main__" or "<locals>" in obj.__qualname__):
-            return _find_class, (_name(obj), id(obj), *_introduce(obj))
+        if isinstance(obj, type) and _has_no_module(obj):
+            name = obj.__qualname__ if _in_main(obj.__qualname__) is obj else None
+            return _find_class, (_token(obj), name, _definition(obj))
         return super().reducer_override(obj)
 
 
@@ -64,42 +68,80 @@ def loads(data: bytes) -> Any:
         raise UnportableError(f"a pickled value cannot be rebuilt: {error!r}") from error
 
 
-def _name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}".replace("__mp_main__.", "__main__.")
-
-
-def _introduce(cls: type) -> tuple[bytes, bytes | None]:
-    if cls not in _sent:
-        token, definition = os.urandom(16), None
-        with contextlib.suppress(Exception):  # the receiver may well manage without
-            definition = cloudpickle.dumps(cls)
-        _sent[cls], _found[token] = (token, definition), cls
-    return _sent[cls]
-
-
-def _find_class(name: str, address: int, token: bytes, definition: bytes | None) -> type:
-    cls = _found.get(token)
-    if cls is None:
-        last = name.rpartition(".")[2]
-        namesakes = {id(other): other for other in _all_classes() if other.__name__ == last and _name(other) == name}
-        if address in namesakes:
-            cls = namesakes[address]
-        elif len(namesakes) == 1:
-            (cls,) = namesakes.values()
-        elif definition is not None:
-            cls = pickle.loads(definition)
-        else:
-            raise pickle.UnpicklingError(f"the class {name} does not exist here and cannot be pickled")
-        _found[token] = cls
-        _sent.setdefault(cls, (token, definition))
-    return cls
-
-
-def _all_classes() -> Iterator[type]:
+def prepare_to_fork() -> None:
+    """Give a token to each class that needs one, for the child to inherit."""
     seen, stack = set(), [object]
     while stack:
         for cls in type.__subclasses__(stack.pop()):
             if id(cls) not in seen:
                 seen.add(id(cls))
                 stack.append(cls)
-                yield cls
+                if _has_no_module(cls):
+                    with contextlib.suppress(TypeError):  # its metaclass makes it unhashable
+                        _token(cls)
+
+
+def ship(function: Callable[[], Any]) -> Callable[[], Any]:
+    """`function` as a plain cloudpickle, which is loaded when it is called, along with the tokens of its classes."""
+    file, tokens = io.BytesIO(), []
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, obj: Any) -> Any:
+            if isinstance(obj, type) and _has_no_module(obj):
+                tokens.append((_token(obj), obj))
+            return super().reducer_override(obj)
+
+    pickler = Pickler(file, 4)
+    pickler.dump(function)
+    pickler.dump(tuple(tokens))
+    return functools.partial(_call_shipped, file.getvalue())
+
+
+def _call_shipped(data: bytes) -> Any:
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    function = unpickler.load()
+    for token, cls in unpickler.load():
+        _learn(token, cls)
+    return function()
+
+
+def _has_no_module(cls: type) -> bool:
+    return getattr(cls, "__module__", None) == "__main__" or "<locals>" in cls.__qualname__
+
+
+def _in_main(name: str) -> Any:
+    found: Any = sys.modules["__main__"]
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _token(cls: type) -> bytes:
+    if cls not in _tokens:
+        _learn(os.urandom(16), cls)
+    return _tokens[cls]
+
+
+def _learn(token: bytes, cls: type) -> None:
+    _classes[token] = cls
+    _tokens.setdefault(cls, token)
+
+
+def _definition(cls: type) -> bytes | None:
+    if cls not in _definitions:
+        _definitions[cls] = None
+        with contextlib.suppress(Exception):  # the receiver may well manage without
+            _definitions[cls] = cloudpickle.dumps(cls)
+    return _definitions[cls]
+
+
+def _find_class(token: bytes, name: str | None, definition: bytes | None) -> type:
+    cls = _classes.get(token)
+    if cls is None and name is not None:
+        cls = _in_main(name)
+    if not isinstance(cls, type):
+        if definition is None:
+            raise pickle.UnpicklingError("a class in it does not exist in this process and cannot be pickled")
+        cls = pickle.loads(definition)
+    _learn(token, cls)
+    return cls

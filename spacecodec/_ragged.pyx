@@ -143,7 +143,7 @@ cdef class OneOfLeaf(Leaf):
         except TypeError:
             choice = -1
         if not 0 <= choice < len(self.options):
-            raise misfit((*self.path, 0), f"an index below {len(self.options)}", show(value[0]))
+            raise misfit((*self.path, 0), f"an integer index below {len(self.options)}", show(value[0]))
         put_int(out, choice)
         return pack_at(self.path, 1, self.options[choice], value[1], out)
 

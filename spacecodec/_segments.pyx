@@ -7,12 +7,13 @@ from libc.stdint cimport int64_t, uint64_t
 from spacecodec._arrays cimport cast
 from spacecodec._leaves cimport ArrayLeaf
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._stream cimport copy
+from spacecodec._stream cimport Writer, copy
 
 from collections.abc import Mapping
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import utils
 
 from spacecodec._compile import compile_space
 from spacecodec._messages import located, misfit, show
@@ -24,20 +25,10 @@ cdef cnp.dtype INT64 = np.dtype(np.int64)
 
 
 cdef class Segment:
-    """The default is Gymnasium's own flat form, made a row at a time, for leaves that are not arrays."""
-
     cdef readonly tuple path
     cdef readonly Py_ssize_t width
     cdef readonly object dtype
     cdef object space
-    cdef Leaf leaf
-
-    def __init__(self, tuple path, space):
-        self.path, self.space = path, space
-        self.leaf = (<Tree>compile_space(space)).root
-        self.leaf.bind(path, [])
-        flat = spaces.flatten_space(space)
-        self.width, self.dtype = flat.shape[0], flat.dtype
 
     def bounds(self):
         flat = spaces.flatten_space(self.space)
@@ -45,12 +36,7 @@ cdef class Segment:
 
     cdef object prepare(self, object batch):
         """Check this leaf's batch, and return it with one row for each value."""
-        values = list(batch) if self.leaf.is_array else self.leaf.unbatch(batch)
-        try:
-            rows = [spaces.flatten(self.space, value) for value in values]
-        except (LookupError, TypeError, ValueError) as error:
-            raise misfit(self.path, f"members of {show(self.space)}", show(batch)) from error
-        return np.array(rows, self.dtype).reshape(len(rows), self.width)
+        raise NotImplementedError
 
     cdef int fill(self, object rows, cnp.ndarray flat, Py_ssize_t start) except -1:
         """Write prepared rows into the zeros of `flat`, from the column `start`."""
@@ -61,17 +47,70 @@ cdef class Segment:
         return 0
 
     def restore(self, columns):
-        values = [spaces.unflatten(self.space, row) for row in columns.astype(self.dtype)]
-        return np.array(values) if self.leaf.is_array else self.leaf.rebatch(values)
+        raise NotImplementedError
+
+
+@cython.final
+cdef class RowSegment(Segment):
+    """Gymnasium's own flat form, made a row at a time, for Text, OneOf and spaces that have registered one.
+
+    Gymnasium lets a negative index count from the end. For its own two, only what comes back unchanged is taken.
+    """
+
+    cdef Tree tree
+    cdef ArrayLeaf row
+    cdef bint is_built_in
+
+    def __init__(self, tuple path, space):
+        flat = spaces.flatten_space(space)
+        self.path, self.space, self.width, self.dtype = path, space, flat.shape[0], flat.dtype
+        self.tree, self.row = compile_space(space), array_leaf(path, flat)
+        self.tree.root.bind(path, [])
+        self.is_built_in = type(space) in (spaces.Text, spaces.OneOf)
+
+    cdef object prepare(self, object batch):
+        if isinstance(self.tree.root, Leaf) and not (<Leaf>self.tree.root).is_array:
+            values = (<Leaf>self.tree.root).unbatch(batch)
+        else:
+            values = list(utils.iterate(utils.batch_space(self.space), batch))
+        if self.is_built_in:
+            values = self.tree.stack(values)
+        try:
+            rows = [spaces.flatten(self.space, value) for value in values]
+            if self.is_built_in:
+                for value, row in zip(values, rows):
+                    if self.packed(spaces.unflatten(self.space, row)) != self.packed(value):
+                        raise ValueError(f"{show(value)} is out of range")
+        except (LookupError, TypeError, ValueError) as error:
+            raise misfit(self.path, f"members of {show(self.space)}", show(batch)) from error
+        return self.row.fit_batch(rows, len(rows))
+
+    cdef bytes packed(self, object value):
+        cdef Writer out = Writer()
+        self.tree.pack(value, out)
+        return out.to_bytes()
+
+    def restore(self, columns):
+        rows = self.row.fit_batch(columns, len(columns))
+        try:
+            if self.is_built_in:
+                indices = rows if isinstance(self.space, spaces.Text) else rows[:, 0]
+                if ((indices < 0) | (indices % 1 != 0) | (indices > self.bounds()[1][0])).any():
+                    raise ValueError("an index is out of range")
+            values = [spaces.unflatten(self.space, row) for row in rows]
+        except (LookupError, ValueError) as error:
+            raise EncodeError(located(self.path, f"the columns are not a flat {show(self.space)}: {error}")) from error
+        return self.tree.stack(values)
 
 
 cdef class ArraySegment(Segment):
     """The numbers as they are."""
 
+    cdef ArrayLeaf leaf
+
     def __init__(self, tuple path, space):
         self.path, self.space, self.dtype = path, space, space.dtype
-        self.leaf = ArrayLeaf(space.shape, space.dtype, False)
-        self.leaf.bind(path, [])
+        self.leaf = array_leaf(path, space)
         self.width = self.leaf.packed_size // space.dtype.itemsize
 
     def bounds(self):
@@ -81,11 +120,10 @@ cdef class ArraySegment(Segment):
         return low, low + (sizes_of(self.space) - 1).astype(low.dtype)
 
     cdef object prepare(self, object batch):
-        return (<ArrayLeaf>self.leaf).fit_batch(batch, -1)
+        return self.leaf.fit_batch(batch, -1)
 
     def restore(self, columns):
-        cdef ArrayLeaf leaf = <ArrayLeaf>self.leaf
-        return leaf.fit_batch(columns.reshape(len(columns), *leaf.shape), len(columns)).copy()
+        return self.leaf.fit_batch(columns.reshape(len(columns), *self.leaf.shape), len(columns)).copy()
 
 
 @cython.final
@@ -117,17 +155,22 @@ cdef class OneHotSegment(ArraySegment):
         return 0
 
     def restore(self, columns):
-        cdef ArrayLeaf leaf = <ArrayLeaf>self.leaf
         values = np.empty((len(columns), len(self.sizes)), np.int64)
         start = 0
         for i, size in enumerate(self.sizes.tolist()):
-            hot = columns[:, start:start + size] != 0
-            wrong = np.flatnonzero(hot.sum(axis=1) != 1)
+            hot = columns[:, start:start + size]
+            wrong = np.flatnonzero(((hot != 0).sum(axis=1) != 1) | (hot.max(axis=1) != 1))
             if len(wrong):
                 raise EncodeError(located(self.path, f"row {wrong[0]} is not one-hot: {show(columns[wrong[0]])}"))
             values[:, i] = hot.argmax(axis=1) + self.starts[i]
             start += size
-        return values.astype(leaf.dtype).reshape(len(columns), *leaf.shape)
+        return values.astype(self.dtype).reshape(len(columns), *self.leaf.shape)
+
+
+cdef ArrayLeaf array_leaf(tuple path, object space):
+    cdef ArrayLeaf leaf = ArrayLeaf(space.shape, space.dtype, False)
+    leaf.bind(path, [])
+    return leaf
 
 
 cdef object sizes_of(object space):
@@ -147,10 +190,14 @@ cdef object part_at(object batch, tuple path):
     return batch
 
 
-def fill(list segments, object batch, Py_ssize_t width, object dtype):
-    """The flat form of `batch`. There is at least one segment, and `width` is the sum of theirs."""
+def fill(list segments, dict tuples, object batch, Py_ssize_t width, object dtype):
+    """The flat form of `batch`. `width` is the sum of the segments', and `tuples` has the length of each Tuple."""
     cdef Segment segment
     cdef Py_ssize_t start = 0
+    for path, length in tuples.items():
+        part = part_at(batch, path)
+        if not hasattr(part, "__len__") or len(part) != length:
+            raise misfit(path, f"a tuple of {length} batches", show(part), "A batch of tuples is a tuple of batches")
     flat = None
     for segment in segments:
         rows = segment.prepare(part_at(batch, segment.path))

@@ -57,7 +57,7 @@ class SubprocVecEnv(VecEnv):
             # Here a batch of nested actions is a list with one for each environment, as for a custom space.
             actions = action_space if kind(action_space) in ARRAYS else gymnasium.Space()
             self._engine = launch(
-                self, pool, observation_space, actions, AutoresetMode.SAME_STEP, batch_infos=False, **policy
+                pool, observation_space, actions, AutoresetMode.SAME_STEP, batch_infos=False, **policy
             )
             super().__init__(len(env_fns), observation_space, action_space)
         self.processes = pool.processes
@@ -118,7 +118,7 @@ class SubprocVecEnv(VecEnv):
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
-        return self._run(indices, _call_method, method_name, method_args, method_kwargs)
+        return self._run(indices, _env_method, method_name, method_args, method_kwargs)
 
     def env_is_wrapped(
         self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
@@ -127,10 +127,12 @@ class SubprocVecEnv(VecEnv):
 
     def _run(self, indices: VecEnvIndices, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         chosen = [indices] if isinstance(indices, np.integer) else self._get_indices(indices)
-        ids = [range(self.num_envs)[index] for index in chosen]
+        ids = [int(index + self.num_envs if index < 0 else index) for index in chosen]
+        if not all(0 <= env_id < self.num_envs for env_id in ids):
+            raise IndexError(f"indices={indices} is out of range for {self.num_envs} environments")
         if len(set(ids)) < len(ids):  # the engine takes an environment once in a call
             return [self._run(env_id, function, *arguments)[0] for env_id in ids]
-        return list(self._engine.call(function, [arguments] * len(ids), ids, "call"))
+        return list(self._engine.call(function, [arguments] * len(ids), ids, function.__name__.lstrip("_")))
 
 
 def _ordered(observations: VecEnvObs) -> VecEnvObs:
@@ -153,5 +155,5 @@ def _has_attr(env: gymnasium.Env[Any, Any], name: str) -> bool:
     return True
 
 
-def _call_method(env: gymnasium.Env[Any, Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _env_method(env: gymnasium.Env[Any, Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return env.get_wrapper_attr(name)(*args, **kwargs)

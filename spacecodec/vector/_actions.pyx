@@ -42,7 +42,9 @@ cdef int pack_each(Leaf leaf, object batch, list slots) except -1:
     try:
         values = leaf.unbatch(batch)
     except (TypeError, EncodeError) as error:
-        raise misfit(leaf.path, f"a batch of {len(slots)} actions", show(batch), ADVICE) from error
+        if hasattr(batch, "__len__") and getattr(batch, "ndim", 1):
+            raise misfit(leaf.path, f"a batch of {len(slots)} actions", show(batch), ADVICE) from error
+        raise TypeError(located(leaf.path, f"expected a batch of {len(slots)} actions, got {show(batch)}")) from None
     check_count(leaf, len(values), len(slots))
     if is_torch(batch):  # the pickle of a row would hold the storage of them all
         values = [value.clone() for value in values]

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import math
-import pickle
 import time
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-import cloudpickle
 import ray
 from ray.exceptions import RayError
 
-from spacecodec._pickling import dumps
+from spacecodec._pickling import dumps, ship
 from spacecodec.errors import WorkerError
 from spacecodec.vector._setup import Description, Setup
 from spacecodec.vector._stepper import Stepper
@@ -31,8 +28,8 @@ class EnvActor:
     def ping(self) -> None:
         pass
 
-    def build(self, env_fns: list[bytes], first_id: int) -> list[tuple[bool, bytes]]:
-        self._stepper = Stepper([partial(_make, env_fn) for env_fn in env_fns], first_id)
+    def build(self, env_fns: list[EnvFn], first_id: int) -> list[tuple[bool, bytes]]:
+        self._stepper = Stepper(env_fns, first_id)
         return self._stepper.describe()
 
     def configure(self, setup: bytes) -> None:
@@ -43,10 +40,6 @@ class EnvActor:
 
     def close(self) -> None:
         self._stepper.close()
-
-
-def _make(env_fn: bytes) -> Any:
-    return pickle.loads(env_fn)()
 
 
 class Actors(Workers):
@@ -150,7 +143,7 @@ class Actors(Workers):
 
     def _launch(self, worker: int) -> Any:
         share = self.shares[worker]
-        env_fns = [cloudpickle.dumps(self.env_fns[env_id]) for env_id in share]
+        env_fns = [ship(self.env_fns[env_id]) for env_id in share]
         actor = self._actors[worker] = self._class.options(**self._options).remote()
         self._pings[actor.ping.remote()] = worker
         self._waiting_since, self._has_warned = time.monotonic(), False

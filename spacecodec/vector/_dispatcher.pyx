@@ -49,7 +49,7 @@ cdef class Dispatcher:
         if op != Op.CALL:
             self.observations.choose_frames(slots)
         for slot in slots:
-            slot.awaited, slot.held = op, True
+            slot.awaited, slot.held, slot.forsaken = op, True, False
         self.awaited[<int>op] += len(slots)
         self.unfinished[<int>op] += len(slots)
         # Under a limit, take from each worker in turn, or one worker would use it up on a queue of its own.
@@ -122,6 +122,8 @@ cdef class Dispatcher:
         cdef bint in_lock_step = True
         cdef list steps = []
         for slot in self.arrived:
+            if slot.lost and slot.running != Op.CALL and slot.running != Op.STEP:
+                slot.lost = reply_of(slot).failed
             slot.running = Op.IDLE
             self.running -= 1
             if self.times_steps:
@@ -140,28 +142,32 @@ cdef class Dispatcher:
     def busy_workers(self):
         return {slot.worker for slot in self.slots if (<Slot>slot).running != Op.IDLE}
 
-    def stepping_since(self):
-        """For each worker that is in the middle of a step, the latest time at which that can have begun."""
+    def stepping_since(self, double allowance):
+        """For each worker that is in the middle of a step, the latest time at which that can have begun.
+
+        The first step of a replacement has to wait for its constructors, and gets an `allowance` for that.
+        """
         cdef Slot slot
         current = {}
         for slot in self.slots:
             if slot.running != Op.IDLE and slot.serial < (<Slot>current.setdefault(slot.worker, slot)).serial:
                 current[slot.worker] = slot
         return {
-            slot.worker: max(slot.posted_at, self.progress_at[slot.worker])
-            for slot in current.values() if slot.running == Op.STEP
+            slot.worker: max(slot.posted_at, self.progress_at[slot.worker]) + allowance * (slot.running == Op.REVIVE)
+            for slot in current.values() if slot.running == Op.STEP or slot.running == Op.REVIVE
         }
 
     def withdraw(self, Py_ssize_t worker):
         """Take back the requests of a lost worker, and return them. They are no longer awaited.
 
-        In lock step that includes what it had finished, so that all its environments report the loss together.
+        In lock step that includes what it had finished, so that its environments report the loss together. An
+        exception is always kept.
         """
         cdef Slot slot
         cdef list mine = [slot for slot in self.slots if slot.worker == worker]
         cdef list requests = [
             (slot, slot.awaited) for slot in mine
-            if slot.awaited != Op.IDLE and (slot.in_lock_step or not is_finished(slot))
+            if slot.awaited != Op.IDLE and (not is_finished(slot) or slot.in_lock_step and not reply_of(slot).failed)
         ]
         self.settle([slot for slot, _ in requests])
         self.transport.forget(worker)

@@ -23,6 +23,7 @@ from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoA
 from spacecodec._pickling import UnportableError, dumps, loads
 from spacecodec.vector._failure import rebuild, unreadable
 from spacecodec.vector._supervisor import Supervisor
+from spacecodec.vector._workers import GRACE
 
 cdef tuple NAMES = ("default", "step", "reset", "call")  # by Op, in Gymnasium's words
 cdef unsigned long forks = 0  # how many forks lie between the first process and this one
@@ -49,10 +50,10 @@ cdef class Engine:
     cdef bint batch_infos
     cdef bint is_local
     cdef bint is_waiting
-    cdef bint[4] given_up  # by Op: a wait for these ended in an exception, so the caller may abandon them
     cdef list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but nothing must
     cdef list called
     cdef unsigned long forks
+    cdef object __weakref__
 
     def __init__(self, workers, setup, *, copy=True, max_concurrency=None, max_restarts=0, step_timeout=None):
         cdef Transport transport = workers.connect(setup)
@@ -81,13 +82,14 @@ cdef class Engine:
         """Observations, rewards, terminations, truncations and infos, for all environments."""
         cdef Dispatcher dispatcher = self.expect(Op.STEP, caller)
         if dispatcher.awaited[<int>Op.STEP] != len(self.slots):
+            self.supervisor.refuse_lost(self.losses)
             raise NoAsyncCallError(f"`{caller}` needs a step in every environment. Use `recv` after `send`.", "step")
         self.wait(Op.STEP, 0, timeout, caller)
         dispatcher.settle(self.slots)
         failures = accept(self.slots)
         if failures:
             self.survivors = [slot for slot in self.slots if slot.id not in failures]
-            raise rebuild(failures)
+            raise self.failure(rebuild(failures))
         return self.gather(self.slots, True)
 
     def finish_steps(self, count, timeout, str caller):
@@ -102,9 +104,8 @@ cdef class Engine:
         cdef list kept = self.survivors[:wanted], fresh = dispatcher.finished_steps[:wanted - len(kept)]
         for slot in fresh:
             if reply_of(slot).failed:
-                self.given_up[<int>Op.STEP] = True
                 dispatcher.settle([slot])
-                raise rebuild(accept([slot]))
+                raise self.failure(rebuild(accept([slot])))
         dispatcher.settle(fresh)
         accept(fresh)
         del self.survivors[:wanted]
@@ -127,12 +128,12 @@ cdef class Engine:
         dispatcher.settle(slots)
         failures = accept(slots)
         if failures:
-            raise rebuild(failures)
+            raise self.failure(rebuild(failures))
         try:
             infos = batched_infos(slots, len(self.slots), True) if self.batch_infos else separate_infos(slots)
             return dispatcher.observations.batch(self.slots, True), infos
         except UnportableError as error:
-            raise unreadable(self.culprits(slots) or self.culprits(self.slots), error) from error
+            raise self.failure(unreadable(self.culprits(slots) or self.culprits(self.slots), error)) from error
 
     def start_calls(self, function, arguments, env_ids, str caller):
         """Run `function(env, *arguments[i])` for the `i`th of `env_ids`."""
@@ -147,18 +148,22 @@ cdef class Engine:
         dispatcher.settle(self.called)
         failures = {slot.id: payload_of(slot) for slot in self.called if reply_of(slot).failed}
         if failures:
-            raise rebuild(failures)
+            raise self.failure(rebuild(failures))
         results = []
         for slot in self.called:
             try:
                 results.append(loads(payload_of(slot)))
             except UnportableError as error:
-                raise unreadable([slot.id], error) from error
+                raise self.failure(unreadable([slot.id], error)) from error
         return tuple(results)
 
     def call(self, function, arguments, env_ids, str caller):
-        self.start_calls(function, arguments, env_ids, caller)
-        return self.finish_calls(None, caller) if self.called else ()
+        try:
+            self.start_calls(function, arguments, env_ids, caller)
+            return self.finish_calls(None, caller) if self.called else ()
+        except KeyboardInterrupt:
+            self.give_up()
+            raise
 
     def observations(self):
         """A copy of every environment's last observation."""
@@ -167,22 +172,35 @@ cdef class Engine:
     def pending(self):
         """The name of what is pending and not given up, or None."""
         for op in (Op.STEP, Op.RESET, Op.CALL):
-            if self.dispatcher is not None and self.dispatcher.awaited[<int>op] and not self.given_up[<int>op]:
+            if self.dispatcher is not None and self.dispatcher.awaited[<int>op] and not self.is_forsaken(op):
                 return NAMES[op]
         return None
 
     def give_up(self):
         """Note that the caller was interrupted, and may not come back for what is pending."""
-        self.given_up[<int>Op.STEP] = self.given_up[<int>Op.RESET] = self.given_up[<int>Op.CALL] = True
+        cdef Slot slot
+        for slot in self.slots:
+            slot.forsaken = True
 
     def close(self, timeout=None, terminate=False):
         """A worker is waited for if the caller still wants what it is doing, and else has only a moment to finish."""
         cdef Dispatcher dispatcher = self.dispatcher
-        if dispatcher is None:
+        if dispatcher is None or self.forks != forks:
             return
         stuck = dispatcher.busy_workers() if self.is_waiting or self.pending() is None else set()
         self.dispatcher, dispatcher.closed = None, True
         self.workers.close(0 if terminate else timeout, stuck)
+
+    def __del__(self):
+        self.close(GRACE)
+
+    cdef bint is_forsaken(self, Op op) except -1:
+        """Whether a request of this kind has been awaited ever since the caller met an exception."""
+        return any([(<Slot>slot).forsaken and (<Slot>slot).awaited == op for slot in self.slots])
+
+    cdef object failure(self, object error):
+        self.give_up()
+        return error
 
     cdef inline Dispatcher live(self, str caller):
         if self.dispatcher is None:
@@ -201,27 +219,26 @@ cdef class Engine:
         if self.losses:
             self.supervisor.refuse_lost({slot.worker for slot in slots})
         if dispatcher.awaited[<int>Op.CALL]:
-            if not self.given_up[<int>Op.CALL]:
+            if not self.is_forsaken(Op.CALL):
                 raise already_pending(caller, Op.CALL, "")
             dispatcher.settle(self.called)
-        if dispatcher.awaited[<int>Op.RESET] and not (op == Op.RESET and self.given_up[<int>Op.RESET]):
+        if dispatcher.awaited[<int>Op.RESET] and not (op == Op.RESET and self.is_forsaken(Op.RESET)):
             raise already_pending(caller, Op.RESET, "")
-        if dispatcher.awaited[<int>Op.STEP] and not (op == Op.RESET and self.given_up[<int>Op.STEP]):
+        if dispatcher.awaited[<int>Op.STEP] and not (op == Op.RESET and self.is_forsaken(Op.STEP)):
             for slot in slots:
                 if slot.awaited == Op.STEP:
                     raise already_pending(caller, Op.STEP, f" Environment {slot.id} is still stepping.")
         return slots
 
     cdef int begin(self, list slots, Op op, bint in_lock_step) except -1:
-        if op != Op.STEP or not self.dispatcher.awaited[<int>op]:
-            self.given_up[<int>op] = False
-        if op != Op.CALL:
-            self.survivors.clear()
+        if self.survivors and op != Op.CALL:
+            moving_on = set(slots)
+            self.survivors = [slot for slot in self.survivors if slot not in moving_on]
         return self.dispatcher.begin(slots, op, in_lock_step)
 
     cdef Dispatcher expect(self, Op op, str caller):
         cdef Dispatcher dispatcher = self.live(caller)
-        if not dispatcher.awaited[<int>op] or (self.losses and op != Op.STEP and self.given_up[<int>op]):
+        if not dispatcher.awaited[<int>op] or (self.losses and op != Op.STEP and self.is_forsaken(op)):
             self.supervisor.refuse_lost(self.losses)
             raise NoAsyncCallError(f"Calling `{caller}` without any prior call to `{NAMES[op]}_async`.", NAMES[op])
         return dispatcher
@@ -232,8 +249,10 @@ cdef class Engine:
         try:
             if not dispatcher.wait(op, spare, timeout):
                 raise multiprocessing.TimeoutError(f"The call to `{caller}` has timed out after {timeout} second(s).")
-        except BaseException:
-            self.given_up[<int>op] = True
+        except BaseException as error:
+            self.give_up()
+            if self.dispatcher is None and isinstance(error, (ValueError, OSError)):  # from a closed descriptor
+                raise ClosedEnvironmentError(f"the vector environment was closed during `{caller}`") from error
             raise
         finally:
             self.is_waiting = False
@@ -246,8 +265,7 @@ cdef class Engine:
         except UnportableError as error:
             culprits = self.culprits(slots)
             self.survivors[:0] = [slot for slot in slots if slot.id not in culprits]
-            self.given_up[<int>Op.STEP] = True
-            raise unreadable(culprits, error) from error
+            raise self.failure(unreadable(culprits, error)) from error
         rewards, terminations, truncations = outcomes(slots)
         return observations, rewards, terminations, truncations, infos
 

@@ -63,7 +63,6 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
             self.single_action_space = action_spaces[0]
             self.action_space = batch_space(self.single_action_space, self.num_envs)
             self._engine = launch(
-                self,
                 workers,
                 self.single_observation_space,
                 snapshot(self.single_action_space, self.action_space),  # `batch_space` may have sorted the keys
@@ -219,7 +218,7 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         self.close()
 
     def __del__(self) -> None:
-        """Does nothing, unlike Gymnasium's: `launch` has arranged for the closing."""
+        """Does nothing, unlike Gymnasium's: the engine closes itself when it is collected."""
 
 
 def _callable(name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from multiprocessing.util import Finalize
 from typing import Any
@@ -27,7 +28,6 @@ def starting(workers: Workers) -> Iterator[list[Description]]:
 
 
 def launch(
-    owner: object,
     workers: Workers,
     observation_space: Space[Any],
     action_space: Space[Any],
@@ -38,6 +38,12 @@ def launch(
 ) -> Engine:
     trees = compile_space(observation_space), compile_space(action_space)
     engine = Engine(workers, Setup(*trees, autoreset_mode, batch_infos, workers.is_local, {}), **options)
-    # This runs when the owner is collected, and at exit before multiprocessing joins its children, but not in a fork.
-    Finalize(owner, engine.close, (GRACE,), exitpriority=10)
+    # At exit this runs before multiprocessing joins its children. A strong reference would keep `env_fns` alive,
+    # and with them any object that both owns the vector environment and made those functions.
+    Finalize(engine, _close_at_exit, (weakref.ref(engine),), exitpriority=10)
     return engine
+
+
+def _close_at_exit(reference: weakref.ref[Engine]) -> None:
+    if (engine := reference()) is not None:
+        engine.close(GRACE)

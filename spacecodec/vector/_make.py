@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -51,7 +52,7 @@ def make_vec(
 def find_spec(id_or_spec: str | EnvSpec) -> EnvSpec:
     if not isinstance(id_or_spec, (str, EnvSpec)):
         raise gymnasium.error.Error(f"Invalid id type: {type(id_or_spec)}. Expected `str` or `EnvSpec`")
-    if isinstance(id_or_spec, str) and id_or_spec.count(":") > 1:
+    if isinstance(id_or_spec, str) and not re.fullmatch(r"(\w[\w.]*:)?[^:]*", id_or_spec):
         raise gymnasium.error.Error(f"Malformed id {id_or_spec!r}: expected Env-v0 or module:Env-v0")
     # The public `gymnasium.spec` takes neither "module:Env-v0" nor an id without a version.
     spec = _find_spec(id_or_spec) if isinstance(id_or_spec, str) else id_or_spec

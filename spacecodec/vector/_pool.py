@@ -19,9 +19,9 @@ from multiprocessing import forkserver, resource_tracker
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from gymnasium.vector.utils import CloudpickleWrapper, clear_mpi_env_vars
+from gymnasium.vector.utils import clear_mpi_env_vars
 
-from spacecodec._pickling import dumps
+from spacecodec._pickling import dumps, prepare_to_fork, ship
 from spacecodec.vector import _worker
 from spacecodec.vector._channel import Switchboard
 from spacecodec.vector._setup import Description, Setup
@@ -33,6 +33,20 @@ SIGTERM_SECONDS = 0.4
 SOCKET_BYTES = 4 << 20
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+class _Parcel(list[EnvFn]):
+    """A worker's `env_fns`. A fork inherits them; otherwise it gets None, and they follow through its channel.
+
+    They are pickled while the process is being started, the one time that a `multiprocessing` lock allows it. But a
+    large argument would block `Process.start` for ever if the child died before reading it.
+    """
+
+    shipped: bytes | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.shipped = pickle.dumps([ship(env_fn) for env_fn in self])
+        return pickle.loads, (pickle.dumps(None),)
 
 
 class Pool(Workers):
@@ -57,7 +71,7 @@ class Pool(Workers):
     def start(self) -> list[Description]:
         with self._launching():
             for worker in range(len(self.shares)):
-                self.processes.append(self._launch(worker, is_first=True))
+                self._launch(worker, None)
         described: dict[int, list[Description]] = {}
         inbox: Messages = deque()
         next_check = 0.0
@@ -101,8 +115,7 @@ class Pool(Workers):
     def replace(self, worker: int, setup: Setup) -> None:
         _release(self.processes[worker])
         with self._launching():
-            self.processes[worker] = self._launch(worker, is_first=False)
-        self._greet(worker, dumps(setup))
+            self._launch(worker, dumps(setup))
 
     def close(self, timeout: float | None, stuck: set[int]) -> None:
         started = time.monotonic()
@@ -119,7 +132,7 @@ class Pool(Workers):
             for process in self.processes:
                 _release(process)
             self._switchboard.close()
-            self._transport = None
+            self._transport, self.env_fns = None, []
 
     def _dismiss(self, living: dict[int, BaseProcess]) -> None:
         if living and isinstance(self._transport, SharedTransport):
@@ -134,7 +147,9 @@ class Pool(Workers):
         """Workers are born with Ctrl-C blocked, so that one which is still importing prints no traceback."""
         try:
             method = self._context.get_start_method()
-            if method != "fork":  # multiprocessing's own helpers must not inherit the mask
+            if method == "fork":
+                prepare_to_fork()
+            else:  # multiprocessing's own helpers must not inherit the mask
                 (forkserver if method == "forkserver" else resource_tracker).ensure_running()
             before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             try:
@@ -151,7 +166,8 @@ class Pool(Workers):
                 'Pack the environments into fewer with num_workers="auto" or num_workers=k, or raise `ulimit -n`',
             ) from error
 
-    def _launch(self, worker: int, is_first: bool) -> BaseProcess:
+    def _launch(self, worker: int, setup: bytes | None) -> None:
+        """`setup` is known only for a replacement."""
         share = self.shares[worker]
         ours, theirs = socket.socketpair()
         with theirs:
@@ -159,16 +175,22 @@ class Pool(Workers):
             for end in (ours, theirs):
                 with contextlib.suppress(OSError):
                     end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BYTES)
-            env_fns = [CloudpickleWrapper(self.env_fns[env_id]) for env_id in share]
+            parcel = _Parcel(self.env_fns[share.start : share.stop])
             process: BaseProcess = self._context.Process(
                 target=_worker.run,
                 name=f"Worker<AsyncVectorEnv>-{worker}",
-                args=(worker, env_fns, share.start, theirs, os.getpid(), is_first),
+                args=(worker, parcel, share.start, theirs, os.getpid(), setup is None),
                 daemon=self._daemon,
             )
             process.start()
         self._living[worker] = process
-        return process
+        self.processes[worker : worker + 1] = [process]
+        if setup is not None:
+            self._greet(worker, setup)
+        if parcel.shipped is not None and self._transport is not None:
+            self._transport.greet(worker, parcel.shipped)
+        elif parcel.shipped is not None:
+            self.exchange(deque([(worker, parcel.shipped)]), deque(), -1, 0)
 
     def _greet(self, worker: int, setup: bytes) -> None:
         transport = self._transport

@@ -158,7 +158,7 @@ cdef class SharedTransport(Transport):
         cdef uint32_t finished = load(&self.board.hub.finished)
         wanted -= self.scan(arrived)
         if self.in_pipe or self.is_sending:
-            self.is_sending = self.exchange(self.outbox, self.inbox, min(timeout, PIPE_POLL) if wanted > 0 else 0, 1)
+            self.pump(min(timeout, PIPE_POLL) if wanted > 0 else 0, 1)
             self.scan(arrived)  # a message must not overtake its IN_PIPE, or that would be taken for a later reply's
             for worker, _ in self.inbox:
                 (<Queue>self.queues[worker]).in_pipe -= 1
@@ -202,7 +202,7 @@ def serve(Stepper stepper, Channel channel, Board board, Py_ssize_t worker):
         stepper.frames.attach(board.region, board.nbytes)
     while board.await_work(worker, queue.popped):
         posted = load(&queue.desk.posted)
-        while queue.popped != posted:
+        while queue.popped != posted and not load(&board.hub.closing):
             env_id = queue.pop()
             if request_box(board, env_id).size != IN_PIPE:
                 request = contents(request_box(board, env_id))

@@ -15,7 +15,8 @@ cdef class Slot:
     cdef Op running  # what the worker has been given and not yet answered; the caller may have abandoned it
     cdef bint held  # `request` has not been posted yet
     cdef bint in_lock_step
-    cdef bint lost  # its worker was replaced, and the caller has not seen that yet
+    cdef bint lost  # its worker was replaced, and the new one has not yet revived or reset it
+    cdef bint forsaken  # the caller met an exception while this was awaited, and so may abandon it
     cdef uint64_t serial  # orders the posted requests
     cdef double posted_at  # only under a step timeout
 

@@ -19,5 +19,3 @@ cdef class Slot:
 
     cdef void accept_reply(self) noexcept:
         self.last, self.reply = self.reply, self.last
-        if request_of(self).op != Op.STEP:  # a reset or a revival, after which the caller expects no old episode
-            self.lost = False

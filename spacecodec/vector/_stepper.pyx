@@ -43,23 +43,28 @@ cdef class Member:
 
 @cython.final
 cdef class Stepper:
-    """An environment that could not be set up answers every request with the exception that it met."""
+    """An environment that could not be set up answers every request with that exception. A reset tries again."""
 
     def __init__(self, env_fns, Py_ssize_t first_id):
         cdef Member member
-        self.first_id, self.members, self.failures = first_id, [], {}
+        self.first_id, self.members, self.failures, self.makers = first_id, [], {}, {}
         self.message, self.reply = Writer(), Writer()
-        made = {}
         for env_id, env_fn in enumerate(env_fns, first_id):
             member = Member()
-            member.id = env_id
+            member.id, member.env_fn = env_id, env_fn
             self.members.append(member)
-            try:
-                member.env = env_fn()
-                if made.setdefault(id(getattr(member.env, "unwrapped", member.env)), env_id) != env_id:
-                    raise ValueError("two of env_fns returned the same object; each must make a new environment")
-            except Exception as error:
-                self.failures[env_id] = capture(error)
+            self.build(member)
+
+    cdef int build(self, Member member) except -1:
+        self.failures.pop(member.id, None)
+        try:
+            env = member.env_fn()
+            if self.makers.setdefault(id(getattr(env, "unwrapped", env)), member.id) != member.id:
+                raise ValueError("two of env_fns returned the same object; each must make a new environment")
+            member.env = env
+        except Exception as error:
+            self.failures[member.id] = capture(error)
+        return 0
 
     def describe(self):
         """For each environment, whether it works, and its pickled Description or Failure."""
@@ -104,17 +109,24 @@ cdef class Stepper:
 
     def answer(self, bytes message):
         """The message of replies to a message of requests."""
-        return self.answer_records(message).to_bytes()
+        cdef Reader records = reader(message, len(message))
+        replies = []
+        while records.at < records.end:
+            replies.append(self.answer_records(&records).to_bytes())
+        return b"".join(replies)
 
-    cdef Writer answer_records(self, bytes message):
-        cdef Reader request, records = reader(message, len(message))
+    cdef Writer answer_records(self, Reader* records):
+        """Answer up to the first failure, which must not be lost if the next environment takes the worker down."""
+        cdef Reader request
         cdef Py_ssize_t env_id
         self.message.clear()
         while records.at < records.end:
-            env_id = take_count(&records)
-            take_block(&records, &request)
+            env_id = take_count(records)
+            take_block(records, &request)
             self.handle(env_id, request)
             put_record(self.message, env_id, self.reply)
+            if (<Reply*>self.reply.data).failed:
+                break
         return self.message
 
     cdef int handle(self, Py_ssize_t env_id, Reader source) except -1:
@@ -122,6 +134,8 @@ cdef class Stepper:
         cdef Member member = <Member>self.members[env_id - self.first_id]
         cdef Request request = (<const Request*>take(&source, sizeof(Request)))[0]
         cdef Reply head
+        if member.env is None and request.op == Op.RESET and self.observations is not None:
+            self.build(member)
         cdef bytes failure = self.failures.get(env_id) if self.failures else None
         memset(&head, 0, sizeof(Reply))
         head.frame = request.frame
@@ -176,22 +190,30 @@ cdef class Stepper:
     cdef int report(self, Member member, object observation, object info, Reply* head) except -1:
         cdef list parts = self.observations.split(observation)
         cdef Leaf leaf
-        cdef Piece piece
+        cdef const char* data
         head.observation_at = self.reply.size
         for leaf in self.observations.leaves:
-            value = parts[leaf.index]
-            if not leaf.is_array:
-                leaf.pack(value, self.reply)
-                continue
-            piece.data = clean_data(<ArrayLeaf>leaf, value)
-            if piece.data == NULL:
-                value = leaf.stage(value, &piece)
-            if self.frames is None:
-                put(self.reply, piece.data, leaf.packed_size)
+            data = clean_data(<ArrayLeaf>leaf, parts[leaf.index]) if leaf.is_array else NULL
+            if self.frames is not None and leaf.is_array:
+                if data == NULL:
+                    parts[leaf.index] = (<ArrayLeaf>leaf).fit(parts[leaf.index])
+            elif data != NULL:
+                put(self.reply, data, leaf.packed_size)
             else:
-                memcpy(self.frames.row(head.frame, leaf, member.id), piece.data, leaf.packed_size)
+                leaf.pack(parts[leaf.index], self.reply)
         head.info_at = self.reply.size
-        return self.pack_info(as_dict(info))
+        self.pack_info(as_dict(info))
+        return 0 if self.frames is None else self.fill_frame(member, parts, head.frame)
+
+    cdef int fill_frame(self, Member member, list parts, int frame) except -1:
+        """Done once nothing more can fail, since with `copy=False` the frame holds the last observation."""
+        cdef Leaf leaf
+        cdef Piece piece
+        for leaf in self.observations.leaves:
+            if leaf.is_array:
+                _owner = leaf.stage(parts[leaf.index], &piece)
+                memcpy(self.frames.row(frame, leaf, member.id), piece.data, piece.size)
+        return 0
 
     cdef int pack_info(self, object info) except -1:
         return pack_as_numpy(self.reply, info) if self.batch_infos else pack_value(self.reply, info)

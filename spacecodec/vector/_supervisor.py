@@ -16,6 +16,8 @@ from spacecodec.vector._workers import Loss, Workers, uninterrupted
 if TYPE_CHECKING:
     from spacecodec.vector._dispatcher import Dispatcher
 
+MIN_START_SECONDS = 10
+
 
 class Supervisor:
     def __init__(self, workers: Workers, setup: Setup, max_restarts: int, step_timeout: float | None) -> None:
@@ -26,6 +28,7 @@ class Supervisor:
         self._setup = setup
         self._max_restarts = max_restarts
         self._restarts = [0] * len(workers.shares)
+        self._allowance = max(MIN_START_SECONDS, 5 * (time.monotonic() - workers.created_at))
         self._seeds: dict[int, int] = {}
 
     def note_seeds(self, keywords: dict[int, dict[str, Any]]) -> None:
@@ -61,7 +64,7 @@ class Supervisor:
             return {}
         return {
             worker: Loss(f"took longer than step_timeout={self.step_timeout} seconds over a step")
-            for worker, since in dispatcher.stepping_since().items()
+            for worker, since in dispatcher.stepping_since(self._allowance).items()
             if time.monotonic() - max(since, self.workers.last_traffic(worker)) > self.step_timeout
         }
 

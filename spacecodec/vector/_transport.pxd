@@ -16,5 +16,6 @@ cdef class Transport:
     cdef int post(self, Slot slot) except -1
     cdef int seal(self) except -1
     cdef int flush(self) except -1
+    cdef int pump(self, double timeout, Py_ssize_t wanted) except -1
     cdef int collect(self, list arrived, Py_ssize_t wanted, double timeout) except -1
     cdef int deliver(self, list arrived) except -1

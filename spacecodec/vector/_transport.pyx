@@ -49,13 +49,16 @@ cdef class Transport:
     cdef int flush(self) except -1:
         """Start the posted requests on their way. This never blocks."""
         self.seal()
-        if self.outbox:
-            self.is_sending = self.exchange(self.outbox, self.inbox, -1, 0)
+        return self.pump(-1, 0) if self.outbox else 0
+
+    cdef int pump(self, double timeout, Py_ssize_t wanted) except -1:
+        self.is_sending = True  # for all that we know, if Ctrl-C comes now
+        self.is_sending = self.exchange(self.outbox, self.inbox, timeout, wanted)
         return 0
 
     cdef int collect(self, list arrived, Py_ssize_t wanted, double timeout) except -1:
         """Append each slot that has been answered to `arrived`. Waits at most `timeout` seconds for `wanted` ones."""
-        self.is_sending = self.exchange(self.outbox, self.inbox, 0 if self.inbox else timeout, wanted)
+        self.pump(0 if self.inbox else timeout, wanted)
         return self.deliver(arrived)
 
     cdef int deliver(self, list arrived) except -1:
@@ -75,5 +78,9 @@ cdef class Transport:
 
 def serve(Stepper stepper, Channel channel):
     """A worker's loop over a pipe, until the parent hangs up."""
+    cdef bytes message
+    cdef Reader records
     while (message := channel.receive()) is not None:
-        channel.send_now(stepper.answer_records(message))
+        records = reader(message, len(message))
+        while records.at < records.end:
+            channel.send_now(stepper.answer_records(&records))

@@ -6,7 +6,8 @@ import os
 import pickle
 import signal
 import socket
-from collections.abc import Sequence
+import sys
+from typing import Any
 
 from spacecodec._platform import die_with
 from spacecodec.vector import _shared, _transport
@@ -18,16 +19,20 @@ from spacecodec.vector._workers import EnvFn
 EXIT_SECONDS = 5
 
 
-def run(worker: int, env_fns: Sequence[EnvFn], first_id: int, sock: socket.socket, owner: int, is_first: bool) -> None:
+def run(
+    worker: int, env_fns: list[EnvFn] | None, first_id: int, sock: socket.socket, owner: int, is_first: bool
+) -> None:
+    """A first worker describes its environments and is then greeted. A replacement is greeted at once."""
     _take_over_signals()
     sock.set_inheritable(False)
     die_with(owner, sock.fileno())
     channel = Channel(sock, blocking=True)
-    stepper = Stepper(env_fns, first_id)
+    greeting = None if is_first else _receive_greeting(channel)
+    stepper = Stepper(env_fns or _receive(channel), first_id)
     try:
         if is_first:
             channel.send(pickle.dumps(stepper.describe()))
-        _serve(worker, stepper, channel)
+        _serve(worker, stepper, channel, *(greeting or _receive_greeting(channel)))
     finally:
         stepper.close()
         # A thread or a child process that an environment left running would keep us, and so `close`, waiting.
@@ -43,15 +48,24 @@ def _take_over_signals() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
-def _serve(worker: int, stepper: Stepper, channel: Channel) -> None:
+def _receive(channel: Channel) -> Any:
+    message = channel.receive()
+    if message is None:  # closed before we were needed
+        sys.exit()
+    return pickle.loads(message)
+
+
+def _receive_greeting(channel: Channel) -> tuple[Any, ...]:
     try:
         _, fds, _, _ = socket.recv_fds(channel.socket, 1, 1)
     except ConnectionError:
-        return
-    greeting = channel.receive()
-    if greeting is None:
-        return
-    setup, geometry, size = pickle.loads(greeting)
+        sys.exit()
+    return fds, *_receive(channel)
+
+
+def _serve(
+    worker: int, stepper: Stepper, channel: Channel, fds: list[int], setup: bytes, geometry: Any, size: int
+) -> None:
     stepper.configure(setup)
     if geometry is None:
         _transport.serve(stepper, channel)

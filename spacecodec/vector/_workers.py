@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import signal
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -42,6 +43,7 @@ class Workers(ABC):
             if not callable(env_fn):
                 raise TypeError(f"env_fns[{env_id}] is a {type(env_fn).__name__}; it must be a function that makes one")
         self.env_fns = list(env_fns)
+        self.created_at = time.monotonic()
         count = min(count, len(env_fns))
         size, extra = divmod(len(env_fns), count)
         starts = [worker * size + min(worker, extra) for worker in range(count + 1)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from spacecodec._compile import compile_space
@@ -18,6 +18,7 @@ class FlattenObservation(VectorWrapper):
     def __init__(self, envs: VectorEnv[Any, Any, Any], keys: Keys = None, one_hot: bool = True) -> None:
         super().__init__(envs)
         self._form = FlatForm(envs.single_observation_space, keys, one_hot)
+        self._resets_same_step = envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP
         self._tree = compile_space(envs.single_observation_space)
         self.single_observation_space = self._form.flat_space()
         self.observation_space = batch_space(self.single_observation_space, envs.num_envs)
@@ -28,7 +29,7 @@ class FlattenObservation(VectorWrapper):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observations, rewards, terminations, truncations, infos = self.env.step(actions)
-        if "final_obs" in infos:
+        if self._resets_same_step and "final_obs" in infos:
             infos = {**infos, "final_obs": self._flatten_finals(infos["final_obs"], infos["_final_obs"])}
         return self._form.flatten(observations), rewards, terminations, truncations, infos
 

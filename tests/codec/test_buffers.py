@@ -73,6 +73,7 @@ def test_any_writable_memory_is_blanked_and_usable(make):
         (memoryview(bytearray(SIZE + 1))[1:], "misaligned"),
         (np.zeros(2 * SIZE, np.uint8)[::2], "not contiguous"),
         ("text", "writable memory"),
+        (np.empty(SIZE, object), "Python objects"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -163,3 +164,15 @@ def test_a_space_that_takes_a_dead_ones_id_is_checked_afresh(raw):
         assert read(spaces.MultiBinary(2), memory if raw else buffer).shape == (2, 2)
         with pytest.raises(LayoutError):
             read(spaces.MultiBinary(3), memory if raw else buffer)
+
+
+def test_a_buffer_notices_that_its_memory_was_laid_out_again():
+    memory = bytearray(SIZE)
+    stale, _ = lay_out(memory), lay_out(memory, spaces.Discrete(2))
+    with pytest.raises(LayoutError, match="laid out again"):
+        read(SPACE, stale)
+
+
+def test_gymnasiums_order_of_arguments_gets_a_hint():
+    with pytest.raises(TypeError, match=r"write\(space, obs, buf, idx\)"):
+        write(SPACE, 0, VALUE, allocate(SPACE, 1))

@@ -99,3 +99,15 @@ def test_a_registered_space_takes_only_the_room_of_its_stand_in_and_reaches_a_sp
 def test_a_bad_registration_is_refused(space_type, changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         register(space_type, **{**POINT_MAPPING, **changes})
+
+
+def test_a_registered_subclass_keeps_the_batch_of_its_base():
+    class Quantized(spaces.Box):
+        pass
+
+    stand_in = spaces.Box(0, 4, (2,), np.uint8)
+    register(Quantized, as_space=lambda _: stand_in, encode=lambda x: x * 4, decode=lambda x: x / np.float32(4))
+    space, batch = Quantized(0, 1, (2,)), np.array([[0.25, 0.5], [0, 1]], np.float32)
+    buffer = allocate(space, 2)
+    write_batch(space, batch, buffer)
+    assert_same(read(space, buffer), batch)

@@ -80,3 +80,41 @@ def test_a_batch_that_does_not_fit_is_refused(items):
 def test_what_is_not_a_flat_batch_is_refused(flat):
     with pytest.raises(EncodeError):
         unflatten_batch(spaces.Discrete(2), flat)
+
+
+PAIR = spaces.OneOf([spaces.Discrete(3), spaces.Box(0, 9, (2,), np.uint8)])
+
+
+@pytest.mark.parametrize(
+    ("space", "batch"),
+    [
+        (spaces.Tuple([spaces.Discrete(9)] * 2), [(1, 2), (3, 4), (5, 6)]),
+        (PAIR, [(1, [300, 0])]),
+        (PAIR, [(0, -1)]),
+        (PAIR, [(-1, [0, 0])]),
+        (spaces.Text(2), ["too long"]),
+    ],
+)
+def test_no_part_of_a_batch_is_dropped_or_wrapped_around(space, batch):
+    with pytest.raises(EncodeError):
+        flatten_batch(space, batch)
+
+
+@pytest.mark.parametrize(
+    ("space", "flat"),
+    [(spaces.Text(2), [[1.5, 0]]), (spaces.Text(2), [[-1, 0]]), (PAIR, [[7, 0, 0, 1]]), (PAIR[0], [[np.nan, 0, 0]])],
+)
+def test_an_index_that_means_nothing_is_refused(space, flat):
+    with pytest.raises(EncodeError):
+        unflatten_batch(space, flat)
+
+
+def test_a_flat_form_registered_with_gymnasium_is_honoured():
+    class Doubled(spaces.Dict):
+        pass
+
+    spaces.flatten.register(Doubled, lambda space, value: 2 * value["a"])
+    spaces.unflatten.register(Doubled, lambda space, flat: {"a": flat / 2})
+    space, batch = Doubled(a=spaces.Box(0, 9, (1,))), {"a": np.array([[1], [2]], np.float32)}
+    assert flatten_batch(space, batch).tolist() == [[2], [4]]
+    assert_same(unflatten_batch(space, [[2], [4]]), batch)

@@ -1,5 +1,5 @@
 import sys
-from collections import ChainMap, OrderedDict, defaultdict, namedtuple
+from collections import ChainMap, OrderedDict, defaultdict, deque, namedtuple
 from decimal import Decimal
 from fractions import Fraction
 from types import MappingProxyType
@@ -77,7 +77,7 @@ EDGES = [sign * 2**bits + step for sign in (1, -1) for bits in (0, 7, 8, 15, 31,
 @given(
     st.sampled_from([dtype for dtype in DTYPES if dtype.kind != "f"]),
     st.sampled_from(EDGES) | st.sampled_from(EDGES).map(float) | st.floats(),
-    st.sampled_from([lambda x: x, np.array, lambda x: [x, 1.0], lambda x: [x, 0]]),
+    st.sampled_from([lambda x: x, np.array, lambda x: [x, 1.0], lambda x: [x, 0], lambda x: deque([x, 1.0])]),
 )
 def test_an_integer_dtype_takes_just_what_it_holds_exactly(dtype, number, wrap):
     value = wrap(number)
@@ -125,8 +125,8 @@ def test_a_float_dtype_rounds_as_numpy_does_and_ignores_bounds(number, dtype):
         (spaces.Sequence(spaces.Text(3)), "abc", "a sequence"),
         (spaces.Sequence(spaces.Dict(a=box("u1"))), [{"a": 1}, {"a": -1}], r"\[1\]\['a'\]"),
         (spaces.Sequence(spaces.Tuple([box("u1")] * 2), stack=True), ([1], [1, 0]), "as in the other leaves"),
-        (spaces.OneOf([box("u1")]), (1, 0), "an index below 1"),
-        (spaces.OneOf([box("u1")]), (-1, 0), "an index below 1"),
+        (spaces.OneOf([box("u1")]), (1, 0), "an integer index below 1"),
+        (spaces.OneOf([box("u1")]), (-1, 0), "an integer index below 1"),
         (spaces.Graph(box("f4"), None), ([1], [1], [[0, 0]]), "no edge space"),
         (spaces.Graph(box("f4"), box("f4")), ([1], [1], None), "a link for each"),
         (spaces.Graph(box("f4"), box("f4")), ([1], [1], [[0.5, 0]]), r"\['edge_links'\]"),

@@ -128,7 +128,7 @@ class SpacecodecContract(GymnasiumContract):
 
     def test_every_kind_of_space(self, make):
         env_fns = [partial(Sampler, ragged_space(), ragged_space())] * 3
-        envs, oracle = make(env_fns), SyncVectorEnv([lambda space=ragged_space(): with_spaces(space)] * 3)
+        envs, oracle = make(env_fns), SyncVectorEnv([partial(with_spaces, ragged_space())] * 3)
         oracle.envs = [env_fn() for env_fn in env_fns]
         assert_same_rollout(envs, oracle, 6)
         assert_same(envs.get_attr("actions"), oracle.get_attr("actions"))

@@ -2,19 +2,22 @@ import ctypes
 import dataclasses
 import enum
 import faulthandler
+import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from functools import partial
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
-from spacecodec import WorkerError
+from spacecodec import EncodeError, WorkerError
 from spacecodec.vector import AsyncVectorEnv
-from tests.envs import Counter, Gate, PointSpace, Scripted, counters, fail, hang, kill_self
+from tests.envs import WIDE, Counter, Gate, PointSpace, Scripted, counters, fail, hang, kill_self
 from tests.helpers import is_gone, shown, wait_until
 
 ONES = np.ones(3, np.int64)
@@ -183,3 +186,58 @@ def test_a_connection_reaches_an_environment_as_a_handle(make_any):
     envs, (ours, theirs) = make_any(counters(2)), multiprocessing.Pipe()
     envs.call("run", partial(theirs.send, "hello"))
     assert [ours.recv(), ours.recv()] == ["hello"] * 2
+
+
+def make_task(number):
+    class Task:
+        value = number
+
+    return Task()
+
+
+def test_classes_of_the_same_name_are_told_apart(make_any):
+    earlier, envs = make_task(1), make_any(counters(2))
+    assert envs.call_each("run", [(partial(getattr, make_task(n), "value"),) for n in (2, 3)]) == (2, 3)
+    assert [task.value for task in envs.call_each("run", [(partial(make_task, n),) for n in (5, 6)])] == [5, 6]
+    assert type(envs.call("echo", earlier)[0][1][0]) is type(earlier)
+
+
+def test_a_lock_in_a_closure_reaches_a_spawned_worker():
+    started = multiprocessing.get_context("spawn").Event()
+    with AsyncVectorEnv([lambda: Counter(traps={"init": started.set})], context="spawn"):
+        assert started.is_set()
+
+
+@pytest.mark.parametrize("size", [10, 3 << 20])
+def test_reset_works_wherever_an_interrupt_lands(make, size):
+    envs, blob = make(counters(2)), bytes(size)
+    for position in itertools.count():
+        events = itertools.count()
+
+        def interrupt(frame, event, _, events=events, position=position):
+            # Python delivers a signal only in Python code, and compiled code calls that as it runs.
+            if event in ("call", "return") and "spacecodec" in frame.f_code.co_filename and next(events) == position:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        try:
+            envs.set_attr("note", blob)
+            envs.reset()
+            envs.step([0, 0])
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        envs.reset_async()
+        assert envs.reset_wait(20)[0][:, 2].tolist() == [0, 0]
+    assert position > 20
+
+
+def test_a_failed_step_leaves_no_half_written_row_without_copy(make):
+    space = spaces.Tuple([spaces.Box(0, 9, (WIDE,)), spaces.Discrete(2)])
+    envs = make([partial(Scripted, space, obs=(np.full(WIDE, 99), 0.5))] * 2, copy=False)
+    envs.reset()
+    with pytest.raises(EncodeError):
+        envs.step([0, 0])
+    assert envs.reset(options={"reset_mask": np.array([True, False])})[0] in envs.observation_space

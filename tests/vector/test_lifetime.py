@@ -202,7 +202,7 @@ def test_close_with_a_timeout_ends_a_worker_that_ignores_sigterm(make, tmp_path,
     with pytest.warns(UserWarning, match="pending") if method == "step" else contextlib.nullcontext():
         envs.close(timeout=0.3)
     assert time.monotonic() - started < 1.3
-    assert {process.exitcode for process in envs.processes} == {-signal.SIGKILL}
+    assert {process.exitcode for process in envs.processes} - {0} == {-signal.SIGKILL}  # 0 if it had not yet begun
 
 
 def test_close_does_not_wait_for_a_step_that_was_given_up(make):
@@ -298,3 +298,25 @@ def test_auto_counts_affinity_and_cgroup_quotas(tmp_path, membership, files, lim
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path / "cgroup", tmp_path) == (1 if limited else len(psutil.Process().cpu_affinity()))
+
+
+def test_an_owner_whose_methods_make_the_environments_is_collected():
+    class Trainer:
+        def __init__(self):
+            self.envs = AsyncVectorEnv([self.make], context="fork")
+
+        def make(self):
+            return Counter()
+
+    (process,) = Trainer().envs.processes
+    gc.collect()
+    assert process.exitcode == 0
+
+
+def test_a_missing_main_guard_is_an_error_however_large_the_closure(tmp_path):
+    source = """
+        blob = bytes(5 << 20)
+        AsyncVectorEnv([lambda: Counter(blob)], context="spawn")
+    """
+    result = subprocess.run([sys.executable, script(tmp_path, PRELUDE + source)], capture_output=True, text=True)
+    assert "WorkerError: The worker of environments [0] exited with code 1 as it started" in result.stderr

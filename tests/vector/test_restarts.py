@@ -8,6 +8,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 from spacecodec import WorkerError
+from spacecodec.vector import _supervisor
 from tests.envs import WIDE, Counter, Sampler, Scripted, counters, fail, hang, kill_self, ragged_space
 from tests.helpers import assert_same, is_gone, wait_until
 
@@ -89,6 +90,8 @@ def test_an_exception_is_never_hidden_by_a_restart(make, tmp_path):
     kill(envs, 0)
     with pytest.raises(KeyError):  # from the constructor of the replacement
         envs.step([0])
+    (tmp_path / "made").unlink()
+    assert envs.reset()[0][0, 1] == 1
 
 
 def test_a_call_or_a_reset_is_given_to_the_replacement(make_any):
@@ -141,3 +144,34 @@ def test_workers_killed_at_random_moments_never_give_a_wrong_row(make, batch_siz
     finally:
         done.set()
         thread.join()
+
+
+def test_a_neighbours_crash_does_not_hide_an_exception(make):
+    envs = make(counters(2), num_workers=1, max_restarts=1)
+    envs.reset()
+    envs.call_each("arm", [("step", fail), ("step", kill_self)])
+    with pytest.raises(KeyError):
+        envs.step([0, 0])
+
+
+def test_a_second_death_is_reported_although_the_first_was_not_yet_received(make):
+    envs = make(counters(2), num_workers=1, max_restarts=2, autoreset_mode="SameStep")
+    envs.reset()
+    kill(envs, 0)
+    envs.send([0], [0])
+    envs.get_attr("label", env_ids=[1])  # the replacement has answered both
+    kill(envs, 0)
+    envs.get_attr("label", env_ids=[1])
+    assert envs.recv().truncations.tolist() == [True]
+    envs.send([0], [0])
+    assert envs.recv().truncations.tolist() == [True]
+
+
+def test_a_replacement_that_hangs_as_it_starts_is_timed_too(make, tmp_path, monkeypatch):
+    monkeypatch.setattr(_supervisor, "MIN_START_SECONDS", 0)
+    envs = make([lambda: hang() if any(tmp_path.iterdir()) else Counter()], max_restarts=1, step_timeout=0.1)
+    envs.reset()
+    (tmp_path / "broken").touch()
+    kill(envs, 0)
+    with pytest.raises(WorkerError, match="step_timeout"):
+        envs.step([0])

@@ -90,7 +90,7 @@ class Machine(RuleBasedStateMachine):
         def attempt():
             return self.envs.reset(options={"reset_mask": np.isin(ALL, ids)})
 
-        if self.may_discard and self.pending.keys() & set(ids) or self.refuses(ids, attempt):
+        if (self.may_discard and self.pending.keys() & set(ids)) or self.refuses(ids, attempt):
             return
         observations, infos = attempt()
         assert_same(infos, batch_infos([model.reset() if i in ids else {} for i, model in enumerate(self.models)]))

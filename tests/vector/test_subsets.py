@@ -62,3 +62,30 @@ def test_only_idle_environments_can_be_touched_while_steps_are_pending(make):
     assert envs.reset(options={"reset_mask": np.array([True, False, False])})[0][:, 1].tolist() == [2, 1, 1]
     assert envs.recv().observations[:, :4].tolist() == [[1, 1, 1, 5]]
     assert envs.get_attr("steps") == (0, 1, 0)
+
+
+def test_attending_to_a_failed_environment_does_not_lose_the_others_results(make):
+    envs = make(counters(3))
+    envs.reset()
+    envs.call_each("arm", [("step", fail)], env_ids=[0])
+    with pytest.raises(KeyError):
+        envs.step([1, 2, 3])
+    envs.reset(options={"reset_mask": np.array([True, False, False])})
+    envs.send([4], [0])
+    assert envs.recv().observations[:, 3].tolist() == [4, 2, 3]
+
+
+def test_reset_may_discard_only_while_steps_from_before_an_error_are_pending(make):
+    envs = make(counters(2))
+    envs.reset()
+    for discards in (True, False):
+        envs.send([0], [1])
+        envs.call_each("arm", [("reset", fail)], env_ids=[0])
+        with pytest.raises(KeyError):
+            envs.reset(options={"reset_mask": np.array([True, False])})
+        if discards:
+            envs.reset()
+    envs.send([0], [0])
+    envs.send([0, 0], envs.recv().env_ids)
+    with pytest.raises(AlreadyPendingCallError):
+        envs.reset()
