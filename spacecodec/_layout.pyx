@@ -177,6 +177,8 @@ cdef class Layout:
     cdef object read_batch(self, Region region, bint copy):
         cdef Py_ssize_t n = self.header.n, index
         cdef Leaf leaf
+        if type(self.tree.root) is ArrayLeaf and not copy:
+            return (<ArrayLeaf>self.tree.root).view_batch(region.data + self.columns[0].offset, n, region)
         cdef list parts = [None] * len(self.tree.leaves)
         for leaf in self.tree.leaves:
             if not leaf.is_array:

@@ -135,9 +135,13 @@ static inline void sc_await_exit(pid_t owner, int channel) {
     }
 }
 
+static uint32_t sc_orphaned __attribute__((unused));
+
 static inline void *sc_watchdog(void *arguments) {
     sc_await_exit(((int *)arguments)[0], ((int *)arguments)[1]);
-    poll(NULL, 0, 500); /* time for an idle worker to close its environments */
+    sc_store(&sc_orphaned, 1);
+    kill(getpid(), SIGINT); /* the worker's handler then closes its environments, if Python gets to run */
+    poll(NULL, 0, 1000);
     kill(getpid(), SIGKILL);
     return NULL;
 }

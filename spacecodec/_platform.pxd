@@ -12,6 +12,8 @@ cdef extern from "_platform.h" nogil:
     void publish "sc_publish"(uint32_t* word, uint32_t value)
     void touch "sc_touch"(uint32_t* word)
 
+    void prefetch "__builtin_prefetch"(const void* address)
+
     double now "sc_now"()
     double wall_time "sc_wall_time"()
     void sleep "sc_sleep"(uint32_t* word, uint32_t expected, uint32_t bits, double since, double deadline)
@@ -19,4 +21,5 @@ cdef extern from "_platform.h" nogil:
     int sched_yield()
     void spread "sc_spread"(int worker, int workers)
     bint has_diverged "sc_has_diverged"(int pagemap, const char* data, size_t size)
+    uint32_t sc_orphaned
     int sc_die_with(int owner, int channel)

@@ -36,7 +36,12 @@ def make_poller():
 
 
 def die_with(int owner, int channel):
-    """Kill this process soon after the process `owner` ends, whatever this one is doing then."""
+    """When the process `owner` ends, send this one SIGINT, and a second later SIGKILL."""
     cdef int error = sc_die_with(owner, channel)
     if error:
         raise OSError(error, os.strerror(error))
+
+
+def is_orphaned():
+    """Whether the owner given to `die_with` has ended."""
+    return load(&sc_orphaned) != 0

@@ -17,7 +17,7 @@ from spacecodec.errors import WorkerError
 from spacecodec.vector._setup import Description, Setup
 from spacecodec.vector._stepper import Stepper
 from spacecodec.vector._transport import Transport
-from spacecodec.vector._workers import GRACE, EnvFn, Loss, Messages, Workers, read_descriptions, uninterrupted
+from spacecodec.vector._workers import GRACE, EnvFn, Loss, Messages, Workers, uninterrupted
 
 WARN_SECONDS = 10
 
@@ -69,7 +69,7 @@ class Actors(Workers):
             for ready in ray.wait(list(builds), num_returns=len(builds), timeout=0.2)[0]:
                 worker = builds.pop(ready)
                 if (answers := self._get(ready, worker)) is not None:
-                    described[worker] = read_descriptions(self.shares[worker], answers)
+                    described[worker] = self.read_descriptions(worker, answers)
             self.require_no_losses()
         return [description for worker in sorted(described) for description in described[worker]]
 

@@ -20,8 +20,9 @@ cdef class Channel:
     cdef Py_ssize_t received
 
     cdef Py_ssize_t moved(self, Py_ssize_t count, int error) except -1
-    cdef bint write(self, const char* data, Py_ssize_t size) except -1
+    cdef bint write(self, int64_t* words, Py_ssize_t head_size, const char* data, Py_ssize_t size) except -1
     cdef bint read(self, char* data, Py_ssize_t size) except -1
     cdef int send_now(self, Writer message) except -1
+    cdef int send_record(self, Py_ssize_t env_id, Writer body) except -1
     cdef bint flush(self) except -1
     cpdef bytes receive(self)

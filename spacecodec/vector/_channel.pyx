@@ -65,18 +65,17 @@ cdef class Channel:
             raise OSError(error, os.strerror(error))
         return self.is_open
 
-    cdef bint write(self, const char* data, Py_ssize_t size) except -1:
-        """Go on sending a length and `data`. Returns whether all of it is sent."""
-        cdef int64_t length = size
+    cdef bint write(self, int64_t* words, Py_ssize_t head_size, const char* data, Py_ssize_t size) except -1:
+        """Go on sending `words` and then `data`. Returns whether all of it is sent."""
         cdef Py_ssize_t count, head
         cdef iovec[2] parts
         cdef msghdr message
         cdef int error
         memset(&message, 0, sizeof(message))
         message.msg_iov, message.msg_iovlen = parts, 2
-        while self.sent < 8 + size:
-            head = min(self.sent, 8)
-            parts[0] = iovec(<char*>&length + head, 8 - head)
+        while self.sent < head_size + size:
+            head = min(self.sent, head_size)
+            parts[0] = iovec(<char*>words + head, head_size - head)
             parts[1] = iovec(<char*>data + self.sent - head, min(size - (self.sent - head), 1 << 30))
             with nogil:
                 count = sendmsg(self.fd, &message, self.flags | MSG_NOSIGNAL)
@@ -89,14 +88,22 @@ cdef class Channel:
 
     cdef int send_now(self, Writer message) except -1:
         """For the blocking end."""
-        return self.write(message.data, message.size)
+        cdef int64_t length = message.size
+        return self.write(&length, sizeof(length), message.data, message.size)
+
+    cdef int send_record(self, Py_ssize_t env_id, Writer body) except -1:
+        """For the blocking end: send a message of one record, without copying `body` into it."""
+        cdef int64_t[3] words = [16 + body.size, env_id, body.size]
+        return self.write(words, sizeof(words), body.data, body.size)
 
     cdef bint flush(self) except -1:
         """Send as much of the queue as will go. Returns whether any is left to send."""
         cdef bytes message
+        cdef int64_t length
         while self.is_open and self.queue:
             message = self.queue[0]
-            if not self.write(message, len(message)):
+            length = len(message)
+            if not self.write(&length, sizeof(length), message, length):
                 return self.is_open
             self.queue.popleft()
         return False

@@ -10,6 +10,7 @@ import os
 import pickle
 import signal
 import socket
+import threading
 import time
 import warnings
 import weakref
@@ -27,12 +28,13 @@ from spacecodec.vector._channel import Switchboard
 from spacecodec.vector._setup import Description, Setup
 from spacecodec.vector._shared import SharedTransport
 from spacecodec.vector._transport import Transport
-from spacecodec.vector._workers import GRACE, EnvFn, Loss, Messages, Workers, read_descriptions
+from spacecodec.vector._workers import GRACE, EnvFn, Loss, Messages, Workers
 
 SIGTERM_SECONDS = 0.4
 SOCKET_BYTES = 4 << 20
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+_this_thread = threading.local()
 
 
 class _Parcel(list[EnvFn]):
@@ -79,7 +81,7 @@ class Pool(Workers):
             self.exchange(deque(), inbox, 0.05, 1)
             while inbox:
                 worker, message = inbox.popleft()
-                described[worker] = read_descriptions(self.shares[worker], pickle.loads(message))
+                described[worker] = self.read_descriptions(worker, pickle.loads(message))
             if time.monotonic() > next_check:
                 next_check = time.monotonic() + 0.05
                 self.require_no_losses()
@@ -153,9 +155,11 @@ class Pool(Workers):
                 (forkserver if method == "forkserver" else resource_tracker).ensure_running()
             before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             try:
+                _this_thread.is_launching = True
                 with clear_mpi_env_vars():
                     yield
             finally:
+                _this_thread.is_launching = False
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):
@@ -259,8 +263,11 @@ def _release(process: BaseProcess) -> None:
 
 
 def _disown_pools() -> None:
-    for pool in _pools:
-        pool.disown()
+    # A worker needs none of this, as multiprocessing clears its list of children. It would only slow the start.
+    if not getattr(_this_thread, "is_launching", False):
+        for pool in _pools:
+            pool.disown()
+    _this_thread.is_launching = False
 
 
 os.register_at_fork(after_in_child=_disown_pools)

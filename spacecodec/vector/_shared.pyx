@@ -9,12 +9,12 @@ from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._platform cimport load, now, publish, store
+from spacecodec._platform cimport load, now, prefetch, publish, store
 from spacecodec._stream cimport Reader, Writer, reader
 from spacecodec.vector._board cimport IN_PIPE, Board, Desk, Mailbox, bell_bit, reply_box, request_box
 from spacecodec.vector._channel cimport Channel
 from spacecodec.vector._frames cimport Frames
-from spacecodec.vector._protocol cimport Request, put_record
+from spacecodec.vector._protocol cimport Request
 from spacecodec.vector._slot cimport Slot
 from spacecodec.vector._stepper cimport Stepper
 from spacecodec.vector._transport cimport Transport
@@ -28,6 +28,8 @@ cdef enum:
     RAGGED_BYTES = 1 << 20
     CALL_BYTES = 8 << 10  # room in a request, beyond the action
     INFO_BYTES = 48 << 10  # room in a reply, beyond the observation
+    PREFETCHED_BOXES = 64
+    PREFETCHED_BYTES = 512
 
 cdef double PIPE_POLL = 0.001
 
@@ -57,6 +59,14 @@ cdef class Queue:
             self.ids[self.tail] = env_id
         self.tail = self.tail + 1 if self.tail + 1 < self.length else 0
         self.pushed += 1
+
+    cdef inline void prefetch(self, uint32_t until, char* boxes, Board board, Py_ssize_t size) noexcept:
+        """Ask for the mailboxes up to `until` all at once. Each is in another core's cache, a long wait if in turn."""
+        cdef Py_ssize_t line, position = self.head
+        for _ in range(min(<Py_ssize_t>(until - self.popped), PREFETCHED_BOXES)):
+            for line in range((SIZE_BYTES + min(size, PREFETCHED_BYTES)) // 64 + 1):
+                prefetch(boxes + self.ids[position] * (board.request_bytes + board.reply_bytes) + 64 * line)
+            position = position + 1 if position + 1 < self.length else 0
 
     cdef inline uint32_t pop(self) noexcept:
         cdef uint32_t env_id = self.ids[self.head]
@@ -98,6 +108,7 @@ cdef class SharedTransport(Transport):
     cdef readonly Py_ssize_t nbytes
     cdef list queues
     cdef list unpublished
+    cdef Py_ssize_t reply_size  # of the last one, as a guess at the next
     cdef Py_ssize_t in_pipe
 
     def __cinit__(self):
@@ -178,6 +189,7 @@ cdef class SharedTransport(Transport):
         cdef uint32_t answered
         for queue in self.queues:
             answered = queue.popped if queue.popped == queue.published else load(&queue.desk.answered)
+            queue.prefetch(answered, <char*>reply_box(self.board, 0), self.board, self.reply_size)
             while queue.popped != answered:
                 slot = <Slot>self.slots[queue.pop()]
                 box = reply_box(self.board, slot.id)
@@ -187,6 +199,7 @@ cdef class SharedTransport(Transport):
                 else:
                     slot.reply.assign(contents(box).at, box.size)
                     arrived.append(slot)
+                    self.reply_size = box.size
         return len(arrived) - before
 
 
@@ -202,6 +215,7 @@ def serve(Stepper stepper, Channel channel, Board board, Py_ssize_t worker):
         stepper.frames.attach(board.region, board.nbytes)
     while board.await_work(worker, queue.popped):
         posted = load(&queue.desk.posted)
+        queue.prefetch(posted, <char*>request_box(board, 0), board, 0)
         while queue.popped != posted and not load(&board.hub.closing):
             env_id = queue.pop()
             if request_box(board, env_id).size != IN_PIPE:
@@ -219,6 +233,4 @@ def serve(Stepper stepper, Channel channel, Board board, Py_ssize_t worker):
                 board.announce(unannounced)
                 unannounced = 0
             if not fits:
-                message = Writer()
-                put_record(message, env_id, stepper.reply)
-                channel.send_now(message)
+                channel.send_record(env_id, stepper.reply)

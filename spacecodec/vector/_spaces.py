@@ -37,7 +37,7 @@ def observation_spaces(each: list[Space[Any]], mode: ObservationMode) -> tuple[S
 
 def require_equal(each: list[Space[Any]], role: str, advice: str) -> None:
     for env_id, space in enumerate(each):
-        if env_id and not _are_equal(each[0], space):
+        if env_id and space is not each[env_id - 1] and not _are_equal(each[0], space):
             raise RuntimeError(
                 f"The {role} spaces differ: environment 0 has {each[0]}, but environment {env_id} has {space}. {advice}"
             )

@@ -31,10 +31,10 @@ cdef class Stepper:
     cdef bint resets_same_step
     cdef bint batch_infos
     cdef bint is_local
-    cdef Writer message
     cdef Writer reply
 
     cdef int build(self, Member member) except -1
+    cdef Py_ssize_t handle_record(self, Reader* records) except -1
     cdef int handle(self, Py_ssize_t env_id, Reader request) except -1
     cdef int step(self, Member member, Reader* request, Reply* head) except -1
     cdef int conclude(self, Member member, object observation, object info, Reply* head) except -1
@@ -42,4 +42,3 @@ cdef class Stepper:
     cdef int fill_frame(self, Member member, list parts, int frame) except -1
     cdef int pack_info(self, object info) except -1
     cdef int call(self, Member member, Reader* request) except -1
-    cdef Writer answer_records(self, Reader* records)

@@ -48,7 +48,7 @@ cdef class Stepper:
     def __init__(self, env_fns, Py_ssize_t first_id):
         cdef Member member
         self.first_id, self.members, self.failures, self.makers = first_id, [], {}, {}
-        self.message, self.reply = Writer(), Writer()
+        self.reply = Writer()
         for env_id, env_fn in enumerate(env_fns, first_id):
             member = Member()
             member.id, member.env_fn = env_id, env_fn
@@ -110,24 +110,18 @@ cdef class Stepper:
     def answer(self, bytes message):
         """The message of replies to a message of requests."""
         cdef Reader records = reader(message, len(message))
-        replies = []
+        cdef Writer replies = Writer()
         while records.at < records.end:
-            replies.append(self.answer_records(&records).to_bytes())
-        return b"".join(replies)
+            put_record(replies, self.handle_record(&records), self.reply)
+        return replies.to_bytes()
 
-    cdef Writer answer_records(self, Reader* records):
-        """Answer up to the first failure, which must not be lost if the next environment takes the worker down."""
+    cdef Py_ssize_t handle_record(self, Reader* records) except -1:
+        """Handle the next record of a message, and return its environment's id."""
         cdef Reader request
-        cdef Py_ssize_t env_id
-        self.message.clear()
-        while records.at < records.end:
-            env_id = take_count(records)
-            take_block(records, &request)
-            self.handle(env_id, request)
-            put_record(self.message, env_id, self.reply)
-            if (<Reply*>self.reply.data).failed:
-                break
-        return self.message
+        cdef Py_ssize_t env_id = take_count(records)
+        take_block(records, &request)
+        self.handle(env_id, request)
+        return env_id
 
     cdef int handle(self, Py_ssize_t env_id, Reader source) except -1:
         """Carry out one request, and leave the answer in `self.reply`."""

@@ -2,15 +2,19 @@
 
 from spacecodec._stream cimport Reader, Writer, reader, take_block, take_count
 from spacecodec.vector._channel cimport Channel
-from spacecodec.vector._protocol cimport put_record
+from spacecodec.vector._protocol cimport Reply, put_record
 from spacecodec.vector._slot cimport Slot, request_of
 from spacecodec.vector._stepper cimport Stepper
 
 from collections import deque
 
 
+cdef enum:
+    WORTH_A_MESSAGE = 32 << 10  # copying more bytes than this costs more than a system call
+
+
 cdef class Transport:
-    """An environment has at most one request with its worker, and a worker answers in the order of posting."""
+    """An environment has at most one request with its worker, and a worker takes them in the order of posting."""
 
     def __init__(self, workers):
         self.slots = [
@@ -80,7 +84,17 @@ def serve(Stepper stepper, Channel channel):
     """A worker's loop over a pipe, until the parent hangs up."""
     cdef bytes message
     cdef Reader records
+    cdef Writer replies = Writer()
+    cdef Py_ssize_t env_id
     while (message := channel.receive()) is not None:
         records = reader(message, len(message))
         while records.at < records.end:
-            channel.send_now(stepper.answer_records(&records))
+            env_id = stepper.handle_record(&records)
+            # A failure goes at once, lest the next environment take the worker down and hide it.
+            if stepper.reply.size > WORTH_A_MESSAGE or (<Reply*>stepper.reply.data).failed:
+                channel.send_record(env_id, stepper.reply)
+            else:
+                put_record(replies, env_id, stepper.reply)
+        if replies.size:
+            channel.send_now(replies)
+            replies.clear()

@@ -9,7 +9,7 @@ import socket
 import sys
 from typing import Any
 
-from spacecodec._platform import die_with
+from spacecodec._platform import die_with, is_orphaned
 from spacecodec.vector import _shared, _transport
 from spacecodec.vector._board import Board
 from spacecodec.vector._channel import Channel
@@ -34,6 +34,7 @@ def run(
             channel.send(pickle.dumps(stepper.describe()))
         _serve(worker, stepper, channel, *(greeting or _receive_greeting(channel)))
     finally:
+        signal.signal(signal.SIGINT, lambda *_: None)
         stepper.close()
         # A thread or a child process that an environment left running would keep us, and so `close`, waiting.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -42,7 +43,7 @@ def run(
 
 def _take_over_signals() -> None:
     # Ctrl-C is for the parent to handle. Unlike SIG_IGN, a handler is not passed on to programs that we start.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGINT, lambda *_: sys.exit() if is_orphaned() else None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.set_wakeup_fd(-1)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])

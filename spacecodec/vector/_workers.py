@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import signal
 import threading
@@ -43,6 +44,7 @@ class Workers(ABC):
             if not callable(env_fn):
                 raise TypeError(f"env_fns[{env_id}] is a {type(env_fn).__name__}; it must be a function that makes one")
         self.env_fns = list(env_fns)
+        self._load_description = functools.lru_cache(2)(loads)  # most are alike, and then need no comparing
         self.created_at = time.monotonic()
         count = min(count, len(env_fns))
         size, extra = divmod(len(env_fns), count)
@@ -51,6 +53,17 @@ class Workers(ABC):
 
     def account(self, worker: int, loss: Loss) -> str:
         return f"The worker of environments {list(self.shares[worker])} {loss.cause}"
+
+    def read_descriptions(self, worker: int, answers: list[tuple[bool, bytes]]) -> list[Description]:
+        """Unpickle what `Stepper.describe` returned, or raise what went wrong in a constructor."""
+        share = self.shares[worker]
+        failures = {env_id: data for env_id, (works, data) in zip(share, answers, strict=True) if not works}
+        if failures:
+            raise rebuild(failures)
+        try:
+            return [self._load_description(data) for _, data in answers]
+        except UnportableError as error:
+            raise unreadable(list(share), error) from error
 
     def require_no_losses(self) -> None:
         """For use while the workers start, when none may be replaced."""
@@ -95,17 +108,6 @@ class Workers(ABC):
 
         Those in `stuck` get at most GRACE.
         """
-
-
-def read_descriptions(share: range, answers: list[tuple[bool, bytes]]) -> list[Description]:
-    """Unpickle what `Stepper.describe` returned, or raise what went wrong in a constructor."""
-    failures = {env_id: data for env_id, (works, data) in zip(share, answers, strict=True) if not works}
-    if failures:
-        raise rebuild(failures)
-    try:
-        return [loads(data) for _, data in answers]
-    except UnportableError as error:
-        raise unreadable(list(share), error) from error
 
 
 @contextlib.contextmanager

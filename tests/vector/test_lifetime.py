@@ -58,8 +58,9 @@ def stuck_program(tmp_path, options, trap):
         def trap():
             pathlib.Path({str(tmp_path)!r}, "reached").touch()
             {trap}
+        loud = {{"close": lambda: os.write(1, b"closed\\n")}}
         if __name__ == "__main__":
-            envs = AsyncVectorEnv([*counters(2), lambda: Counter(traps={{"step": trap}})], **{options})
+            envs = AsyncVectorEnv([*counters(2, traps=loud), lambda: Counter(traps={{"step": trap, **loud}})], **{options})
             envs.reset()
             print(*[process.pid for process in envs.processes], flush=True)
             try:
@@ -87,6 +88,14 @@ def test_workers_follow_a_killed_parent_even_while_a_step_holds_the_gil(tmp_path
     program.kill()
     wait_until(lambda: all(map(is_gone, pids)), 2)
     program.communicate()
+
+
+@settings
+def test_the_workers_of_a_killed_parent_close_their_environments_if_they_can(tmp_path, options):
+    program, pids = stuck_program(tmp_path, options, "hang()")
+    program.kill()
+    wait_until(lambda: all(map(is_gone, pids)), 2)
+    assert program.communicate() == ("closed\n" * 3, "")
 
 
 @settings
@@ -185,7 +194,7 @@ def test_workers_outlive_the_thread_that_made_them(make):
     thread = threading.Thread(target=lambda: made.append(make(counters(2))))
     thread.start()
     thread.join()
-    made[0].call("run", partial(time.sleep, 0.7))  # longer than a worker outlives its parent
+    made[0].call("run", partial(time.sleep, 1.2))  # longer than a worker outlives its parent
     assert made[0].get_attr("label") == (0, 1)
 
 
