@@ -2,7 +2,12 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
 from spacecodec._memory cimport Region
+from spacecodec._platform cimport publish
 
+
+cdef struct Count:
+    uint32_t value
+    uint32_t changed_at  # in microseconds, which wrap around
 
 # Each group of words has 128 bytes to itself, as processors fetch cache lines in pairs.
 cdef struct Hub:
@@ -10,15 +15,15 @@ cdef struct Hub:
     uint32_t closing
     uint32_t spin_micros  # how long an idle worker looks for work before it sleeps
     uint32_t _parent_writes[29]
-    uint32_t finished  # counts replies; only a hint of when to look at the desks
+    Count finished  # of replies; only a hint of when to look at the desks
     uint32_t wake_at
     uint32_t parent_asleep
     uint32_t stalls  # counts the times that spinning lost a core to some other program
-    uint32_t _workers_write[28]
+    uint32_t _workers_write[27]
 
 cdef struct Desk:
-    uint32_t posted
-    uint32_t _parent_writes[31]
+    Count posted
+    uint32_t _parent_writes[30]
     uint32_t answered
     uint32_t asleep
     uint32_t _worker_writes[30]
@@ -52,12 +57,20 @@ cdef class Board:
     cdef double backoff
     cdef double calm_at
 
-    cdef void adapt_spin(self) noexcept
-    cdef void spin(self, uint32_t* count, uint32_t goal, double since, double limit) noexcept nogil
+    cdef void adapt_spin(self, double moment) noexcept
+    cdef void spin(self, Count* count, uint32_t goal, double since, double limit) noexcept nogil
     cdef void ring(self, uint32_t sleepers) noexcept
     cdef bint await_work(self, Py_ssize_t worker, uint32_t answered) except -1
     cdef void announce(self, uint32_t count) noexcept
     cdef void await_replies(self, uint32_t wake_at, double timeout) noexcept
+
+
+cdef inline void stamp(Count* count, double moment) noexcept nogil:
+    publish(&count.changed_at, micros(moment))
+
+
+cdef inline uint32_t micros(double moment) noexcept nogil:
+    return <uint32_t><int64_t>(1e6 * moment)
 
 
 cdef inline uint32_t bell_bit(Py_ssize_t worker) noexcept nogil:

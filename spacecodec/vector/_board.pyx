@@ -58,13 +58,12 @@ cdef class Board:
         store(&self.hub.closing, True)
         self.ring(ANYONE)
 
-    cdef void adapt_spin(self) noexcept:
+    cdef void adapt_spin(self, double moment) noexcept:
         """In the parent: allow spinning only while nothing else wants the cores.
 
         The caller may, if its turns between steps are long. So does another program, if yields have stalled: there
         a sleeper is given the core back at once, while a spinner waits for a time slice to end.
         """
-        cdef double moment = now()
         cdef uint32_t stalls = load(&self.hub.stalls)
         if stalls != self.stalls_seen and moment > self.calm_at:
             self.backoff = min(4 * self.backoff, MAX_BACKOFF) if moment < self.calm_at + RELAPSE else MIN_BACKOFF
@@ -73,17 +72,20 @@ cdef class Board:
         if self.collected_at:
             self.usual_pause += (min(moment - self.collected_at, 4 * LONG_PAUSE) - self.usual_pause) / 8
             self.collected_at = 0
-        cdef uint32_t micros = SPIN_MICROS if self.usual_pause < LONG_PAUSE and moment > self.calm_at else 0
-        if load(&self.hub.spin_micros) != micros:
-            store(&self.hub.spin_micros, micros)
+        cdef uint32_t allowed = SPIN_MICROS if self.usual_pause < LONG_PAUSE and moment > self.calm_at else 0
+        if load(&self.hub.spin_micros) != allowed:
+            store(&self.hub.spin_micros, allowed)
 
-    cdef void spin(self, uint32_t* count, uint32_t goal, double since, double limit) noexcept nogil:
-        cdef double before, moment = since
-        while not reached(load(count), goal) and moment - since < min(limit, 1e-6 * load(&self.hub.spin_micros)):
+    cdef void spin(self, Count* count, uint32_t goal, double since, double limit) noexcept nogil:
+        """Wait for a while for `count` to reach `goal`, and report a stall if spinning made us late for it."""
+        cdef double before = since, moment = since
+        while not reached(load(&count.value), goal):
+            if moment - since >= min(limit, 1e-6 * load(&self.hub.spin_micros)):
+                return
             sched_yield()  # with more processes than cores, a bare spin would starve those that have work
             before, moment = moment, now()
-            if moment - before > STALL:
-                add(&self.hub.stalls, 1)
+        if moment - before > STALL and <int32_t>(micros(moment) - load(&count.changed_at)) > 1e6 * STALL:
+            add(&self.hub.stalls, 1)
 
     cdef void ring(self, uint32_t sleepers) noexcept:
         add(&self.hub.bell, 1)
@@ -100,11 +102,11 @@ cdef class Board:
             spread(worker, len(self.shares))
         with nogil:
             self.spin(&desk.posted, answered + 1, since, INFINITY)
-        while load(&desk.posted) == answered and not load(&hub.closing):
+        while load(&desk.posted.value) == answered and not load(&hub.closing):
             with nogil:
                 bell = load(&hub.bell)
                 store(&desk.asleep, True)
-                if load(&desk.posted) == answered and not load(&hub.closing):
+                if load(&desk.posted.value) == answered and not load(&hub.closing):
                     sleep(&hub.bell, bell, bell_bit(worker), since, now() + SIGNAL_CHECK)
                 store(&desk.asleep, False)
             PyErr_CheckSignals()
@@ -113,7 +115,8 @@ cdef class Board:
     cdef void announce(self, uint32_t count) noexcept:
         """In a worker: count `count` more replies, and wake the parent if that is all that it waits for."""
         cdef Hub* hub = self.hub
-        cdef uint32_t finished = add(&hub.finished, count)
+        stamp(&hub.finished, now())
+        cdef uint32_t finished = add(&hub.finished.value, count)
         if load(&hub.parent_asleep) and reached(finished, load(&hub.wake_at)) and swap(&hub.parent_asleep, False):
             wake(&hub.parent_asleep, ANYONE)
 
@@ -125,7 +128,7 @@ cdef class Board:
             self.spin(&hub.finished, wake_at, since, timeout)
             store(&hub.wake_at, wake_at)
             store(&hub.parent_asleep, True)
-            if not reached(load(&hub.finished), wake_at):
+            if not reached(load(&hub.finished.value), wake_at):
                 sleep(&hub.parent_asleep, True, ANYONE, since, since + timeout)
             store(&hub.parent_asleep, False)
 

@@ -48,7 +48,7 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         if max_concurrency is not None:
             _arguments.count("max_concurrency", max_concurrency, 1)
         self.num_envs = len(workers.env_fns)
-        self.copy = copy
+        self._copy = copy
         self.observation_mode: Any = observation_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.max_concurrency = max_concurrency
@@ -184,6 +184,11 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
     def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
         """The seed of each environment's generator."""
         return self.get_attr("np_random_seed")
+
+    @property
+    def copy(self) -> bool:
+        """Read-only, since it decides how the memory is used from the start."""
+        return self._copy
 
     @property
     def observations(self) -> Any:

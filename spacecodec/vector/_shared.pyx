@@ -11,7 +11,7 @@ from posix.unistd cimport close
 from spacecodec._node cimport Leaf, Tree
 from spacecodec._platform cimport load, now, prefetch, publish, store
 from spacecodec._stream cimport Reader, Writer, reader
-from spacecodec.vector._board cimport IN_PIPE, Board, Desk, Mailbox, bell_bit, reply_box, request_box
+from spacecodec.vector._board cimport IN_PIPE, Board, Desk, Mailbox, bell_bit, reply_box, request_box, stamp
 from spacecodec.vector._channel cimport Channel
 from spacecodec.vector._frames cimport Frames
 from spacecodec.vector._protocol cimport Request
@@ -153,10 +153,12 @@ cdef class SharedTransport(Transport):
     cdef int flush(self) except -1:
         cdef Queue queue
         cdef uint32_t sleepers = 0
-        self.board.adapt_spin()
+        cdef double moment = now()
+        self.board.adapt_spin(moment)
         for queue in self.unpublished:
             queue.published = queue.pushed
-            store(&queue.desk.posted, queue.published)
+            stamp(&queue.desk.posted, moment)
+            store(&queue.desk.posted.value, queue.published)
             if load(&queue.desk.asleep):
                 sleepers |= bell_bit(queue.worker)
         self.unpublished.clear()
@@ -166,7 +168,7 @@ cdef class SharedTransport(Transport):
 
     cdef int collect(self, list arrived, Py_ssize_t wanted, double timeout) except -1:
         # Read before the desks are: each reply that they do not show yet will then raise it, so we never oversleep.
-        cdef uint32_t finished = load(&self.board.hub.finished)
+        cdef uint32_t finished = load(&self.board.hub.finished.value)
         wanted -= self.scan(arrived)
         if self.in_pipe or self.is_sending:
             self.pump(min(timeout, PIPE_POLL) if wanted > 0 else 0, 1)
@@ -214,7 +216,7 @@ def serve(Stepper stepper, Channel channel, Board board, Py_ssize_t worker):
         stepper.frames = Frames(stepper.observations, board.num_envs)
         stepper.frames.attach(board.region, board.nbytes)
     while board.await_work(worker, queue.popped):
-        posted = load(&queue.desk.posted)
+        posted = load(&queue.desk.posted.value)
         queue.prefetch(posted, <char*>request_box(board, 0), board, 0)
         while queue.popped != posted and not load(&board.hub.closing):
             env_id = queue.pop()

@@ -60,7 +60,8 @@ def stuck_program(tmp_path, options, trap):
             {trap}
         loud = {{"close": lambda: os.write(1, b"closed\\n")}}
         if __name__ == "__main__":
-            envs = AsyncVectorEnv([*counters(2, traps=loud), lambda: Counter(traps={{"step": trap, **loud}})], **{options})
+            env_fns = [*counters(2, traps=loud), lambda: Counter(traps={{"step": trap, **loud}})]
+            envs = AsyncVectorEnv(env_fns, **{options})
             envs.reset()
             print(*[process.pid for process in envs.processes], flush=True)
             try:

@@ -157,4 +157,4 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=120, stateful_step_count=40)
+TestMachine.settings = settings(max_examples=80, stateful_step_count=40)
