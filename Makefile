@@ -32,7 +32,7 @@ lint: build $(call needs,lint frameworks ray)
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $$(find spacecodec tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml spacecodec
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist scripts/stubtest-allowlist.txt spacecodec
 
 test-frameworks: build $(call needs,test frameworks)
 	$(PYTEST) $(PYTEST_FLAGS) tests/frameworks

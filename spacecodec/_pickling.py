@@ -50,6 +50,17 @@ class _HandlePickler(_Pickler):
         return super().reducer_override(obj)
 
 
+class _ShippingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, 4)
+        self.tokens: list[tuple[bytes, type]] = []
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type) and _has_no_module(obj):
+            self.tokens.append((_token(obj), obj))
+        return super().reducer_override(obj)
+
+
 def dumps(value: object, handles: bool = False) -> bytes:
     """With `handles`, the pickle is for one receiver on this machine."""
     file = io.BytesIO()
@@ -83,17 +94,10 @@ def prepare_to_fork() -> None:
 
 def ship(function: Callable[[], Any]) -> Callable[[], Any]:
     """`function` as a plain cloudpickle, which is loaded when it is called, along with the tokens of its classes."""
-    file, tokens = io.BytesIO(), []
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, obj: Any) -> Any:
-            if isinstance(obj, type) and _has_no_module(obj):
-                tokens.append((_token(obj), obj))
-            return super().reducer_override(obj)
-
-    pickler = Pickler(file, 4)
+    file = io.BytesIO()
+    pickler = _ShippingPickler(file)
     pickler.dump(function)
-    pickler.dump(tuple(tokens))
+    pickler.dump(tuple(pickler.tokens))
     return functools.partial(_call_shipped, file.getvalue())
 
 

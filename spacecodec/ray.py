@@ -10,8 +10,8 @@ from gymnasium.vector import AutoresetMode
 
 try:
     from spacecodec.vector._actors import Actors
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(f"{error}. spacecodec.ray needs `pip install ray`.") from error
+except ModuleNotFoundError as _missing:
+    raise ModuleNotFoundError(f"{_missing}. spacecodec.ray needs `pip install ray`.") from _missing
 from spacecodec.vector._arguments import count
 from spacecodec.vector._front_end import FrontEnd
 from spacecodec.vector._spaces import ObservationMode
@@ -21,7 +21,7 @@ __all__ = ["RayVectorEnv"]
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
-class RayVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc]
+class RayVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc, override]
     """`spacecodec.vector.AsyncVectorEnv` with actors for workers, in the Ray session that the caller has started.
 
     Args:

@@ -17,8 +17,8 @@ try:
     from stable_baselines3.common.env_util import is_wrapped
     from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
     from stable_baselines3.common.vec_env.patch_gym import _patch_env
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(f"{error}. spacecodec.sb3 needs `pip install stable-baselines3`.") from error
+except ModuleNotFoundError as _missing:
+    raise ModuleNotFoundError(f"{_missing}. spacecodec.sb3 needs `pip install stable-baselines3`.") from _missing
 
 from spacecodec._compile import ARRAYS, kind
 from spacecodec.vector import _arguments, _spaces

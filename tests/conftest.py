@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and the programs that we run would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Programs that the tests run must import this build, and the test environments.
 os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)

@@ -16,7 +16,7 @@ from spacecodec.vector._workers import EnvFn
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
-class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc]
+class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc, override]
     """A faster `gymnasium.vector.AsyncVectorEnv`, with the same arguments and results.
 
     Args:

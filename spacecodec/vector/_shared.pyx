@@ -60,7 +60,7 @@ cdef class Queue:
         self.tail = self.tail + 1 if self.tail + 1 < self.length else 0
         self.pushed += 1
 
-    cdef inline void prefetch(self, uint32_t until, char* boxes, Board board, Py_ssize_t size) noexcept:
+    cdef inline void fetch_ahead(self, uint32_t until, char* boxes, Board board, Py_ssize_t size) noexcept:
         """Ask for the mailboxes up to `until` all at once. Each is in another core's cache, a long wait if in turn."""
         cdef Py_ssize_t line, position = self.head
         for _ in range(min(<Py_ssize_t>(until - self.popped), PREFETCHED_BOXES)):
@@ -191,7 +191,7 @@ cdef class SharedTransport(Transport):
         cdef uint32_t answered
         for queue in self.queues:
             answered = queue.popped if queue.popped == queue.published else load(&queue.desk.answered)
-            queue.prefetch(answered, <char*>reply_box(self.board, 0), self.board, self.reply_size)
+            queue.fetch_ahead(answered, <char*>reply_box(self.board, 0), self.board, self.reply_size)
             while queue.popped != answered:
                 slot = <Slot>self.slots[queue.pop()]
                 box = reply_box(self.board, slot.id)
@@ -217,7 +217,7 @@ def serve(Stepper stepper, Channel channel, Board board, Py_ssize_t worker):
         stepper.frames.attach(board.region, board.nbytes)
     while board.await_work(worker, queue.popped):
         posted = load(&queue.desk.posted.value)
-        queue.prefetch(posted, <char*>request_box(board, 0), board, 0)
+        queue.fetch_ahead(posted, <char*>request_box(board, 0), board, 0)
         while queue.popped != posted and not load(&board.hub.closing):
             env_id = queue.pop()
             if request_box(board, env_id).size != IN_PIPE:
