@@ -30,7 +30,7 @@ build: $(call needs,build)
 lint: build $(call needs,lint frameworks ray)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $$(find spacecodec tests -name '*.pyx' -o -name '*.pxd')
+	PATH="$(BIN):$$PATH" cython-lint $$(find spacecodec tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist scripts/stubtest-allowlist.txt spacecodec
 
