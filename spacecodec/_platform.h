@@ -117,8 +117,8 @@ static inline int sc_has_diverged(int pagemap, const char *data, size_t size) {
 #endif
 }
 
-/* Blocks until the process `owner` has ended. `channel` is a socket whose other end it holds. */
-static inline void sc_await_exit(pid_t owner, int channel) {
+/* Blocks until the process `owner` has ended. `sentinel` is a pipe whose other end it holds. */
+static inline void sc_await_exit(pid_t owner, int sentinel) {
 #if SC_LINUX && defined(SYS_pidfd_open)
     struct pollfd process = {(int)syscall(SYS_pidfd_open, owner, 0), POLLIN, 0};
     if (process.fd >= 0) {
@@ -126,9 +126,9 @@ static inline void sc_await_exit(pid_t owner, int channel) {
         if (process.revents & POLLIN) return;
     }
 #endif
-    /* An unreaped process still answers kill(). Then its children have a new parent, and its sockets hang up. */
+    /* An unreaped process still answers kill(). Then its children have a new parent, and its pipes hang up. */
     pid_t parent = getppid();
-    struct pollfd peer = {channel, 0, 0};
+    struct pollfd peer = {sentinel, POLLIN, 0};
     while ((kill(owner, 0) == 0 || errno != ESRCH) && getppid() == parent) {
         if (poll(&peer, 1, 0) > 0 && (peer.revents & POLLHUP)) return;
         poll(NULL, 0, 200);
@@ -147,12 +147,12 @@ static inline void *sc_watchdog(void *arguments) {
 }
 
 /* A native thread, as it must act while a step holds the GIL. PR_SET_PDEATHSIG would follow a thread's death. */
-static inline int sc_die_with(pid_t owner, int channel) {
+static inline int sc_die_with(pid_t owner, int sentinel) {
     static int arguments[2];
     pthread_t thread;
     sigset_t all, before;
     arguments[0] = owner;
-    arguments[1] = channel;
+    arguments[1] = sentinel;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(&thread, NULL, sc_watchdog, arguments);

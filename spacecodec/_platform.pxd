@@ -22,4 +22,4 @@ cdef extern from "_platform.h" nogil:
     void spread "sc_spread"(int worker, int workers)
     bint has_diverged "sc_has_diverged"(int pagemap, const char* data, size_t size)
     uint32_t sc_orphaned
-    int sc_die_with(int owner, int channel)
+    int sc_die_with(int owner, int sentinel)

@@ -35,9 +35,9 @@ def make_poller():
     return (select.epoll(), 1) if SC_LINUX else (select.poll(), 1000)
 
 
-def die_with(int owner, int channel):
+def die_with(int owner, int sentinel):
     """When the process `owner` ends, send this one SIGINT, and a second later SIGKILL."""
-    cdef int error = sc_die_with(owner, channel)
+    cdef int error = sc_die_with(owner, sentinel)
     if error:
         raise OSError(error, os.strerror(error))
 

@@ -183,7 +183,7 @@ class Pool(Workers):
             process: BaseProcess = self._context.Process(
                 target=_worker.run,
                 name=f"Worker<AsyncVectorEnv>-{worker}",
-                args=(worker, parcel, share.start, theirs, os.getpid(), setup is None),
+                args=(worker, parcel, share.start, theirs, setup is None),
                 daemon=self._daemon,
             )
             process.start()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import pickle
 import signal
@@ -19,13 +20,14 @@ from spacecodec.vector._workers import EnvFn
 EXIT_SECONDS = 5
 
 
-def run(
-    worker: int, env_fns: list[EnvFn] | None, first_id: int, sock: socket.socket, owner: int, is_first: bool
-) -> None:
+def run(worker: int, env_fns: list[EnvFn] | None, first_id: int, sock: socket.socket, is_first: bool) -> None:
     """A first worker describes its environments and is then greeted. A replacement is greeted at once."""
     _take_over_signals()
     sock.set_inheritable(False)
-    die_with(owner, sock.fileno())
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    assert parent.pid is not None
+    die_with(parent.pid, parent.sentinel)
     channel = Channel(sock, blocking=True)
     greeting = None if is_first else _receive_greeting(channel)
     stepper = Stepper(env_fns or _receive(channel), first_id)

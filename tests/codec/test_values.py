@@ -110,7 +110,7 @@ def test_a_float_dtype_rounds_as_numpy_does_and_ignores_bounds(number, dtype):
         (box("f4", (2,)), [1.0, None], "got None"),
         (box("f4"), "1", "got '1'"),
         (box("f4"), 1j, "real numbers"),
-        (box("f4"), np.timedelta64(1), "real numbers"),
+        (box("f4"), np.timedelta64(1, "s"), "real numbers"),
         pytest.param(box("f8"), 10**5000, "float64", id="huge"),
         (box("f4", (2, 3)), GRID.T, r"expected shape \(2, 3\), got \(3, 2\)"),
         (box("f4", (2, 3)), GRID.ravel(), "expected shape"),
