@@ -17,7 +17,8 @@ import sys
 
 import numpy as np
 
-from spacecodec._foreign import exact_array, to_numpy
+from spacecodec._exact import exact_array
+from spacecodec._foreign import to_numpy
 from spacecodec._messages import misfit, show, wrong_number
 from spacecodec.errors import LayoutError
 

@@ -20,7 +20,8 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
-from spacecodec._foreign import exact_array, to_numpy
+from spacecodec._exact import exact_array
+from spacecodec._foreign import to_numpy
 from spacecodec._messages import misfit, show
 from spacecodec._pickling import dumps, loads
 from spacecodec.vector._failure import capture
