@@ -16,7 +16,7 @@ import weakref
 from multiprocessing.reduction import DupFd, ForkingPickler
 
 from spacecodec._compile import registry
-from spacecodec._pickling import UnportableError, dumps, loads
+from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec._platform import anonymous_file
 from spacecodec.errors import LayoutError
 

@@ -1,15 +1,15 @@
 """The leaves of spaces that Gymnasium does not define."""
 
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._stream cimport Reader, Writer, put_byte, take_byte
-from spacecodec._values cimport pack_value, unpack_value
+from spacecodec._wire.stream cimport Reader, Writer, put_byte, take_byte
+from spacecodec._wire.values cimport pack_value, unpack_value
 
 from copy import deepcopy
 
 from gymnasium.vector import utils
 
 from spacecodec._messages import located, within
-from spacecodec._pickling import UnportableError
+from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import EncodeError
 
 

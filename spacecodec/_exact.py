@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spacecodec._foreign import is_tensor, to_numpy
 from spacecodec._messages import Path, misfit, show, wrong_number
+from spacecodec._wire.tensors import is_tensor, to_numpy
 
 
 def exact_array(value: Any, dtype: np.dtype[Any], path: Path) -> NDArray[Any]:

@@ -10,9 +10,9 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike, NDArray
 
 from spacecodec._compile import ARRAYS, check, children, kind
-from spacecodec._foreign import to_numpy
 from spacecodec._messages import Path, located, misfit, show
 from spacecodec._segments import ArraySegment, OneHotSegment, RowSegment, Segment, fill
+from spacecodec._wire.tensors import to_numpy
 from spacecodec.errors import LayoutError
 
 Keys = Iterable[Hashable] | None

@@ -6,11 +6,11 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcmp, memcpy, memset
 
-from spacecodec._arrays cimport data_of
+from spacecodec._wire.arrays cimport data_of
 from spacecodec._leaves cimport ArrayLeaf, clean_data
 from spacecodec._memory cimport Region
 from spacecodec._node cimport Leaf, Piece, Tree
-from spacecodec._stream cimport Reader, Writer, copy as copy_bytes, reader, take_block
+from spacecodec._wire.stream cimport Reader, Writer, copy as copy_bytes, reader, take_block
 
 import operator
 import sys

@@ -2,7 +2,7 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
-from spacecodec._arrays cimport scalar_data
+from spacecodec._wire.arrays cimport scalar_data
 from spacecodec._node cimport Leaf, Piece
 
 

@@ -8,9 +8,9 @@ from libc.math cimport fabs, floor
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from spacecodec._arrays cimport cast, data_of, new_array, new_scalar, new_view
+from spacecodec._wire.arrays cimport cast, data_of, new_array, new_scalar, new_view
 from spacecodec._node cimport Leaf, Piece
-from spacecodec._stream cimport Reader, Writer, copy, corrupt, put, take
+from spacecodec._wire.stream cimport Reader, Writer, copy, corrupt, put, take
 
 import math
 import sys
@@ -18,7 +18,7 @@ import sys
 import numpy as np
 
 from spacecodec._exact import exact_array
-from spacecodec._foreign import to_numpy
+from spacecodec._wire.tensors import to_numpy
 from spacecodec._messages import misfit, show, wrong_number
 from spacecodec.errors import LayoutError
 

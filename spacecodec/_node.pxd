@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from spacecodec._stream cimport Reader, Writer
+from spacecodec._wire.stream cimport Reader, Writer
 
 
 cdef struct Piece:

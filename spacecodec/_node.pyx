@@ -7,7 +7,7 @@ serve both, and all other work is a flat loop over the leaves.
 cimport cython
 from libc.string cimport memcpy
 
-from spacecodec._stream cimport Reader, Writer, begin_block, end_block, put_int, reader
+from spacecodec._wire.stream cimport Reader, Writer, begin_block, end_block, put_int, reader
 
 import sys
 from collections.abc import Mapping, Set

@@ -5,7 +5,7 @@ cimport numpy as cnp
 
 from spacecodec._leaves cimport ArrayLeaf
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._stream cimport (
+from spacecodec._wire.stream cimport (
     Reader, Writer, corrupt, put_byte, put_int, put_text, reader, take_byte, take_count, take_text,
 )
 
@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium.spaces import GraphInstance
 
-from spacecodec._foreign import to_numpy
+from spacecodec._wire.tensors import to_numpy
 from spacecodec._messages import misfit, show, within
 from spacecodec.errors import EncodeError
 

@@ -4,10 +4,10 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
-from spacecodec._arrays cimport cast
+from spacecodec._wire.arrays cimport cast
 from spacecodec._leaves cimport ArrayLeaf
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._stream cimport Writer, copy
+from spacecodec._wire.stream cimport Writer, copy
 
 from collections.abc import Mapping
 

@@ -1,5 +1,5 @@
 from spacecodec._node cimport Tree
-from spacecodec._stream cimport Reader
+from spacecodec._wire.stream cimport Reader
 
 
 cdef int pack_actions(Tree tree, object actions, list slots) except -1

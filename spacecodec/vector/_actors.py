@@ -12,7 +12,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from spacecodec._pickling import dumps, ship
+from spacecodec._wire.pickling import dumps, ship
 from spacecodec.errors import WorkerError
 from spacecodec.vector._setup import Description, Setup
 from spacecodec.vector._stepper import Stepper

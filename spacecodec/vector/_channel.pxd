@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from spacecodec._stream cimport Writer
+from spacecodec._wire.stream cimport Writer
 
 
 @cython.final

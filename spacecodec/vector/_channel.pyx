@@ -13,7 +13,7 @@ from libc.string cimport memset
 from posix.uio cimport iovec
 
 from spacecodec._platform cimport MSG_NOSIGNAL, now
-from spacecodec._stream cimport Writer
+from spacecodec._wire.stream cimport Writer
 
 import os
 import select

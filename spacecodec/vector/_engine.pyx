@@ -6,7 +6,7 @@ It also enforces their order. No front end keeps that state, so an interruption 
 cimport cython
 
 from spacecodec._node cimport Tree
-from spacecodec._stream cimport put
+from spacecodec._wire.stream cimport put
 from spacecodec.vector._actions cimport pack_actions
 from spacecodec.vector._dispatcher cimport Dispatcher
 from spacecodec.vector._protocol cimport Op, Reply
@@ -20,7 +20,7 @@ import os
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
-from spacecodec._pickling import UnportableError, dumps, loads
+from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec.vector._failure import rebuild, unreadable
 from spacecodec.vector._supervisor import Supervisor
 from spacecodec.vector._workers import GRACE

@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import NamedTuple
 
-from spacecodec._pickling import UnportableError, dumps, loads
+from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec.errors import WorkerError
 
 

@@ -1,6 +1,6 @@
 cimport cython
 
-from spacecodec._stream cimport Reader
+from spacecodec._wire.stream cimport Reader
 
 
 @cython.final

@@ -9,8 +9,8 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.string cimport memcmp
 
-from spacecodec._stream cimport Reader, copy, take, take_block
-from spacecodec._values cimport Numbers, Tag, skip_value, take_numbers, unpack_value
+from spacecodec._wire.stream cimport Reader, copy, take, take_block
+from spacecodec._wire.values cimport Numbers, Tag, skip_value, take_numbers, unpack_value
 
 from spacecodec.vector._merge import merge, objects
 

@@ -22,7 +22,7 @@ from typing import Any
 
 from gymnasium.vector.utils import clear_mpi_env_vars
 
-from spacecodec._pickling import dumps, prepare_to_fork, ship
+from spacecodec._wire.pickling import dumps, prepare_to_fork, ship
 from spacecodec.vector import _worker
 from spacecodec.vector._channel import Switchboard
 from spacecodec.vector._setup import Description, Setup

@@ -16,7 +16,7 @@
 
 from libc.stdint cimport int64_t, uint8_t
 
-from spacecodec._stream cimport Writer, put, put_int
+from spacecodec._wire.stream cimport Writer, put, put_int
 
 
 cdef enum Op:

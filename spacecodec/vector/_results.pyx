@@ -5,12 +5,12 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memset
 
-from spacecodec._arrays cimport data_of
+from spacecodec._wire.arrays cimport data_of
 from spacecodec._leaves cimport ArrayLeaf
 from spacecodec._memory cimport Region
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._stream cimport Reader, copy, reader, take
-from spacecodec._values cimport unpack_value
+from spacecodec._wire.stream cimport Reader, copy, reader, take
+from spacecodec._wire.values cimport unpack_value
 from spacecodec.vector._frames cimport FRAMES, Frames
 from spacecodec.vector._infos cimport InfoBatch
 from spacecodec.vector._protocol cimport Reply

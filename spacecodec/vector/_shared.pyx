@@ -10,7 +10,7 @@ from posix.unistd cimport close
 
 from spacecodec._node cimport Leaf, Tree
 from spacecodec._platform cimport load, now, prefetch, publish, store
-from spacecodec._stream cimport Reader, Writer, reader
+from spacecodec._wire.stream cimport Reader, Writer, reader
 from spacecodec.vector._board cimport IN_PIPE, Board, Desk, Mailbox, bell_bit, reply_box, request_box, stamp
 from spacecodec.vector._channel cimport Channel
 from spacecodec.vector._frames cimport Frames

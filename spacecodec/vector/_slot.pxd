@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from spacecodec._stream cimport Writer
+from spacecodec._wire.stream cimport Writer
 from spacecodec.vector._protocol cimport Op, Reply, Request
 
 

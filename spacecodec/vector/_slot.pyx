@@ -2,7 +2,7 @@
 
 cimport cython
 
-from spacecodec._stream cimport Writer, put
+from spacecodec._wire.stream cimport Writer, put
 from spacecodec.vector._protocol cimport Op, Request
 
 

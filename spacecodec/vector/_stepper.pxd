@@ -1,7 +1,7 @@
 cimport cython
 
 from spacecodec._node cimport Tree
-from spacecodec._stream cimport Reader, Writer
+from spacecodec._wire.stream cimport Reader, Writer
 from spacecodec.vector._frames cimport Frames
 from spacecodec.vector._protocol cimport Reply
 

@@ -8,8 +8,8 @@ from libc.string cimport memcpy, memset
 from spacecodec._leaves cimport ArrayLeaf, clean_data
 from spacecodec._node cimport Leaf, Piece
 from spacecodec._platform cimport wall_time
-from spacecodec._stream cimport Reader, Writer, put, reader, reserve, take, take_block, take_count, take_rest
-from spacecodec._values cimport pack_as_numpy, pack_value
+from spacecodec._wire.stream cimport Reader, Writer, put, reader, reserve, take, take_block, take_count, take_rest
+from spacecodec._wire.values cimport pack_as_numpy, pack_value
 from spacecodec.vector._actions cimport unpack_action
 from spacecodec.vector._protocol cimport Op, Reply, Request, put_record
 
@@ -21,9 +21,9 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
 from spacecodec._exact import exact_array
-from spacecodec._foreign import to_numpy
+from spacecodec._wire.tensors import to_numpy
 from spacecodec._messages import misfit, show
-from spacecodec._pickling import dumps, loads
+from spacecodec._wire.pickling import dumps, loads
 from spacecodec.vector._failure import capture
 from spacecodec.vector._setup import Description
 

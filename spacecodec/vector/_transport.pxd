@@ -1,4 +1,4 @@
-from spacecodec._stream cimport Writer
+from spacecodec._wire.stream cimport Writer
 from spacecodec.vector._frames cimport Frames
 from spacecodec.vector._slot cimport Slot
 

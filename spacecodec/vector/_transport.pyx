@@ -1,6 +1,6 @@
 """The transport for pipes and for Ray, which puts requests and replies in messages. Shared memory builds on it."""
 
-from spacecodec._stream cimport Reader, Writer, reader, take_block, take_count
+from spacecodec._wire.stream cimport Reader, Writer, reader, take_block, take_count
 from spacecodec.vector._channel cimport Channel
 from spacecodec.vector._protocol cimport Reply, put_record
 from spacecodec.vector._slot cimport Slot, request_of

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from spacecodec._pickling import UnportableError, loads
+from spacecodec._wire.pickling import UnportableError, loads
 from spacecodec.errors import WorkerError
 from spacecodec.vector._failure import rebuild, unreadable
 from spacecodec.vector._setup import Description, Setup

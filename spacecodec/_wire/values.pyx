@@ -9,16 +9,16 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from spacecodec._arrays cimport data_of, new_array, new_scalar, scalar_data
-from spacecodec._stream cimport (
+from spacecodec._wire.arrays cimport data_of, new_array, new_scalar, scalar_data
+from spacecodec._wire.stream cimport (
     Reader, Writer, begin_block, copy, corrupt, end_block, put, put_byte, put_int, put_text, reserve, take,
     take_block, take_byte, take_count, take_rest, take_text,
 )
 
 import numpy as np
 
-from spacecodec._foreign import is_tensor, to_numpy
-from spacecodec._pickling import UnportableError, dumps, loads
+from spacecodec._wire.tensors import is_tensor, to_numpy
+from spacecodec._wire.pickling import UnportableError, dumps, loads
 
 cnp.import_array()
 

@@ -1,6 +1,6 @@
 cimport numpy as cnp
 
-from spacecodec._stream cimport Reader, Writer
+from spacecodec._wire.stream cimport Reader, Writer
 
 
 cdef enum Tag:

@@ -22,7 +22,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
 
-from spacecodec._foreign import is_torch
+from spacecodec._wire.tensors import is_torch
 
 _tokens: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
 _classes: WeakValueDictionary[bytes, type] = WeakValueDictionary()

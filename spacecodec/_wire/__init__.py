@@ -1,0 +1,1 @@
+"""Values as bytes: streams, the packing of plain values, and pickling."""
