@@ -24,8 +24,8 @@ extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=[numpy.get_include(), "spacecodec"],
-        depends=["spacecodec/_platform.h"],
+        include_dirs=[numpy.get_include(), "spacecodec/_os"],
+        depends=["spacecodec/_os/platform.h"],
         define_macros=macros,
         extra_compile_args=compile_args,
         extra_link_args=link_args,

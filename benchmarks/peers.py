@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.contenders import ENVPOOL_TASKS
 from benchmarks.workloads import WORKLOADS
-from spacecodec.vector._cores import usable_cores
+from spacecodec._os.cores import usable_cores
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results.json"

@@ -13,8 +13,8 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from spacecodec._os.cores import usable_cores
 from spacecodec.vector import AsyncVectorEnv
-from spacecodec.vector._cores import usable_cores
 from spacecodec.vector._spaces import defines_equality
 from spacecodec.vector._workers import EnvFn
 

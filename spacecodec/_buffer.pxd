@@ -1,7 +1,7 @@
 cimport cython
 
 from spacecodec._layout cimport Header, Layout
-from spacecodec._memory cimport Region
+from spacecodec._os.memory cimport Region
 
 
 @cython.final

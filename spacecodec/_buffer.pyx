@@ -7,7 +7,7 @@ from libc.string cimport memcmp
 from posix.unistd cimport close
 
 from spacecodec._layout cimport Header, Layout, layout_for, read_header
-from spacecodec._memory cimport Region, borrow, map_file
+from spacecodec._os.memory cimport Region, borrow, map_file
 from spacecodec._node cimport Tree
 
 import contextlib
@@ -17,7 +17,7 @@ from multiprocessing.reduction import DupFd, ForkingPickler
 
 from spacecodec._compile import registry
 from spacecodec._wire.pickling import UnportableError, dumps, loads
-from spacecodec._platform import anonymous_file
+from spacecodec._os.platform import anonymous_file
 from spacecodec.errors import LayoutError
 
 

@@ -4,7 +4,7 @@ from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 
 from spacecodec._buffer cimport create, layout_of, region_of
 from spacecodec._layout cimport Layout
-from spacecodec._memory cimport Region
+from spacecodec._os.memory cimport Region
 
 from spacecodec._compile import compile_space, leaves, snapshot
 from spacecodec._flatten import FlatForm, normalize_keys

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from spacecodec._memory cimport Region
+from spacecodec._os.memory cimport Region
 from spacecodec._node cimport Leaf, Piece, Tree
 
 

@@ -8,7 +8,7 @@ from libc.string cimport memcmp, memcpy, memset
 
 from spacecodec._wire.arrays cimport data_of
 from spacecodec._leaves cimport ArrayLeaf, clean_data
-from spacecodec._memory cimport Region
+from spacecodec._os.memory cimport Region
 from spacecodec._node cimport Leaf, Piece, Tree
 from spacecodec._wire.stream cimport Reader, Writer, copy as copy_bytes, reader, take_block
 

@@ -3,7 +3,7 @@
 from spacecodec._buffer cimport layout_of, region_of
 from spacecodec._codec cimport Codec
 from spacecodec._layout cimport Layout
-from spacecodec._memory cimport Region
+from spacecodec._os.memory cimport Region
 
 
 cdef inline Layout resolve(object space, object buf, Region region):

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 import psutil
 
+from spacecodec._os.cores import usable_cores
 from spacecodec.vector import AsyncVectorEnv
-from spacecodec.vector._cores import usable_cores
 from tests.envs import Counter
 
 LENGTH = 997

@@ -1,1 +1,1 @@
-# Everything here is for Cython: see _values.pxd.
+# Everything here is for Cython: see values.pxd.

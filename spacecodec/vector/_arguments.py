@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from spacecodec._messages import show
-from spacecodec.vector._cores import usable_cores
+from spacecodec._os.cores import usable_cores
 
 Seed = int | np.integer[Any] | Sequence[int | None] | np.ndarray[Any, Any] | None
 Options = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None

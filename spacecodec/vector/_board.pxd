@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from spacecodec._memory cimport Region
-from spacecodec._platform cimport publish
+from spacecodec._os.memory cimport Region
+from spacecodec._os.platform cimport publish
 
 
 cdef struct Count:

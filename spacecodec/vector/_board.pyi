@@ -1,6 +1,6 @@
 from typing import final
 
-from spacecodec._memory import Region
+from spacecodec._os.memory import Region
 
 @final
 class Board:

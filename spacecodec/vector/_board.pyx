@@ -12,8 +12,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint32_t
 
-from spacecodec._memory cimport map_file
-from spacecodec._platform cimport add, load, now, sched_yield, sleep, spread, store, swap, wake
+from spacecodec._os.memory cimport map_file
+from spacecodec._os.platform cimport add, load, now, sched_yield, sleep, spread, store, swap, wake
 
 import mmap
 

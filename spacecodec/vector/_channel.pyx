@@ -12,14 +12,14 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 from posix.uio cimport iovec
 
-from spacecodec._platform cimport MSG_NOSIGNAL, now
+from spacecodec._os.platform cimport MSG_NOSIGNAL, now
 from spacecodec._wire.stream cimport Writer
 
 import os
 import select
 from collections import deque
 
-from spacecodec._platform import make_poller
+from spacecodec._os.platform import make_poller
 
 
 cdef extern from "<sys/socket.h>" nogil:

@@ -8,7 +8,7 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 
-from spacecodec._platform cimport now
+from spacecodec._os.platform cimport now
 from spacecodec.vector._protocol cimport Op
 from spacecodec.vector._results cimport Observations
 from spacecodec.vector._slot cimport Slot, is_finished, reply_of, request_of

@@ -1,7 +1,7 @@
 from typing import final
 
-from spacecodec._memory import Region
 from spacecodec._node import Tree
+from spacecodec._os.memory import Region
 
 def wants_frames(tree: Tree) -> bool: ...
 

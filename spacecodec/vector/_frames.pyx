@@ -10,15 +10,15 @@ from libc.stdint cimport uint32_t
 from posix.unistd cimport close
 
 from spacecodec._layout cimport Layout
-from spacecodec._memory cimport Region, borrow, map_file
+from spacecodec._os.memory cimport Region, borrow, map_file
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._platform cimport has_diverged, touch
+from spacecodec._os.platform cimport has_diverged, touch
 
 import mmap
 import os
 import weakref
 
-from spacecodec._platform import open_pagemap
+from spacecodec._os.platform import open_pagemap
 
 
 cdef enum:

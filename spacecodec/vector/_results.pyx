@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from spacecodec._wire.arrays cimport data_of
 from spacecodec._leaves cimport ArrayLeaf
-from spacecodec._memory cimport Region
+from spacecodec._os.memory cimport Region
 from spacecodec._node cimport Leaf, Tree
 from spacecodec._wire.stream cimport Reader, copy, reader, take
 from spacecodec._wire.values cimport unpack_value

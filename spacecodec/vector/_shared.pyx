@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
 from spacecodec._node cimport Leaf, Tree
-from spacecodec._platform cimport load, now, prefetch, publish, store
+from spacecodec._os.platform cimport load, now, prefetch, publish, store
 from spacecodec._wire.stream cimport Reader, Writer, reader
 from spacecodec.vector._board cimport IN_PIPE, Board, Desk, Mailbox, bell_bit, reply_box, request_box, stamp
 from spacecodec.vector._channel cimport Channel
@@ -19,7 +19,7 @@ from spacecodec.vector._slot cimport Slot
 from spacecodec.vector._stepper cimport Stepper
 from spacecodec.vector._transport cimport Transport
 
-from spacecodec._platform import anonymous_file
+from spacecodec._os.platform import anonymous_file
 from spacecodec.vector._frames import wants_frames
 
 

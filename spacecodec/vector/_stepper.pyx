@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 
 from spacecodec._leaves cimport ArrayLeaf, clean_data
 from spacecodec._node cimport Leaf, Piece
-from spacecodec._platform cimport wall_time
+from spacecodec._os.platform cimport wall_time
 from spacecodec._wire.stream cimport Reader, Writer, put, reader, reserve, take, take_block, take_count, take_rest
 from spacecodec._wire.values cimport pack_as_numpy, pack_value
 from spacecodec.vector._actions cimport unpack_action

@@ -10,7 +10,7 @@ import socket
 import sys
 from typing import Any
 
-from spacecodec._platform import die_with, is_orphaned
+from spacecodec._os.platform import die_with, is_orphaned
 from spacecodec.vector import _shared, _transport
 from spacecodec.vector._board import Board
 from spacecodec.vector._channel import Channel

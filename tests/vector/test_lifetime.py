@@ -15,9 +15,9 @@ import psutil
 import pytest
 from gymnasium.error import ClosedEnvironmentError
 
-from spacecodec._platform import PORTABLE
+from spacecodec._os.cores import usable_cores
+from spacecodec._os.platform import PORTABLE
 from spacecodec.vector import AsyncVectorEnv
-from spacecodec.vector._cores import usable_cores
 from tests.envs import WIDE, Counter, Gate, counters, fail, hang
 from tests.helpers import START_METHODS, is_gone, run_python, script, wait_until
 

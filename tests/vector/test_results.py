@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from spacecodec._platform import PORTABLE
+from spacecodec._os.platform import PORTABLE
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, counters
 

@@ -1,4 +1,4 @@
-"""The Python side of _platform.h: what Linux does best, beside a version for any POSIX system."""
+"""The Python side of platform.h: what Linux does best, beside a version for any POSIX system."""
 
 import os
 import select

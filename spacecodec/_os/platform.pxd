@@ -1,7 +1,7 @@
 from libc.stdint cimport uint32_t
 
 
-cdef extern from "_platform.h" nogil:
+cdef extern from "platform.h" nogil:
     bint SC_LINUX
     int MSG_NOSIGNAL
 

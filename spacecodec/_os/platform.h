@@ -1,4 +1,4 @@
-/* Atomics and system calls. All that is Linux-only is here and in _platform.pyx, beside a POSIX version. */
+/* Atomics and system calls. All that is Linux-only is here and in platform.pyx, beside a POSIX version. */
 #ifndef SPACECODEC_PLATFORM_H
 #define SPACECODEC_PLATFORM_H
 

@@ -1,0 +1,1 @@
+"""What the operating system provides: memory, waking, the liveness of processes, and cores."""
