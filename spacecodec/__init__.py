@@ -1,18 +1,21 @@
 """Compiled codecs that put any Gymnasium space into one shared buffer and read it back as batched views."""
 
 from importlib.util import find_spec as _find_spec
+from sys import modules as _modules
 
-if _find_spec("spacecodec._codec") is None:
+if _find_spec("spacecodec.api") is None:
     raise ImportError(
         "spacecodec's compiled modules are not built for this Python. "
         "In the checkout, run `make build` (which builds for .venv) or `pip install -e .`"
     )
 
-from spacecodec._buffer import Buffer
-from spacecodec._codec import Codec, allocate, nbytes, read, write, write_batch
-from spacecodec._compile import Leaf, leaves, register
-from spacecodec._flatten import flatten_batch, unflatten_batch
+from spacecodec._codec.buffer import Buffer
+from spacecodec._codec.codec import Codec, allocate, nbytes, read, write, write_batch
+from spacecodec._codec.compile import Leaf, leaves, register
+from spacecodec._codec.flatten import flatten_batch, unflatten_batch
 from spacecodec.errors import CapacityError, EncodeError, LayoutError, WorkerError
+
+_modules["spacecodec._compile"] = _modules[Leaf.__module__]  # pickles made by version 0.1.0 name Leaf there
 
 __all__ = [
     "Buffer",

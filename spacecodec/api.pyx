@@ -1,8 +1,8 @@
 """The codec's functions for other Cython modules. See api.pxd."""
 
-from spacecodec._buffer cimport layout_of, region_of
-from spacecodec._codec cimport Codec
-from spacecodec._layout cimport Layout
+from spacecodec._codec.buffer cimport layout_of, region_of
+from spacecodec._codec.codec cimport Codec
+from spacecodec._codec.layout cimport Layout
 from spacecodec._os.memory cimport Region
 
 

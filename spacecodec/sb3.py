@@ -20,7 +20,7 @@ try:
 except ModuleNotFoundError as _missing:
     raise ModuleNotFoundError(f"{_missing}. spacecodec.sb3 needs `pip install stable-baselines3`.") from _missing
 
-from spacecodec._compile import ARRAYS, kind
+from spacecodec._codec.compile import ARRAYS, kind
 from spacecodec.vector import _arguments, _spaces
 from spacecodec.vector._launch import launch, starting
 from spacecodec.vector._pool import Pool

@@ -1,4 +1,4 @@
-from spacecodec._node cimport Tree
+from spacecodec._codec.node cimport Tree
 from spacecodec._wire.stream cimport Reader
 
 

@@ -2,14 +2,14 @@
 
 cimport numpy as cnp
 
-from spacecodec._custom cimport RegisteredLeaf
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.custom cimport RegisteredLeaf
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport Reader
 from spacecodec._wire.values cimport is_plain_array, pack_row, pack_value, unpack_value
 from spacecodec.vector._slot cimport Slot
 
 from spacecodec._wire.tensors import is_torch
-from spacecodec._messages import located, misfit, show
+from spacecodec._codec.messages import located, misfit, show
 from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import EncodeError
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from spacecodec._messages import show
+from spacecodec._codec.messages import show
 from spacecodec._os.cores import usable_cores
 
 Seed = int | np.integer[Any] | Sequence[int | None] | np.ndarray[Any, Any] | None

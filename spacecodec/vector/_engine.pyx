@@ -5,7 +5,7 @@ It also enforces their order. No front end keeps that state, so an interruption 
 
 cimport cython
 
-from spacecodec._node cimport Tree
+from spacecodec._codec.node cimport Tree
 from spacecodec._wire.stream cimport put
 from spacecodec.vector._actions cimport pack_actions
 from spacecodec.vector._dispatcher cimport Dispatcher

@@ -1,8 +1,8 @@
 cimport cython
 
-from spacecodec._layout cimport Layout
+from spacecodec._codec.layout cimport Layout
 from spacecodec._os.memory cimport Region
-from spacecodec._node cimport Leaf
+from spacecodec._codec.node cimport Leaf
 
 
 @cython.final

@@ -1,6 +1,6 @@
 from typing import final
 
-from spacecodec._node import Tree
+from spacecodec._codec.node import Tree
 from spacecodec._os.memory import Region
 
 def wants_frames(tree: Tree) -> bool: ...

@@ -9,9 +9,9 @@ cimport cython
 from libc.stdint cimport uint32_t
 from posix.unistd cimport close
 
-from spacecodec._layout cimport Layout
+from spacecodec._codec.layout cimport Layout
 from spacecodec._os.memory cimport Region, borrow, map_file
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._os.platform cimport has_diverged, touch
 
 import mmap

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from spacecodec._compile import snapshot
+from spacecodec._codec.compile import snapshot
 from spacecodec.vector import _arguments, _calls, _spaces
 from spacecodec.vector._arguments import EnvIds, Options, Seed
 from spacecodec.vector._launch import launch, starting

@@ -11,7 +11,7 @@ from typing import Any
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
-from spacecodec._compile import compile_space
+from spacecodec._codec.compile import compile_space
 from spacecodec.vector._engine import Engine
 from spacecodec.vector._setup import Description, Setup
 from spacecodec.vector._workers import GRACE, Workers

@@ -1,7 +1,7 @@
 cimport cython
 
-from spacecodec._leaves cimport ArrayLeaf
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport Reader
 from spacecodec.vector._frames cimport Frames
 from spacecodec.vector._slot cimport Slot

@@ -6,9 +6,9 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memset
 
 from spacecodec._wire.arrays cimport data_of
-from spacecodec._leaves cimport ArrayLeaf
+from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._os.memory cimport Region
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport Reader, copy, reader, take
 from spacecodec._wire.values cimport unpack_value
 from spacecodec.vector._frames cimport FRAMES, Frames

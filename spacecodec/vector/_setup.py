@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
-from spacecodec._node import Tree
+from spacecodec._codec.node import Tree
 
 
 class Description(NamedTuple):

@@ -1,6 +1,6 @@
 from typing import final
 
-from spacecodec._node import Tree
+from spacecodec._codec.node import Tree
 from spacecodec.vector._board import Board
 from spacecodec.vector._channel import Channel
 from spacecodec.vector._stepper import Stepper

@@ -8,7 +8,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._os.platform cimport load, now, prefetch, publish, store
 from spacecodec._wire.stream cimport Reader, Writer, reader
 from spacecodec.vector._board cimport IN_PIPE, Board, Desk, Mailbox, bell_bit, reply_box, request_box, stamp

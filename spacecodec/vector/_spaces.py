@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
-from spacecodec._compile import children, compile_space
+from spacecodec._codec.compile import children, compile_space
 
 ObservationMode = str | tuple[Space[Any], Space[Any]]
 

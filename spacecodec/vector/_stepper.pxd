@@ -1,6 +1,6 @@
 cimport cython
 
-from spacecodec._node cimport Tree
+from spacecodec._codec.node cimport Tree
 from spacecodec._wire.stream cimport Reader, Writer
 from spacecodec.vector._frames cimport Frames
 from spacecodec.vector._protocol cimport Reply

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from typing import final
 
-from spacecodec._node import Tree
+from spacecodec._codec.node import Tree
 from spacecodec.vector._frames import Frames
 from spacecodec.vector._workers import EnvFn
 

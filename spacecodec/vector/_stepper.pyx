@@ -5,8 +5,8 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from libc.string cimport memcpy, memset
 
-from spacecodec._leaves cimport ArrayLeaf, clean_data
-from spacecodec._node cimport Leaf, Piece
+from spacecodec._codec.leaves cimport ArrayLeaf, clean_data
+from spacecodec._codec.node cimport Leaf, Piece
 from spacecodec._os.platform cimport wall_time
 from spacecodec._wire.stream cimport Reader, Writer, put, reader, reserve, take, take_block, take_count, take_rest
 from spacecodec._wire.values cimport pack_as_numpy, pack_value
@@ -20,9 +20,9 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
-from spacecodec._exact import exact_array
+from spacecodec._codec.exact import exact_array
 from spacecodec._wire.tensors import to_numpy
-from spacecodec._messages import misfit, show
+from spacecodec._codec.messages import misfit, show
 from spacecodec._wire.pickling import dumps, loads
 from spacecodec.vector._failure import capture
 from spacecodec.vector._setup import Description

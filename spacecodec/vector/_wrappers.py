@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from spacecodec._compile import compile_space
-from spacecodec._flatten import FlatForm, Keys
+from spacecodec._codec.compile import compile_space
+from spacecodec._codec.flatten import FlatForm, Keys
 
 
 class FlattenObservation(VectorWrapper):

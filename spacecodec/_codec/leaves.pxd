@@ -3,7 +3,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from spacecodec._wire.arrays cimport scalar_data
-from spacecodec._node cimport Leaf, Piece
+from spacecodec._codec.node cimport Leaf, Piece
 
 
 @cython.final

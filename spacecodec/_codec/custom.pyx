@@ -1,6 +1,6 @@
 """The leaves of spaces that Gymnasium does not define."""
 
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport Reader, Writer, put_byte, take_byte
 from spacecodec._wire.values cimport pack_value, unpack_value
 
@@ -8,7 +8,7 @@ from copy import deepcopy
 
 from gymnasium.vector import utils
 
-from spacecodec._messages import located, within
+from spacecodec._codec.messages import located, within
 from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import EncodeError
 

@@ -3,8 +3,8 @@
 cimport cython
 cimport numpy as cnp
 
-from spacecodec._leaves cimport ArrayLeaf
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport (
     Reader, Writer, corrupt, put_byte, put_int, put_text, reader, take_byte, take_count, take_text,
 )
@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 
 from spacecodec._wire.tensors import to_numpy
-from spacecodec._messages import misfit, show, within
+from spacecodec._codec.messages import misfit, show, within
 from spacecodec.errors import EncodeError
 
 cnp.import_array()

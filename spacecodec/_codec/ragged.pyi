@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from typing import final
 
-from spacecodec._node import Leaf, Tree
+from spacecodec._codec.node import Leaf, Tree
 
 @final
 class TextLeaf(Leaf): ...

@@ -4,7 +4,7 @@ from typing import Any
 from gymnasium import Space
 from typing_extensions import disjoint_base
 
-from spacecodec._node import Leaf, Tree
+from spacecodec._codec.node import Leaf, Tree
 
 @disjoint_base
 class CustomLeaf(Leaf):

@@ -2,12 +2,12 @@
 
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 
-from spacecodec._buffer cimport create, layout_of, region_of
-from spacecodec._layout cimport Layout
+from spacecodec._codec.buffer cimport create, layout_of, region_of
+from spacecodec._codec.layout cimport Layout
 from spacecodec._os.memory cimport Region
 
-from spacecodec._compile import compile_space, leaves, snapshot
-from spacecodec._flatten import FlatForm, normalize_keys
+from spacecodec._codec.compile import compile_space, leaves, snapshot
+from spacecodec._codec.flatten import FlatForm, normalize_keys
 
 
 def allocate(space, n, *, memory=None, ragged_bytes=1 << 20):

@@ -1,4 +1,4 @@
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.node cimport Leaf, Tree
 
 
 cdef class CustomLeaf(Leaf):

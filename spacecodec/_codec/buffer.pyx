@@ -6,16 +6,16 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcmp
 from posix.unistd cimport close
 
-from spacecodec._layout cimport Header, Layout, layout_for, read_header
+from spacecodec._codec.layout cimport Header, Layout, layout_for, read_header
 from spacecodec._os.memory cimport Region, borrow, map_file
-from spacecodec._node cimport Tree
+from spacecodec._codec.node cimport Tree
 
 import contextlib
 import os
 import weakref
 from multiprocessing.reduction import DupFd, ForkingPickler
 
-from spacecodec._compile import registry
+from spacecodec._codec.compile import registry
 from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec._os.platform import anonymous_file
 from spacecodec.errors import LayoutError

@@ -1,7 +1,7 @@
 from collections.abc import Hashable, Iterable
 from typing import final
 
-from spacecodec._node import Node
+from spacecodec._codec.node import Node
 
 @final
 class DictNode(Node):

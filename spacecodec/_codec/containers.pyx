@@ -4,13 +4,13 @@ cimport cython
 from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject
 
-from spacecodec._node cimport Node
+from spacecodec._codec.node cimport Node
 
 import sys
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 
-from spacecodec._messages import misfit, show
+from spacecodec._codec.messages import misfit, show
 
 
 cdef str spelling(object key):

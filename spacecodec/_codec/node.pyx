@@ -13,7 +13,7 @@ import sys
 from collections.abc import Mapping, Set
 from hashlib import blake2b
 
-from spacecodec._messages import misfit, show
+from spacecodec._codec.messages import misfit, show
 from spacecodec.errors import LayoutError
 
 

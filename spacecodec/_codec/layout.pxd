@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from spacecodec._os.memory cimport Region
-from spacecodec._node cimport Leaf, Piece, Tree
+from spacecodec._codec.node cimport Leaf, Piece, Tree
 
 
 cdef struct Header:

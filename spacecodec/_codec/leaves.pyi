@@ -4,7 +4,7 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from spacecodec._node import Leaf
+from spacecodec._codec.node import Leaf
 
 @final
 class ArrayLeaf(Leaf):

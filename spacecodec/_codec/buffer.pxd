@@ -1,6 +1,6 @@
 cimport cython
 
-from spacecodec._layout cimport Header, Layout
+from spacecodec._codec.layout cimport Header, Layout
 from spacecodec._os.memory cimport Region
 
 

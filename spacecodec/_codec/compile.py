@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector import utils
 
-from spacecodec._containers import DictNode, TupleNode
-from spacecodec._custom import CustomLeaf, RegisteredLeaf
-from spacecodec._leaves import ArrayLeaf
-from spacecodec._messages import Path, located, show
-from spacecodec._node import Node, Tree
-from spacecodec._ragged import GraphLeaf, OneOfLeaf, SequenceLeaf, StackLeaf, TextLeaf
+from spacecodec._codec.containers import DictNode, TupleNode
+from spacecodec._codec.custom import CustomLeaf, RegisteredLeaf
+from spacecodec._codec.leaves import ArrayLeaf
+from spacecodec._codec.messages import Path, located, show
+from spacecodec._codec.node import Node, Tree
+from spacecodec._codec.ragged import GraphLeaf, OneOfLeaf, SequenceLeaf, StackLeaf, TextLeaf
 from spacecodec.errors import LayoutError
 
 MAX_DEPTH = 100

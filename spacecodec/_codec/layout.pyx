@@ -7,16 +7,16 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcmp, memcpy, memset
 
 from spacecodec._wire.arrays cimport data_of
-from spacecodec._leaves cimport ArrayLeaf, clean_data
+from spacecodec._codec.leaves cimport ArrayLeaf, clean_data
 from spacecodec._os.memory cimport Region
-from spacecodec._node cimport Leaf, Piece, Tree
+from spacecodec._codec.node cimport Leaf, Piece, Tree
 from spacecodec._wire.stream cimport Reader, Writer, copy as copy_bytes, reader, take_block
 
 import operator
 import sys
 
-from spacecodec._compile import compile_space
-from spacecodec._messages import located, misfit
+from spacecodec._codec.compile import compile_space
+from spacecodec._codec.messages import located, misfit
 from spacecodec.errors import CapacityError, LayoutError
 
 cnp.import_array()

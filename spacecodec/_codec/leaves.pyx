@@ -9,7 +9,7 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from spacecodec._wire.arrays cimport cast, data_of, new_array, new_scalar, new_view
-from spacecodec._node cimport Leaf, Piece
+from spacecodec._codec.node cimport Leaf, Piece
 from spacecodec._wire.stream cimport Reader, Writer, copy, corrupt, put, take
 
 import math
@@ -17,9 +17,9 @@ import sys
 
 import numpy as np
 
-from spacecodec._exact import exact_array
+from spacecodec._codec.exact import exact_array
 from spacecodec._wire.tensors import to_numpy
-from spacecodec._messages import misfit, show, wrong_number
+from spacecodec._codec.messages import misfit, show, wrong_number
 from spacecodec.errors import LayoutError
 
 cnp.import_array()

@@ -5,7 +5,7 @@ from gymnasium import Space
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from spacecodec._messages import Path
+from spacecodec._codec.messages import Path
 
 @disjoint_base
 class Segment:

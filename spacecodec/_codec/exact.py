@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spacecodec._messages import Path, misfit, show, wrong_number
+from spacecodec._codec.messages import Path, misfit, show, wrong_number
 from spacecodec._wire.tensors import is_tensor, to_numpy
 
 

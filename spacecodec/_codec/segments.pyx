@@ -5,8 +5,8 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from spacecodec._wire.arrays cimport cast
-from spacecodec._leaves cimport ArrayLeaf
-from spacecodec._node cimport Leaf, Tree
+from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport Writer, copy
 
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import utils
 
-from spacecodec._compile import compile_space
-from spacecodec._messages import located, misfit, show
+from spacecodec._codec.compile import compile_space
+from spacecodec._codec.messages import located, misfit, show
 from spacecodec.errors import EncodeError
 
 cnp.import_array()

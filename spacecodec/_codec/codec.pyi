@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Buffer as Memory
 from typing_extensions import disjoint_base
 
-from spacecodec._buffer import Buffer
-from spacecodec._compile import Leaf
-from spacecodec._flatten import Keys
+from spacecodec._codec.buffer import Buffer
+from spacecodec._codec.compile import Leaf
+from spacecodec._codec.flatten import Keys
 
 def allocate(space: Space[Any], n: int, *, memory: Memory | None = None, ragged_bytes: int = ...) -> Buffer: ...
 def nbytes(space: Space[Any], n: int, *, ragged_bytes: int = ...) -> int: ...
