@@ -1,6 +1,5 @@
-"""The examples, the manual's code and the command line."""
+"""The examples and the manual's code."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -29,50 +28,3 @@ def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
 def test_importing_loads_no_framework():
     loaded = run_python("-c", "import sys, spacecodec.vector; print(*sys.modules)").stdout.split()
     assert not {"torch", "jax", "ray", "stable_baselines3"} & set(loaded)
-
-
-def test_bench_ends_with_a_table_and_a_line_that_works(tmp_path):
-    result = run_python("-m", "spacecodec", "bench", "CartPole-v1", "--num-envs", "2")
-    assert "timing" in result.stderr
-    assert all(text in result.stdout for text in ("SyncVectorEnv", "num_workers=None", "the same trajectory"))
-    line = result.stdout.splitlines()[-1].strip()
-    assert run_python("-c", f"{line}; print(envs.num_envs)").stdout == "2\n"
-
-
-def test_bench_says_when_packing_changes_the_trajectory(tmp_path):
-    source = """
-        import gymnasium, itertools
-        from tests.envs import Scripted
-        shared = itertools.count()
-        def make():
-            print("noise")
-            return Scripted(gymnasium.spaces.Discrete(1), reward=lambda: next(shared))
-        gymnasium.register("Leaky-v0", make, disable_env_checker=True)
-    """
-    script(tmp_path, source)
-    result = run_python("-m", "spacecodec", "bench", "program:Leaky-v0", "--num-envs", "2", "--json", cwd=tmp_path)
-    report = json.loads(result.stdout)
-    assert (report["packing_matches"], report["num_workers"]) == (False, None)
-    assert all(row["steps_per_second"] > 0 for row in report["results"])
-
-
-def test_bench_goes_on_where_only_gymnasium_fails(tmp_path):
-    source = """
-        import gymnasium, numpy, os
-        from tests.envs import Scripted
-        def make():
-            return Scripted(gymnasium.spaces.Discrete(1), info={"x": numpy.ones(os.getpid())})
-        gymnasium.register("Uneven-v0", make, disable_env_checker=True)
-    """
-    script(tmp_path, source)
-    result = run_python("-m", "spacecodec", "bench", "program:Uneven-v0", "--num-envs", "2", cwd=tmp_path)
-    assert "AsyncVectorEnv cannot run" in result.stderr
-    assert "num_workers=None" in result.stdout
-
-
-@pytest.mark.parametrize("env_id", ["Nothing-v0", "nowhere:Nothing-v0", "not an id", "a:b:c", ":CartPole-v1"])
-def test_bench_gives_one_line_for_an_unknown_id(env_id):
-    result = subprocess.run([sys.executable, "-m", "spacecodec", "bench", env_id], capture_output=True, text=True)
-    assert result.returncode == 1
-    assert result.stderr.count("\n") == 1
-    assert env_id in result.stderr

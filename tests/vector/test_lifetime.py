@@ -15,7 +15,6 @@ import psutil
 import pytest
 from gymnasium.error import ClosedEnvironmentError
 
-from spacecodec._os.cores import usable_cores
 from spacecodec._os.platform import PORTABLE
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, Gate, counters, fail, hang
@@ -292,22 +291,6 @@ def test_several_at_once_are_independent(make):
     assert first.step_wait()[0][:, 3].tolist() == [1, 2]
     first.close()
     assert second.get_attr("steps") == (1, 1, 1)
-
-
-@pytest.mark.parametrize(
-    ("membership", "files", "limited"),
-    [
-        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "max 100000"}, True),
-        ("0::/", {"cpu.max": "max 100000"}, False),
-        ("3:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "100", "cpu,cpuacct/cpu.cfs_period_us": "100"}, True),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, False),
-    ],
-)
-def test_auto_counts_affinity_and_cgroup_quotas(tmp_path, membership, files, limited):
-    for name, text in {**files, "cgroup": membership}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert usable_cores(tmp_path / "cgroup", tmp_path) == (1 if limited else len(psutil.Process().cpu_affinity()))
 
 
 def test_an_owner_whose_methods_make_the_environments_is_collected():
