@@ -34,39 +34,30 @@ class UnportableError(pickle.PickleError):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and _has_no_module(obj):
-            name = obj.__qualname__ if _in_main(obj.__qualname__) is obj else None
-            return _find_class, (_token(obj), name, _definition(obj))
-        return super().reducer_override(obj)
+    """With `by_value`, classes go as cloudpickle sends them, and `tokens` lists them for the receiver to learn."""
 
-
-class _HandlePickler(_Pickler):
-    """Passes connections and shared tensors as handles, as a `multiprocessing` pipe does."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, (Connection, socket.socket)) or (is_torch(obj) and obj.is_shared()):
-            return pickle.loads, (bytes(ForkingPickler.dumps(obj)),)
-        return super().reducer_override(obj)
-
-
-class _ShippingPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, *, handles: bool = False, by_value: bool = False) -> None:
+        # Protocol 5 would keep a read-only array read-only, where Gymnasium's pipes hand over a writable one.
         super().__init__(file, 4)
+        self._handles, self._by_value = handles, by_value
         self.tokens: list[tuple[bytes, type]] = []
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type) and _has_no_module(obj):
+            if not self._by_value:
+                name = obj.__qualname__ if _in_main(obj.__qualname__) is obj else None
+                return _find_class, (_token(obj), name, _definition(obj))
             self.tokens.append((_token(obj), obj))
+        elif self._handles and (isinstance(obj, (Connection, socket.socket)) or (is_torch(obj) and obj.is_shared())):
+            return pickle.loads, (bytes(ForkingPickler.dumps(obj)),)
         return super().reducer_override(obj)
 
 
 def dumps(value: object, handles: bool = False) -> bytes:
-    """With `handles`, the pickle is for one receiver on this machine."""
+    """With `handles`, connections and shared tensors go as handles, for one receiver on this machine."""
     file = io.BytesIO()
     try:
-        # Protocol 5 would keep a read-only array read-only, where Gymnasium's pipes hand over a writable one.
-        (_HandlePickler if handles else _Pickler)(file, 4).dump(value)
+        _Pickler(file, handles=handles).dump(value)
     except Exception as error:
         raise UnportableError(f"a {type(value).__name__} cannot be pickled: {error!r}") from error
     return file.getvalue()
@@ -95,7 +86,7 @@ def prepare_to_fork() -> None:
 def ship(function: Callable[[], Any]) -> Callable[[], Any]:
     """`function` as a plain cloudpickle, which is loaded when it is called, along with the tokens of its classes."""
     file = io.BytesIO()
-    pickler = _ShippingPickler(file)
+    pickler = _Pickler(file, by_value=True)
     pickler.dump(function)
     pickler.dump(tuple(pickler.tokens))
     return functools.partial(_call_shipped, file.getvalue())
