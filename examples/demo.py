@@ -1,6 +1,6 @@
 """Steps the same environments under Gymnasium and under spacecodec, and prints the rates."""
 
-import time
+import timeit
 from contextlib import closing
 from functools import partial
 
@@ -33,14 +33,11 @@ CONTENDERS = {
 }
 
 
-def steps_per_second(envs, seconds=0.6):
+def steps_per_second(envs):
     envs.reset(seed=0)
     actions = envs.action_space.sample()
-    start, steps = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < seconds:
-        envs.step(actions)
-        steps += envs.num_envs
-    return steps / elapsed
+    steps, seconds = timeit.Timer(lambda: envs.step(actions)).autorange()
+    return envs.num_envs * steps / seconds
 
 
 if __name__ == "__main__":

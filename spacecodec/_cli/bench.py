@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypedDict
@@ -19,7 +20,6 @@ from spacecodec.vector._spaces import defines_equality
 from spacecodec.vector._workers import EnvFn
 
 TURNS = 3
-TURN_SECONDS = 0.3
 CHECK_STEPS = 200
 CHECK_SECONDS = 2
 
@@ -112,14 +112,9 @@ def _rate(envs: VectorEnv[Any, Any, Any]) -> float:
     envs.reset(seed=0)
     envs.action_space.seed(0)
     actions = itertools.cycle([envs.action_space.sample() for _ in range(64)])
-    rates = []
-    for _ in range(TURNS):
-        start, steps = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < TURN_SECONDS:
-            envs.step(next(actions))
-            steps += envs.num_envs
-        rates.append(steps / elapsed)
-    return statistics.median(rates)
+    timer = timeit.Timer(lambda: envs.step(next(actions)), "gc.enable()")
+    turns = [timer.autorange() for _ in range(TURNS)]
+    return statistics.median(envs.num_envs * steps / seconds for steps, seconds in turns)
 
 
 def _check_packing(env_fns: list[EnvFn], progress: Callable[[str], None]) -> tuple[bool | None, str]:
