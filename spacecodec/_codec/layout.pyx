@@ -8,7 +8,7 @@ from libc.string cimport memcmp, memcpy, memset
 
 from spacecodec._wire.arrays cimport data_of
 from spacecodec._codec.leaves cimport ArrayLeaf, clean_data
-from spacecodec._os.memory cimport Region
+from spacecodec._os.memory cimport Region, round_up
 from spacecodec._codec.node cimport Leaf, Piece, Tree
 from spacecodec._wire.stream cimport Reader, Writer, copy as copy_bytes, reader, take_block
 
@@ -28,10 +28,6 @@ cdef enum:
     PIECES_ON_STACK = 128
 
 cdef const char* MAGIC = b"SPCODEC\0"
-
-
-cdef object round_up(object size, object unit):
-    return (size + unit - 1) // unit * unit
 
 
 @cython.final
@@ -54,10 +50,11 @@ cdef class Layout:
                 self.alignment = max(self.alignment, (<ArrayLeaf>leaf).dtype.alignment)
             else:
                 stride = LENGTH_BYTES + (ragged_bytes if leaf.packed_size < 0 else leaf.packed_size)
-            offset, size = size, round_up(size + n * stride, LINE)
-            if max(size, stride) > sys.maxsize:
+            offset, size = size, size + n * stride
+            if max(size, stride) > sys.maxsize - LINE:
                 raise LayoutError(f"{n} slots take at least {max(size, stride)} bytes, which is too large to address")
             self.columns[leaf.index] = Column(offset, stride)
+            size = round_up(size, LINE)
         if max(n, ragged_bytes) > sys.maxsize:
             raise LayoutError(f"n={n} or ragged_bytes={ragged_bytes} is too large to address")
         self.nbytes = size

@@ -12,7 +12,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint32_t
 
-from spacecodec._os.memory cimport map_file
+from spacecodec._os.memory cimport map_file, round_up
 from spacecodec._os.platform cimport add, load, now, sched_yield, sleep, spread, store, swap, wake
 
 import mmap
@@ -27,10 +27,6 @@ cdef double MIN_BACKOFF = 0.001, MAX_BACKOFF = 1, RELAPSE = 0.015
 cdef double STALL = 0.0015  # a yield this long gave a whole time slice to something that does not yield back
 cdef double SPREAD_INTERVAL = 0.004
 cdef double SIGNAL_CHECK = 0.5  # a signal that lands on another thread does not end a sleep
-
-
-cdef Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept:
-    return (size + unit - 1) // unit * unit
 
 
 @cython.final

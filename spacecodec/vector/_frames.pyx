@@ -10,7 +10,7 @@ from libc.stdint cimport uint32_t
 from posix.unistd cimport close
 
 from spacecodec._codec.layout cimport Layout
-from spacecodec._os.memory cimport Region, borrow, map_file
+from spacecodec._os.memory cimport Region, borrow, map_file, round_up
 from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._os.platform cimport has_diverged, touch
 
@@ -44,7 +44,7 @@ cdef class Frames:
 
     def __init__(self, Tree tree not None, Py_ssize_t num_envs):
         self.layout = Layout(tree, num_envs, 0)
-        self.frame_bytes = (self.layout.nbytes + PAGE - 1) // PAGE * PAGE
+        self.frame_bytes = round_up(self.layout.nbytes, PAGE)
         self.nbytes = FRAMES * self.frame_bytes
         self.mappings, self.loans = [None] * FRAMES, [None] * FRAMES
 
