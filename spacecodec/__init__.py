@@ -3,7 +3,7 @@
 from importlib.util import find_spec as _find_spec
 from sys import modules as _modules
 
-if _find_spec("spacecodec.api") is None:
+if _find_spec("spacecodec._os.memory") is None:
     raise ImportError(
         "spacecodec's compiled modules are not built for this Python. "
         "In the checkout, run `make build` (which builds for .venv) or `pip install -e .`"
