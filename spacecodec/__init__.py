@@ -10,7 +10,7 @@ if _find_spec("spacecodec._os.memory") is None:
     )
 
 from spacecodec._codec.buffer import Buffer
-from spacecodec._codec.codec import Codec, allocate, nbytes, read, write, write_batch
+from spacecodec._codec.codec import Codec, allocate, nbytes, read, take, write, write_batch
 from spacecodec._codec.compile import Leaf, leaves, register
 from spacecodec._codec.flatten import flatten_batch, unflatten_batch
 from spacecodec.errors import CapacityError, EncodeError, LayoutError, WorkerError
@@ -31,6 +31,7 @@ __all__ = [
     "nbytes",
     "read",
     "register",
+    "take",
     "unflatten_batch",
     "write",
     "write_batch",

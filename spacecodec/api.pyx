@@ -1,30 +1,40 @@
 """The codec's functions for other Cython modules. See api.pxd."""
 
-from spacecodec._codec.buffer cimport layout_of, region_of
-from spacecodec._codec.codec cimport Codec
-from spacecodec._codec.layout cimport Layout
-from spacecodec._os.memory cimport Region
+from spacecodec._codec.codec cimport Codec, read_values, write_value, write_values
+from spacecodec._codec.take cimport take_values
 
 
-cdef inline Layout resolve(object space, object buf, Region region):
-    return layout_of((<Codec>space).tree if isinstance(space, Codec) else space, buf, region)
+cdef inline object unwrap(object space):
+    return (<Codec>space).tree if isinstance(space, Codec) else space
 
 
 cdef int write(object space, object obs, object buf, Py_ssize_t idx) except -1:
-    cdef Region region = region_of(buf)
-    return resolve(space, buf, region).write(region, obs, idx)
+    return write_at(space, obs, buf, idx)
 
 
 cdef int write_batch(object space, object batch, object buf) except -1:
-    cdef Region region = region_of(buf)
-    return resolve(space, buf, region).write_batch(region, batch)
+    return write_batch_at(space, batch, buf, None)
 
 
 cdef object read(object space, object buf, Py_ssize_t idx, bint copy):
-    cdef Region region = region_of(buf)
-    return resolve(space, buf, region).read(region, idx, copy)
+    return read_at(space, buf, idx, None, copy)
 
 
 cdef object read_batch(object space, object buf, bint copy):
-    cdef Region region = region_of(buf)
-    return resolve(space, buf, region).read_batch(region, copy)
+    return read_at(space, buf, None, None, copy)
+
+
+cdef int write_at(object space, object obs, object buf, object idx) except -1:
+    return write_value(unwrap(space), obs, buf, idx)
+
+
+cdef int write_batch_at(object space, object batch, object buf, object idx) except -1:
+    return write_values(unwrap(space), batch, buf, idx)
+
+
+cdef object read_at(object space, object buf, object idx, object keys, bint copy):
+    return read_values(unwrap(space), buf, idx, keys, copy)
+
+
+cdef object take(object space, object batch, object idx):
+    return take_values(unwrap(space), batch, idx)

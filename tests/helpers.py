@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from gymnasium import spaces
 from gymnasium.vector import utils
 
 ROOT = Path(__file__).parent.parent
@@ -38,6 +39,20 @@ def assert_same(actual, expected, path=""):
 
 def concatenate(space, values):
     return utils.concatenate(space, values, utils.create_empty_array(space, len(values)))
+
+
+def arrange(space, values, positions):
+    """The batch that has the shape of `positions`, and at each place the value at that position."""
+    positions = np.asarray(positions)
+    if positions.ndim == 0:
+        return values[positions]
+    if isinstance(space, spaces.Dict):
+        return {key: arrange(part, [value[key] for value in values], positions) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(arrange(part, [value[i] for value in values], positions) for i, part in enumerate(space))
+    if isinstance(space, (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
+        return np.array(values, space.dtype).reshape(len(values), *space.shape)[positions]
+    return tuple(arrange(space, values, row) for row in positions)
 
 
 def assert_same_rollout(ours, theirs, steps, tidy=lambda result: result):

@@ -69,3 +69,49 @@ def samples(space, count, seed):
 
 
 seeds = st.integers(0, 1000)
+
+shapes = st.lists(st.sampled_from([3, 2, 1, 4, 2, 3, 0]), max_size=3).map(tuple)
+
+
+def random_index(random, shape, error_rate=0.0):
+    """Any kind of index for an array of `shape`, with no negative integer. Each part is wrong at `error_rate`."""
+
+    def wrong():
+        return random.random() < error_rate
+
+    def array(length):
+        dims = [1 if random.random() < 0.2 else dim + wrong() for dim in picks[random.integers(len(picks)) :]]
+        dtype = random.choice([dtype for dtype in DTYPES if dtype.kind in "iu"])
+        positions = random.integers(max(length, 1) + wrong(), size=dims).astype(dtype)
+        return random.choice([np.asarray, np.asfortranarray, np.ndarray.tolist, np.flip, _swapped])(positions)
+
+    def bound():
+        return random.choice([None, None, 2**70, -(2**70), *range(-5, 6)])
+
+    picks = random.choice([2, 3, 1, 2, 3, 1, 0], random.integers(1, 3)).tolist()
+    items, lengths = [], [*shape, *[2] * wrong()]
+    while lengths and random.random() < 0.9:
+        kind, used = random.choice(["int", "int", "slice", "slice", "array", "array", "mask", "new", "..."]), 1
+        if kind == "int":
+            position = random.integers(max(lengths[0], 1) + wrong())
+            items.append(random.choice([int, int, np.uint8, np.int64, np.array])(position))
+        elif kind == "slice":
+            items.append(slice(bound(), bound(), bound() or None))
+        elif kind == "array":
+            items.append(array(lengths[0]))
+        elif kind == "mask":
+            used = random.integers(len(lengths) + 1)
+            mask = random.random([length + wrong() for length in lengths[:used]]) < 0.6
+            items.append(mask.tolist() if (used or items) and random.random() < 0.3 else mask)
+        elif kind == "new" and items:
+            used, items = 0, [*items, None] if random.random() < 0.5 else [None, *items]
+        elif kind == "..." and (wrong() or not any(item is ... for item in items)):
+            used, items = random.integers(len(lengths) + 1), [*items, ...]
+        else:
+            used = 0
+        lengths = lengths[used:]
+    return items[0] if len(items) == 1 and random.random() < 0.7 else tuple(items)
+
+
+def _swapped(array):
+    return array.astype(array.dtype.newbyteorder())

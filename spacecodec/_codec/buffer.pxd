@@ -8,8 +8,9 @@ from spacecodec._os.memory cimport Region
 cdef class Buffer:
     cdef Region region  # None once closed
     cdef Header header
-    cdef int fd  # -1 over the caller's memory
-    cdef object memory
+    cdef int fd  # of the file that other processes can map, or -1
+    cdef Py_ssize_t file_offset
+    cdef object memory  # None unless it is the caller's, who could lay it out again
     cdef object space
     cdef Layout layout
     cdef dict other_layouts

@@ -3,19 +3,24 @@
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport uintptr_t
-from libc.string cimport memcmp
 from posix.unistd cimport close
 
-from spacecodec._codec.layout cimport Header, Layout, layout_for, read_header
+from spacecodec._codec.layout cimport Header, Layout, layout_for, read_header, starts_with
 from spacecodec._os.memory cimport Region, borrow, map_file
 from spacecodec._codec.node cimport Tree
+from spacecodec._codec.shapes cimport as_tuple
 
 import contextlib
+import errno
+import mmap
 import os
 import weakref
 from multiprocessing.reduction import DupFd, ForkingPickler
 
+from spacecodec._codec.caches import remember
 from spacecodec._codec.compile import registry
+from spacecodec._codec.messages import show_size
+from spacecodec._os.memmaps import open_mapped_file
 from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec._os.platform import anonymous_file
 from spacecodec.errors import LayoutError
@@ -31,9 +36,9 @@ cdef dict raw_layouts = {}
 
 @cython.final
 cdef class Buffer:
-    """`n` slots for the values of a space, in one block of memory. `allocate` makes one.
+    """Slots for the values of a space, in one block of memory. `allocate` makes one.
 
-    It supports the buffer protocol and `with`, and can be an argument of `multiprocessing.Process`.
+    It supports the buffer protocol and `with`. `multiprocessing` hands it to other processes, which then share it.
     """
 
     def __cinit__(self):
@@ -51,6 +56,11 @@ cdef class Buffer:
     def n(self):
         """The number of slots."""
         return self.header.n
+
+    @property
+    def shape(self):
+        """The leading shape, which an index applies to."""
+        return as_tuple(&self.header.shape)
 
     def close(self):
         """Let go of the memory. Views that were read from it stay valid, and keep it until they are gone."""
@@ -72,11 +82,12 @@ cdef class Buffer:
     def __reduce__(self):
         raise TypeError(
             "a Buffer cannot be pickled or copied, as the copy would share nothing. "
-            "Pass it as an argument of multiprocessing.Process, or use read(space, buf, copy=True)"
+            "Hand it over with multiprocessing (Process, Pipe, Queue or Pool), or use read(space, buf, copy=True)"
         )
 
     def __repr__(self):
-        return f"<spacecodec.Buffer n={self.header.n} nbytes={self.nbytes}{' closed' if self.region is None else ''}>"
+        slots = f"n={self.n}" if self.header.shape.ndim == 1 else f"shape={self.shape}"
+        return f"<spacecodec.Buffer {slots} nbytes={self.nbytes}{' closed' if self.region is None else ''}>"
 
 
 cdef Buffer create(object space, Layout layout, object memory):
@@ -86,7 +97,10 @@ cdef Buffer create(object space, Layout layout, object memory):
             buffer.fd = anonymous_file(layout.nbytes)
             buffer.region = map_file(buffer.fd, layout.nbytes)
         except OSError as error:
-            raise LayoutError(f"{layout.nbytes} bytes of shared memory cannot be mapped: {error}") from error
+            raise LayoutError(
+                f"{show_size(layout.nbytes)} of shared memory cannot be mapped: {error}."
+                + ("" if error.errno in (errno.EMFILE, errno.ENFILE) else f" {layout.explain_size()}")
+            ) from error
     elif getattr(getattr(memory, "dtype", None), "hasobject", False) or getattr(memory, "format", None) == "O":
         raise LayoutError("the memory holds Python objects, not bytes")
     else:
@@ -94,6 +108,7 @@ cdef Buffer create(object space, Layout layout, object memory):
     layout.lay_out(buffer.region, memory is None)
     if memory is not None:
         remember_raw(space, buffer.region, layout)
+        buffer.fd, buffer.file_offset = open_mapped_file(memory)
     buffer.space, buffer.layout, buffer.header, buffer.nbytes = space, layout, layout.header, layout.nbytes
     return buffer
 
@@ -109,7 +124,7 @@ cdef Region region_of(object buf):
 cdef Layout layout_of(object space, object buf, Region region):
     if type(buf) is not Buffer:
         return layout_of_raw(space, region)
-    if (<Buffer>buf).fd < 0 and memcmp(region.data, &(<Buffer>buf).header, sizeof(Header)):
+    if (<Buffer>buf).memory is not None and not starts_with(region.data, &(<Buffer>buf).header):
         raise LayoutError("the memory under this buffer has been overwritten, or laid out again")
     if space is (<Buffer>buf).space and space is not None:
         return (<Buffer>buf).layout
@@ -131,14 +146,15 @@ cdef Layout layout_of_other(object space, Buffer buffer, Region region):
 
 
 cdef Layout layout_of_raw(object space, Region region):
-    cdef Header header = read_header(region)
+    cdef Header header
     cdef Layout layout = None
+    read_header(region, &header)
     entry = raw_layouts.get((<uintptr_t><void*>space, <uintptr_t>region.data))
     if entry is not None:
         reference, layout = entry
         if (reference if type(reference) is Tree else reference()) is not space:
             layout = None
-    if layout is None or memcmp(&header, &layout.header, sizeof(Header)):
+    if layout is None or not starts_with(&header, &layout.header):
         layout = layout_for(space, &header)
         remember_raw(space, region, layout)
     layout.check_memory(region)
@@ -148,13 +164,7 @@ cdef Layout layout_of_raw(object space, Region region):
 cdef int remember_raw(object space, Region region, Layout layout) except -1:
     reference = space if type(space) is Tree else weakref.ref(space)
     key = <uintptr_t><void*>space, <uintptr_t>region.data
-    return remember(raw_layouts, key, (reference, layout), MAX_RAW_LAYOUTS)
-
-
-cdef int remember(dict cache, object key, tuple entry, Py_ssize_t limit) except -1:
-    if len(cache) >= limit:
-        cache.pop(next(iter(cache)), None)
-    cache[key] = entry
+    remember(raw_layouts, key, (reference, layout), MAX_RAW_LAYOUTS)
     return 0
 
 
@@ -173,10 +183,10 @@ def _reduce_for_child(Buffer buffer):
     for entry in registry.items():
         with contextlib.suppress(UnportableError):  # a child that needs it gets a LayoutError
             registrations.append(dumps(entry))
-    return _attach, (source, buffer.nbytes, registrations)
+    return _attach, (source, buffer.file_offset, buffer.nbytes, buffer.memory is not None, registrations)
 
 
-def _attach(source, nbytes, registrations):
+def _attach(source, offset, nbytes, is_borrowed, registrations):
     cdef Buffer buffer = Buffer.__new__(Buffer)
     for entry in registrations:
         with contextlib.suppress(UnportableError):
@@ -184,10 +194,11 @@ def _attach(source, nbytes, registrations):
     if hasattr(source, "detach"):
         buffer.fd = source.detach()
         os.set_inheritable(buffer.fd, False)
-        buffer.region = map_file(buffer.fd, nbytes)
-    else:
-        buffer.region, buffer.memory = borrow(source), source
-    buffer.header, buffer.nbytes = read_header(buffer.region), nbytes
+        skipped = offset % mmap.ALLOCATIONGRANULARITY
+        source = memoryview(map_file(buffer.fd, skipped + nbytes, offset - skipped))[skipped:]
+    buffer.region, buffer.memory = borrow(source), source if is_borrowed else None
+    buffer.file_offset, buffer.nbytes = offset, nbytes
+    read_header(buffer.region, &buffer.header)
     return buffer
 
 

@@ -4,7 +4,7 @@ cimport cython
 from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject
 
-from spacecodec._codec.node cimport Node
+from spacecodec._codec.node cimport UNKNOWN_DEPTH, Leaf, Node
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -38,6 +38,9 @@ cdef class DictNode(Node):
 
     def describe(self):
         return "{" + ",".join([f"{name}:{self.children[i].describe()}" for name, i in self.stored_order()]) + "}"
+
+    def members(self):
+        return dict(zip(self.keys, self.children))
 
     cdef int bind(self, tuple path, list leaves) except -1:
         self.path = path
@@ -80,6 +83,9 @@ cdef class TupleNode(Node):
     def describe(self):
         return "(" + ",".join([child.describe() for child in self.children]) + ")"
 
+    def members(self):
+        return dict(enumerate(self.children))
+
     cdef int bind(self, tuple path, list leaves) except -1:
         self.path = path
         for i, child in enumerate(self.children):
@@ -104,3 +110,8 @@ cdef class TupleNode(Node):
 
     cdef object join(self, list parts):
         return tuple([(<Node>child).join(parts) for child in self.children])
+
+    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
+        if self.children and isinstance(self.children[0], Leaf) and (<Leaf>self.children[0]).is_unambiguous:
+            return 1 + (<Leaf>self.children[0]).tuple_depth()
+        return UNKNOWN_DEPTH  # the first member can be empty, and the others say nothing about it

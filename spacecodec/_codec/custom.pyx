@@ -17,7 +17,7 @@ cdef class CustomLeaf(Leaf):
     """Stores any value, as a pickle if need be."""
 
     def __init__(self, space):
-        self.space = space
+        self.space, self.batches_itself = space, space is not None
 
     def describe(self):
         return "Any"
@@ -54,7 +54,8 @@ cdef class RegisteredLeaf(CustomLeaf):
     """Stores a value as a member of the built-in space that `register` gave for it."""
 
     def __init__(self, space, Tree stand_in not None, encode, decode):
-        self.space, self.stand_in, self.encode, self.decode = space, stand_in, encode, decode
+        CustomLeaf.__init__(self, space)
+        self.stand_in, self.encode, self.decode = stand_in, encode, decode
         if stand_in.packed_size >= 0:
             self.packed_size = 1 + stand_in.packed_size
 

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike, NDArray
 
 from spacecodec._codec.compile import ARRAYS, check, children, kind
+from spacecodec._codec.keys import normalize_keys, resolve
 from spacecodec._codec.messages import Path, located, misfit, show
 from spacecodec._codec.segments import ArraySegment, OneHotSegment, RowSegment, Segment, fill
 from spacecodec._wire.tensors import to_numpy
@@ -18,27 +19,23 @@ from spacecodec.errors import LayoutError
 Keys = Iterable[Hashable] | None
 
 
-def flatten_batch(space: Space[Any], batch: Any, *, keys: Keys = None, one_hot: bool = True) -> NDArray[Any]:
-    """`batch` as one `(n, total)` array, whose rows are what `gymnasium.spaces.flatten` gives.
+def flatten_batch(
+    space: Space[Any], batch: Any, batch_dims: int = 1, *, keys: Keys = None, one_hot: bool = True
+) -> NDArray[Any]:
+    """`batch` as one array whose last axis has what `gymnasium.spaces.flatten` gives for each value.
 
+    `batch_dims` is how many leading axes the batch has: 1 gives `(n, total)`, and 2 gives `(T, N, total)`.
     `keys` picks top-level keys or paths, in the order given. With `one_hot=False` discrete values stay numbers.
     """
-    return FlatForm(space, keys, one_hot).flatten(batch)
+    return FlatForm(space, keys, one_hot).flatten(batch, batch_dims)
 
 
 def unflatten_batch(space: Space[Any], flat: ArrayLike, *, keys: Keys = None, one_hot: bool = True) -> Any:
-    """The inverse of `flatten_batch`. What `keys` leaves out is absent from a dict, and None in a tuple."""
+    """The inverse of `flatten_batch`, with the leading axes that `flat` has.
+
+    What `keys` leaves out is absent from a dict, and None in a tuple.
+    """
     return FlatForm(space, keys, one_hot).unflatten(flat)
-
-
-def normalize_keys(keys: Keys) -> tuple[Hashable, ...] | None:
-    if keys is None:
-        return None
-    if isinstance(keys, (set, frozenset)):
-        raise TypeError("`keys` gives the order of the columns, so it cannot be a set")
-    if isinstance(keys, (str, int)):
-        return (keys,)
-    return tuple(tuple(key) if isinstance(key, list) else key for key in keys)
 
 
 class FlatForm:
@@ -50,7 +47,7 @@ class FlatForm:
         self._segments: list[Segment] = []
         self._tuples: dict[Path, int] = {}
         chosen = normalize_keys(keys)
-        parts = [((), space)] if chosen is None else [_resolve(space, key) for key in chosen]
+        parts = [((), space)] if chosen is None else resolve(space, chosen, children)
         dtype = _promote([self._add(*part) for part in parts])
         if dtype is None:
             raise LayoutError("there is nothing to flatten: the space or `keys` is empty")
@@ -75,16 +72,17 @@ class FlatForm:
         low, high = (np.concatenate(bounds, dtype=self._dtype, casting="unsafe") for bounds in (lows, highs))
         return spaces.Box(low, high, dtype=self._dtype.type)
 
-    def flatten(self, batch: Any) -> NDArray[Any]:
-        return fill(self._segments, self._tuples, batch, self._width, self._dtype)
+    def flatten(self, batch: Any, batch_dims: int = 1) -> NDArray[Any]:
+        return fill(self._segments, self._tuples, batch, batch_dims, self._width, self._dtype)
 
     def unflatten(self, flat: ArrayLike) -> Any:
         array = to_numpy(flat)
-        if array.ndim != 2 or array.shape[1] != self._width:
-            raise misfit((), f"shape (n, {self._width})", str(array.shape), "Pass the keywords that flatten_batch had")
+        if array.ndim < 2 or array.shape[-1] != self._width:
+            advice = "Pass a batch, with the keywords that flatten_batch had"
+            raise misfit((), f"shape (n, ..., {self._width})", str(array.shape), advice)
         parts, start = {}, 0
         for segment in self._segments:
-            parts[segment.path] = segment.restore(array[:, start : start + segment.width])
+            parts[segment.path] = segment.restore(array[..., start : start + segment.width], array.shape[:-1])
             start += segment.width
         return _assemble(self._space, (), parts)
 
@@ -113,16 +111,6 @@ def _segment(path: Path, space: Space[Any], one_hot: bool) -> Segment:
     if not is_flat:
         raise LayoutError(located(path, f"{show(space)} has no flat form. Leave it out with keys=."))
     return RowSegment(path, space)
-
-
-def _resolve(space: Space[Any], key: Hashable) -> tuple[Path, Space[Any]]:
-    path = key if isinstance(key, tuple) and key not in (children(space) or ()) else (key,)
-    for depth, step in enumerate(path):
-        known = children(space) or {}
-        if step not in known:
-            raise LayoutError(located(path[:depth], f"unknown key {step!r}; the known keys are {list(known)}"))
-        space = known[step]
-    return path, space
 
 
 def _assemble(space: Space[Any], path: Path, parts: dict[Path, Any]) -> Any:

@@ -1,9 +1,10 @@
-from typing import final
+from collections.abc import Sequence
+from typing import SupportsIndex, final
 
 from spacecodec._codec.node import Tree
 
 @final
 class Layout:
-    def __init__(self, tree: Tree, n: int, ragged_bytes: int) -> None: ...
+    def __init__(self, tree: Tree, n: SupportsIndex | Sequence[SupportsIndex], ragged_bytes: int) -> None: ...
     @property
     def nbytes(self) -> int: ...

@@ -1,232 +1,187 @@
-"""Where each leaf of each slot lies in a buffer, and the writing and reading of slots."""
+"""Where each leaf of each slot lies in a buffer.
+
+After the header comes a column for each leaf. An array's is the array of all its slots. Any other has the length of
+each slot's value, then the tiers for short values, and then the full room of each slot.
+"""
 
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcmp, memcpy, memset
 
-from spacecodec._wire.arrays cimport data_of
-from spacecodec._codec.leaves cimport ArrayLeaf, clean_data
+from spacecodec._codec.keys cimport normalize_keys, prune
+from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.selection cimport select
+from spacecodec._codec.shapes cimport MAX_NDIM, as_tuple, set_shape
 from spacecodec._os.memory cimport Region, round_up
-from spacecodec._codec.node cimport Leaf, Piece, Tree
-from spacecodec._wire.stream cimport Reader, Writer, copy as copy_bytes, reader, take_block
 
+import math
 import operator
 import sys
 
+from spacecodec._codec.caches import remember
 from spacecodec._codec.compile import compile_space
-from spacecodec._codec.messages import located, misfit
-from spacecodec.errors import CapacityError, LayoutError
+from spacecodec._codec.messages import located, show, show_path, show_size
+from spacecodec.errors import LayoutError
 
 cnp.import_array()
 
 cdef enum:
-    VERSION = 1
+    VERSION = 2
     LINE = 64
-    LENGTH_BYTES = 8
-    PIECES_ON_STACK = 128
+    MAX_PARTS = 64
 
 cdef const char* MAGIC = b"SPCODEC\0"
 
 
 @cython.final
 cdef class Layout:
-    """A tree laid out for `n` slots. Sizes are Python integers until they are known to fit."""
+    """A tree laid out for slots of the shape `n`. Sizes are Python integers until they are known to fit."""
 
     def __init__(self, Tree tree not None, n, ragged_bytes):
         cdef Leaf leaf
-        n, ragged_bytes = operator.index(n), operator.index(ragged_bytes)
-        if n < 0 or ragged_bytes < 0:
+        shape, ragged_bytes = lengths_of(n), operator.index(ragged_bytes)
+        if min(shape + (ragged_bytes,)) < 0:
             raise LayoutError(f"n and ragged_bytes cannot be negative, got n={n} and ragged_bytes={ragged_bytes}")
-        self.tree, self.alignment = tree, 1
-        self.columns = <Column*>PyMem_Malloc(len(tree.leaves) * sizeof(Column))
-        if self.columns == NULL:
-            raise MemoryError
-        size = <object>LINE
-        for leaf in tree.leaves:
-            if leaf.is_array:
-                stride = <object>leaf.packed_size
-                self.alignment = max(self.alignment, (<ArrayLeaf>leaf).dtype.alignment)
-            else:
-                stride = LENGTH_BYTES + (ragged_bytes if leaf.packed_size < 0 else leaf.packed_size)
-            offset, size = size, size + n * stride
-            if max(size, stride) > sys.maxsize - LINE:
-                raise LayoutError(f"{n} slots take at least {max(size, stride)} bytes, which is too large to address")
-            self.columns[leaf.index] = Column(offset, stride)
-            size = round_up(size, LINE)
-        if max(n, ragged_bytes) > sys.maxsize:
-            raise LayoutError(f"n={n} or ragged_bytes={ragged_bytes} is too large to address")
-        self.nbytes = size
-        self.header.version, self.header.n, self.header.ragged_bytes = VERSION, n, ragged_bytes
+        count, widths = math.prod(shape), [width_of(leaf, ragged_bytes) for leaf in tree.leaves]
+        # An empty axis makes the buffer small, but the strides of the others must still fit.
+        if math.prod(filter(None, shape)) * sum(widths) + sizeof(Header) + LINE * (len(widths) + 1) > sys.maxsize:
+            raise LayoutError(
+                f"slots of the shape {shape} take {show_size(count * sum(widths))}, which is too large to address. "
+                + blame(tree, count, ragged_bytes)
+            )
+        if ragged_bytes > sys.maxsize:
+            raise LayoutError(f"ragged_bytes={ragged_bytes} is too large to address")
+        set_shape(&self.header.shape, shape)
+        self.header.version, self.header.n, self.header.ragged_bytes = VERSION, count, ragged_bytes
         memcpy(self.header.magic, MAGIC, 8)
         memcpy(self.header.fingerprint, <const char*>tree.fingerprint, 16)
+        self.tree, self.columns, self.parts = tree, new_columns(tree), {}
+        self.everything = select(None, &self.header.shape)
+        self.alignment, self.nbytes = 1, round_up(header_size(&self.header), LINE)
+        for leaf in tree.leaves:
+            if leaf.is_array:
+                if len(shape) + (<ArrayLeaf>leaf).ndim > MAX_NDIM:
+                    raise LayoutError(located(leaf.path, f"with n={n} it would have more than {MAX_NDIM} axes"))
+                self.alignment = max(self.alignment, (<ArrayLeaf>leaf).dtype.alignment)
+            room = room_of(leaf, ragged_bytes)
+            self.columns[leaf.index] = Column(self.nbytes, room, len(tiers_of(leaf, room)))
+            self.nbytes = round_up(self.nbytes + count * widths[leaf.index], LINE)
 
     def __dealloc__(self):
         PyMem_Free(self.columns)
 
+    cdef Layout part(self, object keys):
+        """The layout of just the leaves that `keys` pick, in the same memory."""
+        cdef Leaf leaf
+        keys = normalize_keys(keys)
+        cdef Layout part = self.parts.get(keys)
+        if part is None:
+            part = Layout.__new__(Layout)
+            part.tree, part.header, part.everything = prune(self.tree, keys), self.header, self.everything
+            part.columns = new_columns(part.tree)
+            indices = {leaf.path: leaf.index for leaf in self.tree.leaves}
+            for leaf in part.tree.leaves:
+                part.columns[leaf.index] = self.columns[<Py_ssize_t>indices[leaf.path]]
+            remember(self.parts, keys, part, MAX_PARTS)
+        return part
+
     cdef int check_memory(self, Region region) except -1:
         if region.size < self.nbytes:
-            raise LayoutError(f"the memory is too small: it has {region.size} bytes and needs {self.nbytes}")
+            raise LayoutError(
+                f"the memory is too small: it has {region.size} bytes and needs {self.nbytes}. {self.explain_size()}"
+            )
         if <uintptr_t>region.data % self.alignment:
             raise LayoutError(f"the memory is misaligned: its address must be a multiple of {self.alignment}")
         return 0
 
     cdef int lay_out(self, Region region, bint is_zeroed) except -1:
-        """Write the header and blank the slots, leaving unused room untouched so that it stays out of RAM."""
+        """Blank the slots, leaving the room for ragged values untouched, and write the header."""
         cdef Leaf leaf
-        cdef Py_ssize_t index
         self.check_memory(region)
         if not is_zeroed:
-            memset(region.data, 0, LINE)
+            memset(region.data, 0, round_up(header_size(&self.header), LINE))
             for leaf in self.tree.leaves:
-                if leaf.is_array:
-                    memset(cell(self, region, leaf, 0), 0, self.header.n * leaf.packed_size)
-                else:
-                    for index in range(self.header.n):
-                        memset(cell(self, region, leaf, index), 0, LENGTH_BYTES)
-        memcpy(region.data, &self.header, sizeof(Header))
+                region.zero(
+                    self.columns[leaf.index].offset,
+                    self.header.n * (leaf.packed_size if leaf.is_array else LENGTH_BYTES),
+                )
+        memcpy(region.data, &self.header, header_size(&self.header))
         return 0
 
-    cdef int check_index(self, Py_ssize_t index) except -1:
-        if not 0 <= index < self.header.n:
-            raise IndexError(f"slot {index} is out of range for a buffer of {self.header.n} slots")
-        return 0
-
-    cdef object stage(self, Leaf leaf, object value, Piece* piece, Region region):
-        """Do all that can fail in writing one leaf. Returns the owner of the bytes in `piece`."""
-        owner = leaf.stage(value, piece)
-        cdef Py_ssize_t room = self.columns[leaf.index].stride
-        if piece.size > room:
-            raise CapacityError(located(
-                leaf.path,
-                f"the value needs {piece.size - LENGTH_BYTES} bytes and its slot has {room - LENGTH_BYTES}. "
-                f"Allocate the buffer with ragged_bytes={piece.size - LENGTH_BYTES} or more.",
-            ))
-        return detach(piece) if overlaps(piece, region) else owner
-
-    cdef int write(self, Region region, object value, Py_ssize_t index) except -1:
-        """Stage every leaf before copying any, so that a failed write changes nothing."""
-        cdef Piece[PIECES_ON_STACK] on_stack
-        cdef Piece* pieces = on_stack
-        cdef list leaves = self.tree.leaves
-        cdef Py_ssize_t i, count = len(leaves)
-        self.check_index(index)
-        if count == 1 and leaves[0] is self.tree.root:
-            _owner = self.stage(<Leaf>leaves[0], value, pieces, region)
-            copy_bytes(cell(self, region, <Leaf>leaves[0], index), pieces.data, pieces.size)
-            return 0
-        cdef list parts = self.tree.split(value)
-        if count > PIECES_ON_STACK:
-            _on_heap = bytearray(count * sizeof(Piece))
-            pieces = <Piece*><char*>_on_heap
-        for i in range(count):
-            if not stage_as_it_is(<Leaf>leaves[i], parts[i], pieces + i, region):
-                parts[i] = self.stage(<Leaf>leaves[i], parts[i], pieces + i, region)
-        for i in range(count):
-            copy_bytes(
-                region.data + self.columns[i].offset + index * self.columns[i].stride, pieces[i].data, pieces[i].size
-            )
-        return 0
-
-    cdef int write_batch(self, Region region, object batch) except -1:
-        cdef Py_ssize_t n = self.header.n, index
-        cdef list parts = self.tree.split(batch)
-        cdef Leaf leaf
-        cdef Piece piece
-        cdef Writer packed
-        for leaf in self.tree.leaves:
-            if leaf.is_array:
-                array = (<ArrayLeaf>leaf).fit_batch(parts[leaf.index], n)
-                piece.data, piece.size = data_of(array), n * leaf.packed_size
-                parts[leaf.index] = array.copy() if overlaps(&piece, region) else array
-            else:
-                values = leaf.unbatch(parts[leaf.index])
-                if len(values) != n:
-                    raise misfit(leaf.path, f"a batch of {n} values", str(len(values)))
-                parts[leaf.index] = [self.stage(leaf, value, &piece, region) for value in values]
-        for leaf in self.tree.leaves:
-            if leaf.is_array:
-                memcpy(cell(self, region, leaf, 0), data_of(parts[leaf.index]), n * leaf.packed_size)
-            else:
-                for index, packed in enumerate(parts[leaf.index]):
-                    memcpy(cell(self, region, leaf, index), packed.data, packed.size)
-        return 0
-
-    cdef object decode(self, Leaf leaf, Region region, Py_ssize_t index):
-        cdef Reader packed, slot = reader(cell(self, region, leaf, index), self.columns[leaf.index].stride)
-        take_block(&slot, &packed)
-        return leaf.unpack(&packed) if packed.at < packed.end else leaf.blank()
-
-    cdef object read(self, Region region, Py_ssize_t index, bint copy):
-        cdef Leaf leaf
-        cdef list parts = [None] * len(self.tree.leaves)
-        self.check_index(index)
-        for leaf in self.tree.leaves:
-            if not leaf.is_array:
-                parts[leaf.index] = self.decode(leaf, region, index)
-            elif copy:
-                parts[leaf.index] = (<ArrayLeaf>leaf).detached(cell(self, region, leaf, index))
-            else:
-                parts[leaf.index] = (<ArrayLeaf>leaf).view(cell(self, region, leaf, index), region)
-        return self.tree.root.join(parts)
-
-    cdef object read_batch(self, Region region, bint copy):
-        cdef Py_ssize_t n = self.header.n, index
-        cdef Leaf leaf
-        if type(self.tree.root) is ArrayLeaf and not copy:
-            return (<ArrayLeaf>self.tree.root).view_batch(region.data + self.columns[0].offset, n, region)
-        cdef list parts = [None] * len(self.tree.leaves)
-        for leaf in self.tree.leaves:
-            if not leaf.is_array:
-                batch = leaf.rebatch([self.decode(leaf, region, index) for index in range(n)])
-            elif copy:
-                batch = (<ArrayLeaf>leaf).empty_batch(n)
-                memcpy(data_of(batch), cell(self, region, leaf, 0), n * leaf.packed_size)
-            else:
-                batch = (<ArrayLeaf>leaf).view_batch(cell(self, region, leaf, 0), n, region)
-            parts[leaf.index] = batch
-        return self.tree.root.join(parts)
+    cdef str explain_size(self):
+        return blame(self.tree, self.header.n, self.header.ragged_bytes)
 
 
-cdef inline char* cell(Layout layout, Region region, Leaf leaf, Py_ssize_t index) noexcept:
-    return region.data + layout.columns[leaf.index].offset + index * layout.columns[leaf.index].stride
+cdef tuple lengths_of(object n):
+    try:
+        if PySequence_Check(n) and getattr(n, "ndim", 1):
+            return tuple([operator.index(length) for length in n])
+        return (operator.index(n),)
+    except TypeError:
+        raise TypeError(f"n must be an integer or a tuple of integers, not {show(n)}") from None
 
 
-cdef inline bint stage_as_it_is(Leaf leaf, object value, Piece* piece, Region region) noexcept:
-    if not leaf.is_array:
-        return False
-    piece.data, piece.size = clean_data(<ArrayLeaf>leaf, value), leaf.packed_size
-    return piece.data != NULL and not overlaps(piece, region)
+cdef Column* new_columns(Tree tree) except NULL:
+    cdef Column* columns = <Column*>PyMem_Malloc(len(tree.leaves) * sizeof(Column))
+    if columns == NULL:
+        raise MemoryError
+    return columns
 
 
-cdef inline bint overlaps(Piece* piece, Region region) noexcept:
-    """Whether a value is a view of the buffer, which the write itself could change."""
-    cdef uintptr_t start = <uintptr_t>piece.data, base = <uintptr_t>region.data
-    return start < base + region.size and start + piece.size > base
+cdef object room_of(Leaf leaf, object ragged_bytes):
+    return ragged_bytes if leaf.packed_size < 0 else leaf.packed_size
 
 
-cdef bytes detach(Piece* piece):
-    cdef bytes owner = piece.data[:piece.size]
-    piece.data = owner
-    return owner
+cdef list tiers_of(Leaf leaf, object room):
+    """The room in each tier. Together they add less than a third to the full room."""
+    tiers = [FIRST_TIER * (<object>TIER_GROWTH) ** tier for tier in range(MAX_TIERS)]
+    return [tier for tier in tiers if tier * TIER_GROWTH <= room] if leaf.packed_size < 0 else []
 
 
-cdef Header read_header(Region region) except *:
-    cdef Header header
+cdef object width_of(Leaf leaf, object ragged_bytes):
+    """The bytes that a leaf's column has for each slot."""
+    room = room_of(leaf, ragged_bytes)
+    return room if leaf.is_array else LENGTH_BYTES + sum(tiers_of(leaf, room)) + room
+
+
+cdef str blame(Tree tree, object count, object ragged_bytes):
+    """Which leaf makes a buffer large, and what to do about it."""
+    if not tree.leaves:
+        return "It has no leaves."
+    widths = [width_of(leaf, ragged_bytes) for leaf in tree.leaves]
+    cdef Leaf largest = tree.leaves[widths.index(max(widths))]
+    name = f"The largest leaf, {show_path(largest.path)}," if largest.path else "The space"
+    cure = "Allocate fewer slots"
+    if largest.packed_size < 0 and ragged_bytes > FIRST_TIER:
+        cure += f", or pass less than ragged_bytes={ragged_bytes}, which is the room for each of its values"
+    return f"{name} takes {show_size(count * max(widths))}. {cure}."
+
+
+cdef int read_header(Region region, Header* header) except -1:
     if region.size < LINE:
         raise LayoutError(f"the memory is too small to be a buffer: it has {region.size} bytes")
-    memcpy(&header, region.data, sizeof(Header))
+    memcpy(header, region.data, LINE)
     if memcmp(header.magic, MAGIC, 8):
         raise LayoutError("the memory was never laid out: call allocate(space, n, memory=...) on it first")
     if header.version != VERSION:
         raise LayoutError(f"the memory has layout version {header.version}, and this spacecodec has {VERSION}")
-    return header
+    if not 0 <= header.shape.ndim <= MAX_NDIM or header_size(header) > region.size:
+        raise LayoutError("the memory is too small for its header, or that is corrupt")
+    if header_size(header) > LINE:
+        memcpy(<char*>header + LINE, region.data + LINE, header_size(header) - LINE)
+    return 0
 
 
-cdef Layout layout_for(object space, Header* header):
+cdef Layout layout_for(object space, const Header* header):
     """Compile `space`, and check that it is what `header` was written for."""
     cdef Tree tree = compile_space(space)
     if memcmp(header.fingerprint, <const char*>tree.fingerprint, 16):
         raise LayoutError("the buffer was laid out for another space: their keys, shapes or dtypes differ")
-    return Layout(tree, header.n, header.ragged_bytes)
+    cdef Layout layout = Layout(tree, as_tuple(&header.shape), header.ragged_bytes)
+    if layout.header.n != header.n:
+        raise LayoutError("the buffer is corrupt: its shape and its count of slots disagree")
+    return layout

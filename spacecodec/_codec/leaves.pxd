@@ -3,7 +3,15 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from spacecodec._wire.arrays cimport scalar_data
-from spacecodec._codec.node cimport Leaf, Piece
+from spacecodec._codec.node cimport Leaf
+from spacecodec._codec.shapes cimport MAX_NDIM, Shape
+
+
+cdef struct Piece:
+    # Bytes that are ready to be copied into a slot.
+    const char* data
+    Py_ssize_t size
+    int64_t scratch  # holds a converted scalar
 
 
 @cython.final
@@ -16,34 +24,48 @@ cdef class ArrayLeaf(Leaf):
     cdef char kind
     cdef bint is_native
     cdef int ndim
-    cdef cnp.npy_intp[32] dims  # the shape, from index 1; index 0 is scratch for the length of a batch
+    cdef cnp.npy_intp[MAX_NDIM] dims
     cdef int64_t low
     cdef uint64_t high
 
+    cdef object stage(self, object value, Piece* piece)
     cdef bint stage_number(self, object value, Piece* piece) except -1
     cdef cnp.ndarray numbers_of(self, object value)
     cdef cnp.ndarray convert(self, cnp.ndarray array)
     cdef cnp.ndarray fit(self, object value)
-    cpdef cnp.ndarray fit_batch(self, object batch, Py_ssize_t count)
+    cdef cnp.ndarray reshape_batch(self, cnp.ndarray array, const Shape* leading)
+    cdef cnp.ndarray fit_batch(self, object batch, const Shape* leading)
 
     cdef object view(self, char* data, object owner)
     cdef object detached(self, const char* data)
-    cdef object view_batch(self, char* data, Py_ssize_t count, object owner)
-    cdef object empty_batch(self, Py_ssize_t count)
+    cdef object view_batch(self, char* data, const Shape* leading, const cnp.npy_intp* strides, object owner)
+    cdef object empty_batch(self, const Shape* leading)
 
 
 cdef inline const char* clean_data(ArrayLeaf leaf, object value) noexcept:
     """The bytes of `value` if they need no conversion, and otherwise NULL."""
-    cdef int axis
     if type(value) is leaf.scalar_type:
         return scalar_data(value)
-    if not cnp.PyArray_Check(value):
-        return NULL
-    if cnp.PyArray_TYPE(<cnp.ndarray>value) != leaf.typenum or cnp.PyArray_NDIM(<cnp.ndarray>value) != leaf.ndim:
-        return NULL
-    if not (leaf.is_native and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>value)):  # contiguous, and not byte-swapped
-        return NULL
-    for axis in range(leaf.ndim):
-        if cnp.PyArray_DIM(<cnp.ndarray>value, axis) != leaf.dims[axis + 1]:
-            return NULL
-    return cnp.PyArray_BYTES(<cnp.ndarray>value)
+    return cnp.PyArray_BYTES(<cnp.ndarray>value) if is_clean(leaf, value, 0) else NULL
+
+
+cdef inline bint is_clean_batch(ArrayLeaf leaf, object batch, const Shape* leading) noexcept:
+    return is_clean(leaf, batch, leading.ndim) and has_axes(<cnp.ndarray>batch, 0, leading.dims, leading.ndim)
+
+
+cdef inline bint is_clean(ArrayLeaf leaf, object value, Py_ssize_t leading_ndim) noexcept:
+    return (
+        cnp.PyArray_Check(value)
+        and cnp.PyArray_TYPE(<cnp.ndarray>value) == leaf.typenum
+        and cnp.PyArray_NDIM(<cnp.ndarray>value) == leading_ndim + leaf.ndim
+        and leaf.is_native and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>value)  # contiguous, and not byte-swapped
+        and has_axes(<cnp.ndarray>value, leading_ndim, leaf.dims, leaf.ndim)
+    )
+
+
+cdef inline bint has_axes(cnp.ndarray array, Py_ssize_t start, const cnp.npy_intp* dims, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if cnp.PyArray_DIM(array, start + i) != dims[i]:
+            return False
+    return True

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from typing import Any, final
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from spacecodec._codec.node import Leaf
 
@@ -13,4 +13,3 @@ class ArrayLeaf(Leaf):
     def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
-    def fit_batch(self, batch: object, count: int) -> NDArray[Any]: ...

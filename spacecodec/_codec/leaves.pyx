@@ -9,7 +9,8 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from spacecodec._wire.arrays cimport cast, data_of, new_array, new_scalar, new_view
-from spacecodec._codec.node cimport Leaf, Piece
+from spacecodec._codec.node cimport Leaf
+from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, one_axis, shapes_agree
 from spacecodec._wire.stream cimport Reader, Writer, copy, corrupt, put, take
 
 import math
@@ -19,7 +20,7 @@ import numpy as np
 
 from spacecodec._codec.exact import exact_array
 from spacecodec._wire.tensors import to_numpy
-from spacecodec._codec.messages import misfit, show, wrong_number
+from spacecodec._codec.messages import located, misfit, show, wrong_number
 from spacecodec.errors import LayoutError
 
 cnp.import_array()
@@ -34,17 +35,17 @@ cdef class ArrayLeaf(Leaf):
         self.dtype = np.dtype(dtype)
         if self.dtype.kind not in "biuf":
             raise LayoutError(f"the dtype {self.dtype} is not boolean, integer or floating")
-        if len(self.shape) > 31:
-            raise LayoutError(f"{len(self.shape)} axes are too many; the limit is 31")
+        if len(self.shape) >= MAX_NDIM:
+            raise LayoutError(f"{len(self.shape)} axes are too many; the limit is {MAX_NDIM - 1}")
         if min(self.shape, default=0) < 0 or math.prod(filter(None, self.shape)) * self.dtype.itemsize > sys.maxsize:
             raise LayoutError(f"the shape {self.shape} is negative or too large to address")
-        self.is_array, self.reads_as_scalar = True, reads_as_scalar
+        self.is_array, self.is_unambiguous, self.reads_as_scalar = True, True, reads_as_scalar
         self.typenum, self.kind, self.ndim = self.dtype.num, ord(self.dtype.kind), len(self.shape)
         self.is_native = self.dtype.isnative
         self.packed_size = math.prod(self.shape) * self.dtype.itemsize
         self.scalar_type = np.dtype(dtype).type if math.prod(self.shape) == 1 and self.is_native else None
         for axis, length in enumerate(self.shape):
-            self.dims[axis + 1] = length
+            self.dims[axis] = length
         if self.kind != c"f":
             self.low, self.high = (0, 1) if self.kind == c"b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
@@ -52,6 +53,7 @@ cdef class ArrayLeaf(Leaf):
         return f"{self.dtype.str}{self.shape}"
 
     cdef object stage(self, object value, Piece* piece):
+        """Check `value` and point `piece` at the bytes of its slot. Returns the object that owns them."""
         cdef cnp.ndarray array
         piece.data, piece.size = clean_data(self, value), self.packed_size
         if piece.data != NULL:
@@ -87,23 +89,23 @@ cdef class ArrayLeaf(Leaf):
     cdef cnp.ndarray fit(self, object value):
         """`value` as a C-contiguous array of this leaf's dtype and size."""
         cdef cnp.ndarray array = self.numbers_of(value)
-        if not shapes_agree(array.shape, array.ndim, self.dims + 1, self.ndim):
+        if not shapes_agree(array.shape, array.ndim, self.dims, self.ndim):
             raise misfit(self.path, f"shape {self.shape}", str((<object>array).shape))
         return self.convert(array)
 
-    cpdef cnp.ndarray fit_batch(self, object batch, Py_ssize_t count):
-        """The same for `count` values. A negative `count` takes as many as the first axis has."""
-        cdef cnp.ndarray array = self.numbers_of(batch)
-        if count < 0:
-            if array.ndim == 0:
-                raise misfit(self.path, f"a batch of values of shape {self.shape}", show(batch))
-            count = array.shape[0]
-        if count == 0 and array.ndim == 1 and array.shape[0] == 0:  # an empty list cannot show its other axes
-            return self.empty_batch(0)
-        self.dims[0] = count
-        if not shapes_agree(array.shape, array.ndim, self.dims, self.ndim + 1):
-            raise misfit(self.path, f"shape {(count, *self.shape)}", str((<object>array).shape))
-        return self.convert(array).reshape((count, *self.shape))
+    cdef cnp.ndarray fit_batch(self, object batch, const Shape* leading):
+        """The same for a batch with the leading axes given."""
+        if is_clean_batch(self, batch, leading):
+            return <cnp.ndarray>batch
+        return self.convert(self.reshape_batch(self.numbers_of(batch), leading))
+
+    cdef cnp.ndarray reshape_batch(self, cnp.ndarray array, const Shape* leading):
+        """`array` with just the axes of a batch, from which it may differ by axes of length 1."""
+        cdef Shape shape
+        batch_shape(self, leading, &shape)
+        if not shapes_agree(array.shape, array.ndim, shape.dims, shape.ndim) and not is_empty_list(array, leading):
+            raise misfit(self.path, f"shape {as_tuple(&shape)}", str((<object>array).shape))
+        return array.reshape(as_tuple(&shape))
 
     cdef cnp.ndarray numbers_of(self, object value):
         """`value` as an array of booleans, integers or floats, with no number changed."""
@@ -137,24 +139,36 @@ cdef class ArrayLeaf(Leaf):
     cdef object view(self, char* data, object owner):
         if self.reads_as_scalar:
             return self.detached(data)
-        return new_view(self.dtype, self.ndim, self.dims + 1, data, owner)
+        return new_view(self.dtype, self.ndim, self.dims, NULL, data, owner)
 
     cdef object detached(self, const char* data):
         cdef int64_t aligned
         if self.reads_as_scalar:
             memcpy(&aligned, data, self.packed_size)
             return new_scalar(&aligned, self.dtype, NULL)
-        array = new_array(self.dtype, self.ndim, self.dims + 1)
+        array = new_array(self.dtype, self.ndim, self.dims)
         copy(data_of(array), data, self.packed_size)
         return array
 
-    cdef object view_batch(self, char* data, Py_ssize_t count, object owner):
-        self.dims[0] = count
-        return new_view(self.dtype, self.ndim + 1, self.dims, data, owner)
+    cdef object view_batch(self, char* data, const Shape* leading, const cnp.npy_intp* strides, object owner):
+        """`strides` are those of the leading axes, in slots, or NULL for slots that follow one another."""
+        cdef Shape shape
+        cdef cnp.npy_intp[MAX_NDIM] byte_strides
+        cdef Py_ssize_t axis, size = cnp.PyDataType_ELSIZE(self.dtype)
+        batch_shape(self, leading, &shape)
+        if strides == NULL:
+            return new_view(self.dtype, shape.ndim, shape.dims, NULL, data, owner)
+        for axis in range(shape.ndim - 1, leading.ndim - 1, -1):
+            byte_strides[axis] = size
+            size *= shape.dims[axis]
+        for axis in range(leading.ndim):
+            byte_strides[axis] = strides[axis] * size
+        return new_view(self.dtype, shape.ndim, shape.dims, byte_strides, data, owner)
 
-    cdef object empty_batch(self, Py_ssize_t count):
-        self.dims[0] = count
-        return new_array(self.dtype, self.ndim + 1, self.dims)
+    cdef object empty_batch(self, const Shape* leading):
+        cdef Shape shape
+        batch_shape(self, leading, &shape)
+        return new_array(self.dtype, shape.ndim, shape.dims)
 
     cdef int pack(self, object value, Writer out) except -1:
         cdef Piece piece
@@ -168,31 +182,39 @@ cdef class ArrayLeaf(Leaf):
         return self.scalar_type(0) if self.reads_as_scalar else np.zeros(self.shape, self.dtype)
 
     cdef Py_ssize_t pack_batch(self, object batch, Writer out) except -1:
-        cdef cnp.ndarray array = self.fit_batch(batch, -1)
-        put(out, array.data, array.shape[0] * self.packed_size)
-        return array.shape[0]
+        cdef Shape rows
+        cdef cnp.ndarray array = self.numbers_of(batch)
+        if array.ndim == 0:
+            raise misfit(self.path, f"a batch of values of shape {self.shape}", show(batch))
+        array = self.fit_batch(array, one_axis(&rows, array.shape[0]))
+        put(out, array.data, rows.dims[0] * self.packed_size)
+        return rows.dims[0]
 
     cdef object unpack_batch(self, Reader* source, Py_ssize_t count):
+        cdef Shape rows
         if count > ((source.end - source.at) // self.packed_size if self.packed_size else 1 << 30):
             corrupt()
-        array = self.empty_batch(count)
+        array = self.empty_batch(one_axis(&rows, count))
         memcpy(data_of(array), take(source, count * self.packed_size), count * self.packed_size)
         return array
 
 
-cdef bint shapes_agree(const cnp.npy_intp* one, int one_ndim, const cnp.npy_intp* other, int other_ndim) noexcept:
-    """Whether two shapes are the same apart from axes of length 1."""
-    cdef int i = 0, j = 0
-    while True:
-        while i < one_ndim and one[i] == 1:
-            i += 1
-        while j < other_ndim and other[j] == 1:
-            j += 1
-        if i == one_ndim or j == other_ndim:
-            return i == one_ndim and j == other_ndim
-        if one[i] != other[j]:
-            return False
-        i, j = i + 1, j + 1
+cdef inline int batch_shape(ArrayLeaf leaf, const Shape* leading, Shape* shape) except -1:
+    cdef Py_ssize_t axis
+    shape.ndim = leading.ndim + leaf.ndim
+    if shape.ndim > MAX_NDIM:
+        raise LayoutError(located(leaf.path, f"a batch would have {shape.ndim} axes; the limit is {MAX_NDIM}"))
+    for axis in range(shape.ndim):
+        shape.dims[axis] = leading.dims[axis] if axis < leading.ndim else leaf.dims[axis - leading.ndim]
+    return 0
+
+
+cdef bint is_empty_list(cnp.ndarray array, const Shape* leading) noexcept:
+    """Whether `array` can be an empty batch given as lists, which show no axis beyond the first empty one."""
+    return (
+        0 < array.ndim <= leading.ndim and array.shape[array.ndim - 1] == 0
+        and has_axes(array, 0, leading.dims, array.ndim)
+    )
 
 
 cdef inline bint in_range(int64_t value, ArrayLeaf leaf) noexcept:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Hashable
 
+import numpy as np
+
 from spacecodec.errors import EncodeError
 
 Path = tuple[Hashable, ...]
@@ -22,9 +24,18 @@ def show(value: object) -> str:
         return f"a very large {type(value).__name__}"
 
 
+def show_path(path: Path) -> str:
+    return "".join(f"[{key!r}]" for key in path)
+
+
+def show_size(size: int) -> str:
+    """Such as "1536 bytes (1.5 KiB)"."""
+    units = [(unit, size / 1024**power) for power, unit in enumerate("KMGTPE", 1) if 1024**power <= size < 2**70]
+    return f"{show(size)} bytes" + (f" ({units[-1][1]:.1f} {units[-1][0]}iB)" if units else "")
+
+
 def located(path: Path, text: str) -> str:
-    where = "".join(f"[{key!r}]" for key in path)
-    return f"{where}: {text}" if where else text
+    return f"{show_path(path)}: {text}" if path else text
 
 
 def misfit(path: Path, expected: str, got: str, advice: str = "") -> EncodeError:
@@ -40,5 +51,13 @@ def wrong_number(path: Path, dtype: object, value: object) -> EncodeError:
 def within(path: Path, error: EncodeError) -> EncodeError:
     """Extend the path of an error that a space nested at `path` raised."""
     text = str(error)
-    error.args = (located(path, "").removesuffix(": ") + text if text.startswith("[") else located(path, text),)
+    error.args = (show_path(path) + text if text.startswith("[") else located(path, text),)
+    return error
+
+
+def in_row(error: EncodeError, row: int, shape: tuple[int, ...]) -> EncodeError:
+    """Add to an error which row of a batch, with the leading shape given, it is about."""
+    if shape:
+        position = tuple(map(int, np.unravel_index(row, shape))) if len(shape) > 1 else row
+        error.args = (f"{error} It is in row {position} of the batch.",)
     return error

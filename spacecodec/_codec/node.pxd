@@ -1,14 +1,10 @@
 cimport cython
-from libc.stdint cimport int64_t
 
 from spacecodec._wire.stream cimport Reader, Writer
 
 
-cdef struct Piece:
-    # Bytes that are ready to be copied into a slot.
-    const char* data
-    Py_ssize_t size
-    int64_t scratch  # holds a converted scalar
+cdef enum:
+    UNKNOWN_DEPTH = -2
 
 
 cdef class Node:
@@ -18,14 +14,16 @@ cdef class Node:
     cdef int bind(self, tuple path, list leaves) except -1
     cdef int split(self, object value, list parts) except -1
     cdef object join(self, list parts)
+    cdef int tuple_depth(self) except? UNKNOWN_DEPTH
 
 
 cdef class Leaf(Node):
     cdef Py_ssize_t index
     cdef bint is_array
+    cdef bint is_unambiguous  # a value is never mistaken for a batch of one
+    cdef bint batches_itself  # by functions that are registered with Gymnasium
     cdef readonly Py_ssize_t packed_size  # -1 where it depends on the value
 
-    cdef object stage(self, object value, Piece* piece)
     cdef int pack(self, object value, Writer out) except -1
     cdef object unpack(self, Reader* source)
     cdef object blank(self)
@@ -50,3 +48,6 @@ cdef class Tree:
     cdef object blank(self)
     cdef Py_ssize_t pack_batch(self, object batch, Writer out) except -1
     cdef object unpack_batch(self, Reader* source, Py_ssize_t count)
+
+
+cdef bint has_members(object batch) except -1

@@ -5,9 +5,10 @@ serve both, and all other work is a flat loop over the leaves.
 """
 
 cimport cython
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from spacecodec._wire.stream cimport Reader, Writer, begin_block, end_block, put_int, reader
+from spacecodec._wire.stream cimport Reader, Writer, put_int, reader
 
 import sys
 from collections.abc import Mapping, Set
@@ -29,6 +30,10 @@ cdef class Node:
         """A string that is the same for two nodes just when they store values alike."""
         raise NotImplementedError
 
+    def members(self):
+        """A container's nodes by key, or None."""
+        return None
+
     cdef int bind(self, tuple path, list leaves) except -1:
         """Learn this node's path, and append its leaves to `leaves`."""
         raise NotImplementedError
@@ -40,9 +45,13 @@ cdef class Node:
     cdef object join(self, list parts):
         raise NotImplementedError
 
+    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
+        """How many tuples a value has round its first element. The tuples beyond those are the axes of a batch."""
+        return 0
+
 
 cdef class Leaf(Node):
-    """The defaults suit a leaf whose batch is a tuple of values, and whose slot holds a length and packed bytes."""
+    """The defaults suit a leaf whose batch is a tuple of values, and whose slot holds packed bytes."""
 
     def __cinit__(self, *arguments):
         self.packed_size = -1
@@ -59,15 +68,6 @@ cdef class Leaf(Node):
     cdef object join(self, list parts):
         return parts[self.index]
 
-    cdef object stage(self, object value, Piece* piece):
-        """Check `value` and point `piece` at the bytes of its slot. Returns the object that owns them."""
-        cdef Writer out = Writer()
-        cdef Py_ssize_t start = begin_block(out)
-        self.pack(value, out)
-        end_block(out, start)
-        piece.data, piece.size = out.data, out.size
-        return out
-
     cdef int pack(self, object value, Writer out) except -1:
         raise NotImplementedError
 
@@ -79,7 +79,7 @@ cdef class Leaf(Node):
         return None
 
     cdef list unbatch(self, object batch):
-        if type(batch) is not tuple and isinstance(batch, (str, bytes, Mapping, Set)) or not hasattr(batch, "__iter__"):
+        if not has_members(batch):
             raise misfit(self.path, "a batch of values", show(batch))
         return list(batch)
 
@@ -162,3 +162,11 @@ cdef class Tree:
 
     cdef object unpack_batch(self, Reader* source, Py_ssize_t count):
         return self.root.join([(<Leaf>leaf).unpack_batch(source, count) for leaf in self.leaves])
+
+
+cdef bint has_members(object batch) except -1:
+    """Whether `batch` can be an axis of a batch."""
+    if type(batch) is tuple or type(batch) is list:
+        return True
+    is_whole = isinstance(batch, (str, bytes, Mapping, Set))
+    return not is_whole and hasattr(batch, "__iter__") and getattr(batch, "ndim", 1) != 0

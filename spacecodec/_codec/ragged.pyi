@@ -4,7 +4,8 @@ from typing import final
 from spacecodec._codec.node import Leaf, Tree
 
 @final
-class TextLeaf(Leaf): ...
+class TextLeaf(Leaf):
+    def __init__(self) -> None: ...
 
 @final
 class SequenceLeaf(Leaf):

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport UNKNOWN_DEPTH, Leaf, Tree
 from spacecodec._wire.stream cimport (
     Reader, Writer, corrupt, put_byte, put_int, put_text, reader, take_byte, take_count, take_text,
 )
@@ -56,6 +56,9 @@ cdef bint take_flag(Reader* source) except -1:
 
 @cython.final
 cdef class TextLeaf(Leaf):
+    def __init__(self):
+        self.is_unambiguous = True
+
     def describe(self):
         return "Text"
 
@@ -101,6 +104,10 @@ cdef class SequenceLeaf(Leaf):
     cdef object blank(self):
         return ()
 
+    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
+        cdef int depth = self.item.root.tuple_depth()
+        return UNKNOWN_DEPTH if depth == UNKNOWN_DEPTH else 1 + depth
+
 
 @cython.final
 cdef class StackLeaf(Leaf):
@@ -124,13 +131,16 @@ cdef class StackLeaf(Leaf):
     cdef object blank(self):
         return empty_stack(self.item)
 
+    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
+        return UNKNOWN_DEPTH if type(self.blank()) is tuple else 0
+
 
 @cython.final
 cdef class OneOfLeaf(Leaf):
     cdef tuple options
 
     def __init__(self, options):
-        self.options = tuple(options)
+        self.options, self.is_unambiguous = tuple(options), True
 
     def describe(self):
         return "OneOf[" + ",".join([option.root.describe() for option in self.options]) + "]"
@@ -156,6 +166,9 @@ cdef class OneOfLeaf(Leaf):
     cdef object blank(self):
         return np.int64(0), (<Tree>self.options[0]).blank()
 
+    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
+        return 1
+
 
 @cython.final
 cdef class GraphLeaf(Leaf):
@@ -164,7 +177,7 @@ cdef class GraphLeaf(Leaf):
     cdef list links  # a tree for each of LINK_DTYPES
 
     def __init__(self, Tree node not None, Tree edge):
-        self.node, self.edge = node, edge
+        self.node, self.edge, self.is_unambiguous = node, edge, True
         self.links = [Tree(ArrayLeaf((2,), dtype, False)) for dtype in LINK_DTYPES]
 
     def describe(self):

@@ -5,18 +5,20 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from spacecodec._wire.arrays cimport cast
+from spacecodec._codec.batches cimport batch_of, find_shape, fit_rows, rows_of
 from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, one_axis, set_shape, size_from
 from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport Writer, copy
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import utils
 
 from spacecodec._codec.compile import compile_space
-from spacecodec._codec.messages import located, misfit, show
+from spacecodec._codec.messages import in_row, located, misfit, show
 from spacecodec.errors import EncodeError
 
 cnp.import_array()
@@ -34,19 +36,21 @@ cdef class Segment:
         flat = spaces.flatten_space(self.space)
         return flat.low, flat.high
 
-    cdef object prepare(self, object batch):
-        """Check this leaf's batch, and return it with one row for each value."""
+    cdef cnp.ndarray prepare(self, object batch, Py_ssize_t ndim, Shape* shape):
+        """Check this leaf's batch, find its `ndim` leading axes, and return its rows as a contiguous array."""
         raise NotImplementedError
 
-    cdef int fill(self, object rows, cnp.ndarray flat, Py_ssize_t start) except -1:
+    cdef int fill(self, cnp.ndarray rows, cnp.ndarray flat, Py_ssize_t start, const Shape* shape) except -1:
         """Write prepared rows into the zeros of `flat`, from the column `start`."""
         cdef cnp.ndarray source = cast(rows, flat.descr)
         cdef Py_ssize_t row, itemsize = cnp.PyArray_ITEMSIZE(flat), size = self.width * itemsize
-        for row in range(flat.shape[0]):
-            copy(flat.data + (row * flat.shape[1] + start) * itemsize, source.data + row * size, size)
+        cdef Py_ssize_t total = flat.shape[shape.ndim]
+        for row in range(size_from(shape, 0)):
+            copy(flat.data + (row * total + start) * itemsize, source.data + row * size, size)
         return 0
 
-    def restore(self, columns):
+    def restore(self, columns, tuple leading):
+        """The batch that `columns`, of the shape `(*leading, width)`, stand for."""
         raise NotImplementedError
 
 
@@ -68,13 +72,11 @@ cdef class RowSegment(Segment):
         self.tree.root.bind(path, [])
         self.is_built_in = type(space) in (spaces.Text, spaces.OneOf)
 
-    cdef object prepare(self, object batch):
-        if isinstance(self.tree.root, Leaf) and not (<Leaf>self.tree.root).is_array:
-            values = (<Leaf>self.tree.root).unbatch(batch)
-        else:
-            values = list(utils.iterate(utils.batch_space(self.space), batch))
+    cdef cnp.ndarray prepare(self, object batch, Py_ssize_t ndim, Shape* shape):
+        cdef Shape count
+        cdef list values = self.values_of(tuple(batch) if isinstance(batch, Iterator) else batch, ndim, shape)
         if self.is_built_in:
-            values = self.tree.stack(values)
+            values = list(self.tree.stack(values))
         try:
             rows = [spaces.flatten(self.space, value) for value in values]
             if self.is_built_in:
@@ -83,15 +85,34 @@ cdef class RowSegment(Segment):
                         raise ValueError(f"{show(value)} is out of range")
         except (LookupError, TypeError, ValueError) as error:
             raise misfit(self.path, f"members of {show(self.space)}", show(batch)) from error
-        return self.row.fit_batch(rows, len(rows))
+        return self.row.fit_batch(rows, one_axis(&count, len(rows)))
+
+    cdef list values_of(self, object batch, Py_ssize_t ndim, Shape* shape):
+        cdef Leaf leaf
+        cdef list parts = self.tree.split(batch)
+        if not parts:
+            set_shape(shape, (0,) * ndim)
+        for leaf in self.tree.leaves:
+            part = (<ArrayLeaf>leaf).numbers_of(parts[leaf.index]) if leaf.is_array else parts[leaf.index]
+            if leaf.index == 0:
+                find_shape(leaf, part, ndim, shape)
+            if leaf.is_array:
+                part = (<ArrayLeaf>leaf).reshape_batch(part, shape)
+                parts[leaf.index] = part.reshape(size_from(shape, 0), *(<ArrayLeaf>leaf).shape)
+            else:
+                parts[leaf.index] = rows_of(leaf, part, shape)
+        return [self.tree.root.join(list(row)) for row in zip(*parts)]
 
     cdef bytes packed(self, object value):
         cdef Writer out = Writer()
         self.tree.pack(value, out)
         return out.to_bytes()
 
-    def restore(self, columns):
-        rows = self.row.fit_batch(columns, len(columns))
+    def restore(self, columns, tuple leading):
+        cdef Shape shape
+        cdef Leaf leaf
+        set_shape(&shape, leading)
+        rows = fit_rows(self.row, columns, &shape).reshape(size_from(&shape, 0), self.width)
         try:
             if self.is_built_in:
                 indices = rows if isinstance(self.space, spaces.Text) else rows[:, 0]
@@ -100,7 +121,13 @@ cdef class RowSegment(Segment):
             values = [spaces.unflatten(self.space, row) for row in rows]
         except (LookupError, ValueError) as error:
             raise EncodeError(located(self.path, f"the columns are not a flat {show(self.space)}: {error}")) from error
-        return self.tree.stack(values)
+        cdef list parts = self.tree.split(self.tree.stack(values))
+        for leaf in self.tree.leaves:
+            if leaf.is_array:
+                parts[leaf.index] = parts[leaf.index].reshape(leading + (<ArrayLeaf>leaf).shape)
+            elif shape.ndim > 1:
+                parts[leaf.index] = batch_of(leaf, leaf.unbatch(parts[leaf.index]), &shape)
+        return self.tree.root.join(parts)
 
 
 cdef class ArraySegment(Segment):
@@ -119,11 +146,15 @@ cdef class ArraySegment(Segment):
         low = np.ravel(self.space.start)
         return low, low + (sizes_of(self.space) - 1).astype(low.dtype)
 
-    cdef object prepare(self, object batch):
-        return self.leaf.fit_batch(batch, -1)
+    cdef cnp.ndarray prepare(self, object batch, Py_ssize_t ndim, Shape* shape):
+        array = self.leaf.numbers_of(batch)
+        find_shape(self.leaf, array, ndim, shape)
+        return fit_rows(self.leaf, array, shape)
 
-    def restore(self, columns):
-        return self.leaf.fit_batch(columns.reshape(len(columns), *self.leaf.shape), len(columns)).copy()
+    def restore(self, columns, tuple leading):
+        cdef Shape shape
+        set_shape(&shape, leading)
+        return fit_rows(self.leaf, columns.reshape(leading + self.leaf.shape), &shape).copy()
 
 
 @cython.final
@@ -139,32 +170,35 @@ cdef class OneHotSegment(ArraySegment):
     def bounds(self):
         return Segment.bounds(self)
 
-    cdef int fill(self, object rows, cnp.ndarray flat, Py_ssize_t start) except -1:
+    cdef int fill(self, cnp.ndarray rows, cnp.ndarray flat, Py_ssize_t start, const Shape* shape) except -1:
         cdef cnp.ndarray values = cast(rows, INT64), one = np.ones(1, flat.descr)
         cdef Py_ssize_t row, i, column, count = self.sizes.shape[0], itemsize = cnp.PyArray_ITEMSIZE(flat)
         cdef uint64_t hot, size
-        for row in range(flat.shape[0]):
-            column = row * flat.shape[1] + start
+        for row in range(size_from(shape, 0)):
+            column = row * flat.shape[shape.ndim] + start
             for i in range(count):
                 hot = (<uint64_t*>values.data)[row * count + i] - (<uint64_t*>self.starts.data)[i]
                 size = (<int64_t*>self.sizes.data)[i]
                 if hot >= size:  # unsigned, so this catches a value below the start too
-                    raise misfit(self.path, f"a member of {self.space} to encode as one-hot", show(rows[row].tolist()))
+                    value = show(rows.reshape(-1, *self.leaf.shape)[row].tolist())
+                    error = misfit(self.path, f"a member of {self.space} to encode as one-hot", value)
+                    raise in_row(error, row, as_tuple(shape))
                 copy(flat.data + (column + hot) * itemsize, one.data, itemsize)
                 column += size
         return 0
 
-    def restore(self, columns):
-        values = np.empty((len(columns), len(self.sizes)), np.int64)
+    def restore(self, columns, tuple leading):
+        values = np.empty((*leading, len(self.sizes)), np.int64)
         start = 0
         for i, size in enumerate(self.sizes.tolist()):
-            hot = columns[:, start:start + size]
-            wrong = np.flatnonzero(((hot != 0).sum(axis=1) != 1) | (hot.max(axis=1) != 1))
+            hot = columns[..., start:start + size]
+            wrong = np.flatnonzero(((hot != 0).sum(axis=-1) != 1) | (hot.max(axis=-1) != 1))
             if len(wrong):
-                raise EncodeError(located(self.path, f"row {wrong[0]} is not one-hot: {show(columns[wrong[0]])}"))
-            values[:, i] = hot.argmax(axis=1) + self.starts[i]
+                value = show(columns[np.unravel_index(wrong[0], leading)])
+                raise in_row(EncodeError(located(self.path, f"{value} is not one-hot.")), int(wrong[0]), leading)
+            values[..., i] = hot.argmax(axis=-1) + self.starts[i]
             start += size
-        return values.astype(self.dtype).reshape(len(columns), *self.leaf.shape)
+        return values.astype(self.dtype).reshape(leading + self.leaf.shape)
 
 
 cdef ArrayLeaf array_leaf(tuple path, object space):
@@ -190,21 +224,35 @@ cdef object part_at(object batch, tuple path):
     return batch
 
 
-def fill(list segments, dict tuples, object batch, Py_ssize_t width, object dtype):
+def fill(list segments, dict tuples, object batch, object batch_dims, Py_ssize_t width, object dtype):
     """The flat form of `batch`. `width` is the sum of the segments', and `tuples` has the length of each Tuple."""
     cdef Segment segment
+    cdef Shape shape, own
     cdef Py_ssize_t start = 0
+    if not 0 <= operator.index(batch_dims) < MAX_NDIM:
+        raise ValueError(f"batch_dims counts the leading axes, from 0 to {MAX_NDIM - 1}; it cannot be {batch_dims}")
     for path, length in tuples.items():
         part = part_at(batch, path)
         if not hasattr(part, "__len__") or len(part) != length:
             raise misfit(path, f"a tuple of {length} batches", show(part), "A batch of tuples is a tuple of batches")
     flat = None
     for segment in segments:
-        rows = segment.prepare(part_at(batch, segment.path))
-        if flat is None:
-            flat = np.zeros((len(rows), width), dtype)
-        if len(rows) != len(flat):
-            raise misfit(segment.path, f"{len(flat)} rows, as in the other leaves", str(len(rows)))
-        segment.fill(rows, flat, start)
+        rows = segment.prepare(part_at(batch, segment.path), batch_dims, &own)
+        if flat is not None and not are_alike(&own, &shape):
+            raise misfit(segment.path, f"the leading shape {as_tuple(&shape)} of the other leaves", str(as_tuple(&own)))
+        if flat is None or size_from(&own, 0) == 0 and as_tuple(&own) > as_tuple(&shape):
+            shape = own
+            flat = np.zeros((*as_tuple(&shape), width), dtype)
+        segment.fill(rows, flat, start, &shape)
         start += segment.width
     return flat
+
+
+cdef bint are_alike(const Shape* one, const Shape* other) noexcept:
+    """Whether two shapes are equal as far as tuples can show them, which is up to the first empty axis."""
+    for axis in range(one.ndim):
+        if one.dims[axis] != other.dims[axis]:
+            return False
+        if one.dims[axis] == 0:
+            break
+    return True

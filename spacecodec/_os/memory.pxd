@@ -9,6 +9,8 @@ cdef class Region:
     cdef Py_buffer export
     cdef object __weakref__
 
+    cdef void zero(self, Py_ssize_t start, Py_ssize_t size) noexcept
+
 
 cdef Region borrow(object memory)
 cpdef Region map_file(int fd, Py_ssize_t size, Py_ssize_t offset=*, bint private=*)

@@ -7,6 +7,8 @@ from cpython.buffer cimport (
 from cpython.exc cimport PyErr_SetFromErrno
 from posix.mman cimport MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 
+from spacecodec._os.platform cimport zero_lazily
+
 from spacecodec.errors import LayoutError
 
 
@@ -22,6 +24,11 @@ cdef class Region:
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
+
+    cdef void zero(self, Py_ssize_t start, Py_ssize_t size) noexcept:
+        """Make some bytes zero without bringing unused pages into memory, or giving a sparse file blocks for them."""
+        with nogil:
+            zero_lazily(self.data + start, size)
 
 
 cdef Region borrow(object memory):

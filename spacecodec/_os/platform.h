@@ -10,6 +10,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -115,6 +117,39 @@ static inline int sc_has_diverged(int pagemap, const char *data, size_t size) {
 #else
     return 1;
 #endif
+}
+
+/* Writes only to the pages that are not zero already. */
+static inline void sc_zero_by_page(char *data, size_t size, size_t page) {
+    for (size_t step; size > 0; data += step, size -= step) {
+        step = page - (uintptr_t)data % page;
+        if (step > size) step = size;
+        if (data[0] != 0 || memcmp(data, data + 1, step - 1) != 0) memset(data, 0, step);
+    }
+}
+
+/* Even reading a page of a shared mapping brings it into memory, so absent pages are cut out of their file instead.
+ * Resident ones never are: a device may have pinned them, and would go on using the old page. */
+static inline void sc_zero_lazily(char *data, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+#if SC_LINUX
+    unsigned char resident[4096];
+    size_t head = (page - (uintptr_t)data % page) % page;
+    if (head > size) head = size;
+    sc_zero_by_page(data, head, page);
+    for (data += head, size -= head; size >= page;) {
+        size_t pages = size / page < sizeof resident ? size / page : sizeof resident;
+        if (mincore(data, pages * page, resident) != 0) break;
+        for (size_t first = 0, end; first < pages; first = end) {
+            for (end = first + 1; end < pages && !((resident[end] ^ resident[first]) & 1);) end++;
+            char *run = data + first * page;
+            if ((resident[first] & 1) || madvise(run, (end - first) * page, MADV_REMOVE) != 0)
+                sc_zero_by_page(run, (end - first) * page, page);
+        }
+        data += pages * page, size -= pages * page;
+    }
+#endif
+    sc_zero_by_page(data, size, page);
 }
 
 /* Blocks until the process `owner` has ended. `sentinel` is a pipe whose other end it holds. */

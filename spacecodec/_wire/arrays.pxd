@@ -29,10 +29,12 @@ cdef inline object new_array(cnp.dtype dtype, int ndim, const cnp.npy_intp* dims
     return _new_from_descr(&array_type, dtype, ndim, dims, NULL, NULL, 0, NULL)
 
 
-cdef inline object new_view(cnp.dtype dtype, int ndim, const cnp.npy_intp* dims, char* data, object owner):
-    """A writable array over `data`, which keeps `owner` alive."""
+cdef inline object new_view(
+    cnp.dtype dtype, int ndim, const cnp.npy_intp* dims, cnp.npy_intp* strides, char* data, object owner
+):
+    """A writable array over `data`, which keeps `owner` alive. Without `strides` it is C-contiguous."""
     Py_INCREF(dtype)
-    array = _new_from_descr(&array_type, dtype, ndim, dims, NULL, data, cnp.NPY_ARRAY_CARRAY, NULL)
+    array = _new_from_descr(&array_type, dtype, ndim, dims, strides, data, cnp.NPY_ARRAY_CARRAY, NULL)
     cnp.set_array_base(<cnp.ndarray>array, owner)
     return array
 

@@ -6,7 +6,9 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memset
 
 from spacecodec._wire.arrays cimport data_of
+from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.shapes cimport Shape, one_axis
 from spacecodec._os.memory cimport Region
 from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport Reader, copy, reader, take
@@ -89,16 +91,18 @@ cdef class Observations:
         if region is None:
             return None
         cdef char* base = region.data + (self.frames.start if self.in_place else 0)
+        cdef Layout layout = self.frames.layout
         return [
-            (<ArrayLeaf>leaf).view_batch(base + self.frames.layout.columns[leaf.index].offset, len(slots), region)
+            (<ArrayLeaf>leaf).view_batch(base + layout.columns[leaf.index].offset, &layout.header.shape, NULL, region)
             if leaf.is_array else None
             for leaf in self.tree.leaves
         ]
 
     cdef object stack(self, ArrayLeaf leaf, list slots, object out):
         cdef Py_ssize_t i, size = leaf.packed_size
+        cdef Shape rows
         if out is None:
-            out = leaf.empty_batch(len(slots))
+            out = leaf.empty_batch(one_axis(&rows, len(slots)))
         cdef char* data = data_of(out)
         cdef Reader* cursors = self.cursors
         for i in range(len(slots)):

@@ -5,8 +5,8 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from libc.string cimport memcpy, memset
 
-from spacecodec._codec.leaves cimport ArrayLeaf, clean_data
-from spacecodec._codec.node cimport Leaf, Piece
+from spacecodec._codec.leaves cimport ArrayLeaf, Piece, clean_data
+from spacecodec._codec.node cimport Leaf
 from spacecodec._os.platform cimport wall_time
 from spacecodec._wire.stream cimport Reader, Writer, put, reader, reserve, take, take_block, take_count, take_rest
 from spacecodec._wire.values cimport pack_as_numpy, pack_value
@@ -206,7 +206,7 @@ cdef class Stepper:
         cdef Piece piece
         for leaf in self.observations.leaves:
             if leaf.is_array:
-                _owner = leaf.stage(parts[leaf.index], &piece)
+                _owner = (<ArrayLeaf>leaf).stage(parts[leaf.index], &piece)
                 memcpy(self.frames.row(frame, leaf, member.id), piece.data, piece.size)
         return 0
 

@@ -1,0 +1,259 @@
+"""The slots that an index picks, by NumPy's rules, and the copying of those slots.
+
+An index is worked out once for all leaves. Its positions are checked as they are copied into the selection's own
+memory, so nothing that happens to an index array afterwards can lead outside the buffer.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from cpython.slice cimport PySlice_GetIndicesEx
+
+from spacecodec._codec.indices cimport axes_of, checked, is_mask, named_axes, out_of_range, parse
+from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, size_from
+from spacecodec._wire.arrays cimport cast, new_array
+from spacecodec._wire.stream cimport copy
+
+import numpy as np
+
+cnp.import_array()
+
+cdef cnp.dtype INTP = np.dtype(np.intp)
+
+
+@cython.final
+cdef class Selection:
+    def __dealloc__(self):
+        if self.starts != &self.first:
+            PyMem_Free(self.starts)
+
+    cdef int list_runs(self) except -1:
+        if self.starts == NULL:
+            spread(self, 0, make_room(self, 0, 1), 1)
+        return 0
+
+    cdef void gather(self, char* batch, const char* column, Py_ssize_t size) noexcept:
+        """Copy the slots out of `column`, which has `size` bytes for each."""
+        cdef Py_ssize_t run, runs = self.runs, length = self.run_length * size
+        cdef const Py_ssize_t* starts = self.starts
+        for run in range(runs):
+            copy(batch + run * length, column + starts[run] * size, length)
+
+    cdef void scatter(self, char* column, const char* batch, Py_ssize_t size) noexcept:
+        cdef Py_ssize_t run, runs = self.runs, length = self.run_length * size
+        cdef const Py_ssize_t* starts = self.starts
+        for run in range(runs):
+            copy(column + starts[run] * size, batch + run * length, length)
+
+
+cdef Py_ssize_t select_one(object idx, const Shape* within) except -1:
+    """The slot that `idx` picks, which must be a single one."""
+    cdef Selection selection
+    cdef Py_ssize_t axis, slot = 0
+    if type(idx) is int and within.ndim == 1:
+        return checked(idx, within, 0)
+    if type(idx) is tuple and len(<tuple>idx) == within.ndim:
+        for axis in range(within.ndim):
+            if type((<tuple>idx)[axis]) is not int:
+                break
+            slot = slot * within.dims[axis] + checked((<tuple>idx)[axis], within, axis)
+        else:
+            return slot
+    selection = select(idx, within)
+    if selection.shape.ndim:
+        raise IndexError(
+            f"`write` takes one slot, and this index picks {as_tuple(&selection.shape)} of {as_tuple(within)}. "
+            "Give an integer for each axis, or use write_batch"
+        )
+    return selection.first
+
+
+cdef Selection select(object idx, const Shape* within):
+    """What `idx` picks of an array of the shape `within`. None picks everything."""
+    cdef Selection selection = Selection.__new__(Selection)
+    selection.count, selection.is_view = 1, True
+    if type(idx) is int and within.ndim:
+        selection.first = checked(idx, within, 0) * size_from(within, 1)
+        keep_axes(selection, within, 1, within.ndim)
+    else:
+        apply_items(selection, parse(idx, within.ndim), within)
+    return selection
+
+
+cdef int apply_items(Selection selection, tuple items, const Shape* within) except -1:
+    cdef Py_ssize_t axis = 0, unnamed = within.ndim - named_axes(items), end, start, stop, step, length
+    cdef Py_ssize_t place = -1  # where in the result the axes of the index arrays go
+    cdef bint is_pick, follows_pick = False, has_ellipsis = False
+    cdef list arrays = None
+    for item in items:
+        if item is Ellipsis and has_ellipsis:
+            raise IndexError("an index can have only one `...`")
+        has_ellipsis |= item is Ellipsis
+        end = axis + (max(unnamed, 0) if item is Ellipsis else axes_of(item))
+        if end > within.ndim:
+            raise IndexError(
+                f"too many indices: the leading shape is {as_tuple(within)}, and a leaf's own axes are never indexed"
+            )
+        is_pick = type(item) is int or cnp.PyArray_Check(item)
+        if is_pick and not follows_pick:  # picks that stand apart put their axes first
+            place = selection.shape.ndim if place < 0 else 0
+        if type(item) is int:
+            selection.first += checked(item, within, axis) * size_from(within, end)
+        elif type(item) is slice:
+            PySlice_GetIndicesEx(item, within.dims[axis], &start, &stop, &step, &length)
+            selection.first += (start if length else 0) * size_from(within, end)
+            add_axis(selection, length, (step if length > 1 else 1) * size_from(within, end))
+        elif item is None:
+            add_axis(selection, 1, 0)
+        elif item is Ellipsis:
+            keep_axes(selection, within, axis, end)
+        else:
+            if arrays is None:
+                arrays = []
+            arrays.append((positions_in(item, within, axis) if is_mask(item) else item, axis, end))
+        axis, follows_pick = end, is_pick
+    keep_axes(selection, within, axis, within.ndim)
+    return 0 if arrays is None else apply_arrays(selection, arrays, within, place)
+
+
+cdef inline int add_axis(Selection selection, Py_ssize_t length, Py_ssize_t stride) except -1:
+    if selection.shape.ndim == MAX_NDIM:
+        raise too_many_axes()
+    selection.shape.dims[selection.shape.ndim], selection.strides[selection.shape.ndim] = length, stride
+    selection.shape.ndim += 1
+    selection.count *= length
+    return 0
+
+
+cdef inline int keep_axes(Selection selection, const Shape* within, Py_ssize_t start, Py_ssize_t end) except -1:
+    for axis in range(start, end):
+        add_axis(selection, within.dims[axis], size_from(within, axis + 1))
+    return 0
+
+
+cdef object too_many_axes():
+    return IndexError(f"the index gives more than {MAX_NDIM} axes")
+
+
+cdef object positions_in(cnp.ndarray mask, const Shape* within, Py_ssize_t axis):
+    """The positions of the true entries, with the axes that the mask covers taken as one."""
+    for i in range(mask.ndim):
+        if mask.shape[i] not in (within.dims[axis + i], 0):
+            raise IndexError(
+                f"a mask of shape {(<object>mask).shape} does not fit the shape {as_tuple(within)} from axis {axis}"
+            )
+    return cnp.PyArray_Nonzero(cnp.PyArray_Ravel(mask, cnp.NPY_CORDER))[0]
+
+
+cdef int apply_arrays(Selection selection, list arrays, const Shape* within, Py_ssize_t place) except -1:
+    """Each entry of `arrays` has an index array, and the start and the end of the axes that it indexes."""
+    cdef Shape picks
+    cdef Py_ssize_t count = broadcast_shape(arrays, &picks), i
+    if selection.shape.ndim + picks.ndim > MAX_NDIM:
+        raise too_many_axes()
+    cdef Py_ssize_t end = make_room(selection, place, count)
+    for i in range(count):
+        selection.starts[i] = selection.first
+    for array, axis, next_axis in arrays:
+        add_positions(selection.starts, broadcast(array, &picks), within, axis, next_axis, array)
+    spread(selection, place, end, count)
+    for i in range(selection.shape.ndim - 1, place - 1, -1):
+        selection.shape.dims[i + picks.ndim] = selection.shape.dims[i]
+    for i in range(picks.ndim):
+        selection.shape.dims[place + i] = picks.dims[i]
+    selection.shape.ndim += picks.ndim
+    selection.count, selection.is_view = selection.count * count, False
+    return 0
+
+
+cdef Py_ssize_t broadcast_shape(list arrays, Shape* shape) except -1:
+    """Returns the size of the shape."""
+    cdef cnp.ndarray array
+    cdef Py_ssize_t i, axis, size = 1, bound = 1
+    shape.ndim = 0
+    for array, _, _ in arrays:
+        shape.ndim = max(shape.ndim, array.ndim)
+    if shape.ndim > MAX_NDIM:
+        raise too_many_axes()
+    for axis in range(shape.ndim):
+        shape.dims[axis] = 1
+        for array, _, _ in arrays:
+            i = axis - (shape.ndim - array.ndim)
+            if i < 0 or array.shape[i] == 1:
+                continue
+            if shape.dims[axis] not in (1, array.shape[i]):
+                raise IndexError(f"index arrays of the shapes {[entry[0].shape for entry in arrays]} do not broadcast")
+            shape.dims[axis] = array.shape[i]
+        bound = product(bound, max(shape.dims[axis], 1))
+        size *= shape.dims[axis]
+    return size
+
+
+cdef inline Py_ssize_t product(Py_ssize_t one, Py_ssize_t other) except -1:
+    if <double>one * <double>other * sizeof(Py_ssize_t) >= <double>PY_SSIZE_T_MAX:
+        raise MemoryError("the index picks more slots than can be listed")
+    return one * other
+
+
+cdef cnp.ndarray broadcast(cnp.ndarray array, const Shape* shape):
+    if cnp.PyArray_SIZE(array) == size_from(shape, 0):
+        return cast(array, INTP)
+    cdef cnp.ndarray result = new_array(INTP, shape.ndim, shape.dims)
+    cnp.PyArray_CopyInto(result, array)
+    return result
+
+
+cdef int add_positions(
+    Py_ssize_t* slots, cnp.ndarray positions, const Shape* within, Py_ssize_t axis, Py_ssize_t end, object original
+) except -1:
+    cdef const size_t* data = <const size_t*>positions.data
+    cdef size_t position, length = 1, stride = size_from(within, end)
+    cdef Py_ssize_t i
+    for i in range(axis, end):
+        length *= within.dims[i]
+    for i in range(cnp.PyArray_SIZE(positions)):
+        position = data[i]
+        if position >= length:  # unsigned, so this catches a negative one too
+            is_signed = cnp.PyArray_ISSIGNED(<cnp.ndarray>original)
+            raise out_of_range(<object><Py_ssize_t>position if is_signed else <object>position, within, axis)
+        slots[i] += position * stride
+    return 0
+
+
+cdef Py_ssize_t make_room(Selection selection, Py_ssize_t place, Py_ssize_t picks) except -1:
+    """Find how many runs there are, and allocate `starts`. Returns the first of the axes that lie within a run."""
+    cdef Py_ssize_t end = selection.shape.ndim, length = 1
+    while end > place and (selection.strides[end - 1] == length or selection.shape.dims[end - 1] == 1):
+        end -= 1
+        length *= selection.shape.dims[end]
+    selection.run_length = length
+    selection.runs = product(selection.count, picks) // length if selection.count else 0
+    if selection.runs <= 1 and picks <= 1:
+        selection.starts = &selection.first
+        return end
+    selection.starts = <Py_ssize_t*>PyMem_Malloc(max(selection.runs, picks) * sizeof(Py_ssize_t))
+    if selection.starts == NULL:
+        raise MemoryError(f"the index picks {selection.count * picks} slots, which are too many to list")
+    selection.starts[0] = selection.first
+    return end
+
+
+cdef void spread(Selection selection, Py_ssize_t place, Py_ssize_t end, Py_ssize_t count) noexcept:
+    """Repeat the first `count` starts along the axes before `end`: those from `place` on inside, the others outside."""
+    cdef Py_ssize_t* starts = selection.starts
+    cdef Py_ssize_t axis, length, stride, i, j
+    if selection.runs <= 1:
+        return
+    for axis in range(place, end):
+        length, stride = selection.shape.dims[axis], selection.strides[axis]
+        for i in range(count - 1, -1, -1):  # backwards, as it spreads in place
+            for j in range(length - 1, -1, -1):
+                starts[i * length + j] = starts[i] + j * stride
+        count *= length
+    for axis in range(place - 1, -1, -1):
+        length, stride = selection.shape.dims[axis], selection.strides[axis]
+        for j in range(1, length):
+            for i in range(count):
+                starts[j * count + i] = starts[i] + j * stride
+        count *= length

@@ -1,0 +1,1 @@
+cdef object take_values(object space, object batch, object idx)
