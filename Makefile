@@ -32,6 +32,7 @@ lint: build $(call needs,lint frameworks ray)
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint $$(find spacecodec tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
+	$(BIN)/mypy scripts/typed_usage.py
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist scripts/stubtest-allowlist.txt spacecodec
 
 test-frameworks: build $(call needs,test frameworks)

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector import utils
 
 ROOT = Path(__file__).parent.parent
+SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
 START_METHODS = ["fork", "spawn", "forkserver"]
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import ROOT, doc_programs, run_python, script
 
 
-@pytest.mark.parametrize("name", ["custom_vector_env", "meta_learning", "first_ready"])
+@pytest.mark.parametrize("name", ["custom_vector_env", "meta_learning", "first_ready", "replay_buffer"])
 def test_an_example_runs_and_passes_its_own_checks(name):
     assert run_python(ROOT / "examples" / f"{name}.py").stdout
 

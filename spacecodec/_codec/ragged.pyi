@@ -4,8 +4,7 @@ from typing import final
 from spacecodec._codec.node import Leaf, Tree
 
 @final
-class TextLeaf(Leaf):
-    def __init__(self) -> None: ...
+class TextLeaf(Leaf): ...
 
 @final
 class SequenceLeaf(Leaf):

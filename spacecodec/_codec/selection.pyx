@@ -12,6 +12,7 @@ from cpython.slice cimport PySlice_GetIndicesEx
 
 from spacecodec._codec.indices cimport axes_of, checked, is_mask, named_axes, out_of_range, parse
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, size_from
+from spacecodec._os.platform cimport prefetch
 from spacecodec._wire.arrays cimport cast, new_array
 from spacecodec._wire.stream cimport copy
 
@@ -19,10 +20,14 @@ import numpy as np
 
 cnp.import_array()
 
+cdef enum:
+    AHEAD = 24  # random rows of a large buffer miss the cache and the TLB, so this many are asked for in advance
+
 cdef cnp.dtype INTP = np.dtype(np.intp)
 
 
 @cython.final
+@cython.freelist(4)
 cdef class Selection:
     def __dealloc__(self):
         if self.starts != &self.first:
@@ -38,12 +43,16 @@ cdef class Selection:
         cdef Py_ssize_t run, runs = self.runs, length = self.run_length * size
         cdef const Py_ssize_t* starts = self.starts
         for run in range(runs):
+            if run + AHEAD < runs:
+                prefetch(column + starts[run + AHEAD] * size)
             copy(batch + run * length, column + starts[run] * size, length)
 
     cdef void scatter(self, char* column, const char* batch, Py_ssize_t size) noexcept:
         cdef Py_ssize_t run, runs = self.runs, length = self.run_length * size
         cdef const Py_ssize_t* starts = self.starts
         for run in range(runs):
+            if run + AHEAD < runs:
+                prefetch(column + starts[run + AHEAD] * size)
             copy(column + starts[run] * size, batch + run * length, length)
 
 
@@ -198,7 +207,7 @@ cdef inline Py_ssize_t product(Py_ssize_t one, Py_ssize_t other) except -1:
 
 cdef cnp.ndarray broadcast(cnp.ndarray array, const Shape* shape):
     if cnp.PyArray_SIZE(array) == size_from(shape, 0):
-        return cast(array, INTP)
+        return array if array.descr is INTP and cnp.PyArray_ISCARRAY_RO(array) else cast(array, INTP)
     cdef cnp.ndarray result = new_array(INTP, shape.ndim, shape.dims)
     cnp.PyArray_CopyInto(result, array)
     return result

@@ -5,9 +5,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import utils
 
-from spacecodec import EncodeError, allocate, nbytes, read, register, write, write_batch
+from spacecodec import EncodeError, allocate, nbytes, read, register, take, write, write_batch
 from tests.envs import POINT_MAPPING, Point, PointSpace
-from tests.helpers import assert_same, concatenate
+from tests.helpers import arrange, assert_same, concatenate
 from tests.strategies import samples
 
 
@@ -111,3 +111,23 @@ def test_a_registered_subclass_keeps_the_batch_of_its_base():
     buffer = allocate(space, 2)
     write_batch(space, batch, buffer)
     assert_same(read(space, buffer), batch)
+
+
+def test_a_registered_space_has_nested_tuples_for_its_axes():
+    register(MappedSpace, **POINT_MAPPING)
+    space, grid = MappedSpace(), np.arange(6).reshape(2, 3)
+    values, buffer = samples(space, 6, 0), allocate(space, (2, 3))
+    write_batch(space, arrange(space, values, grid), buffer)
+    for idx in (..., 1, (1, 2), (..., 0), ([1, 0], [2, 2]), grid > 1):
+        assert read(space, buffer, idx) == take(space, read(space, buffer), idx) == arrange(space, values, grid[idx])
+
+
+def test_a_space_with_its_own_batching_has_that_for_the_last_axis():
+    space = Columns(0, 1, (2,))
+    values, buffer = samples(space, 6, 0), allocate(space, (2, 3))
+    batch = concatenate(space, values[:3]), concatenate(space, values[3:])
+    write_batch(space, batch, buffer)
+    for idx, expected in [(None, batch), (1, batch[1]), ((1, 1), values[4]), ((..., 0), np.stack(values[::3], -1))]:
+        assert_same(read(space, buffer, idx), expected)
+        assert_same(take(space, batch, idx), expected)
+    assert_same(take(space, batch[0], [2, 0]), batch[0][:, [2, 0]])

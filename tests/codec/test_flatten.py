@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -5,8 +7,8 @@ from hypothesis import given, settings
 
 from spacecodec import Codec, EncodeError, LayoutError, flatten_batch, unflatten_batch
 from tests.envs import PointSpace, nested_space
-from tests.helpers import assert_same, concatenate
-from tests.strategies import flat_spaces, samples, seeds
+from tests.helpers import arrange, assert_same, concatenate
+from tests.strategies import flat_spaces, samples, seeds, shapes
 
 SPACE = nested_space()
 BATCH = concatenate(SPACE, samples(SPACE, 3, 0))
@@ -30,6 +32,9 @@ def test_one_of_has_gymnasiums_flat_form():
     flat = flatten_batch(space, tuple(values))
     assert_same(flat, np.stack([spaces.flatten(space, value) for value in values]))
     assert_same(unflatten_batch(space, flat), tuple(values))
+    grid = arrange(space, values, np.arange(6).reshape(3, 2))
+    assert_same(flatten_batch(space, grid, batch_dims=2), flat.reshape(3, 2, -1))
+    assert_same(unflatten_batch(space, flat.reshape(3, 2, -1)), grid)
 
 
 def test_keys_pick_parts_in_the_order_given():
@@ -118,3 +123,49 @@ def test_a_flat_form_registered_with_gymnasium_is_honoured():
     space, batch = Doubled(a=spaces.Box(0, 9, (1,))), {"a": np.array([[1], [2]], np.float32)}
     assert flatten_batch(space, batch).tolist() == [[2], [4]]
     assert_same(unflatten_batch(space, [[2], [4]]), batch)
+    assert flatten_batch(space, {"a": batch["a"][None]}, batch_dims=2).tolist() == [[[2], [4]]]
+    assert_same(unflatten_batch(space, [[[2], [4]]]), {"a": batch["a"][None]})
+
+
+@settings(max_examples=200)
+@given(flat_spaces, shapes, seeds)
+def test_any_number_of_leading_axes_is_kept(space, shape, seed):
+    values = samples(space, math.prod(shape), seed)
+    batch = arrange(space, values, np.arange(len(values)).reshape(shape))
+    flat = flatten_batch(space, batch, batch_dims=len(shape))
+    assert flat.shape[-1] == spaces.flatdim(space)
+    assert flat.shape[:-1] == shape or 0 in shape  # an empty tuple hides the axes below it
+    assert [row.tolist() for row in flat.reshape(-1, flat.shape[-1])] == [
+        spaces.flatten(space, value).tolist() for value in values
+    ]
+    if shape:
+        assert_same(unflatten_batch(space, flat.reshape(*shape, flat.shape[-1])), batch)
+
+
+def test_the_count_of_leading_axes_decides_what_an_axis_of_length_one_is():
+    codec, batch = Codec(spaces.Box(0, 1, (3,))), np.zeros((4, 1, 3))
+    assert codec.flatten_batch(batch).shape == (4, 3)
+    assert codec.flatten_batch(batch, batch_dims=2).shape == (4, 1, 3)
+
+
+def test_an_array_shows_the_axes_that_an_empty_tuple_hides():
+    space = spaces.Dict(a=spaces.Text(2), b=spaces.Discrete(2))
+    assert flatten_batch(space, {"a": (), "b": np.zeros((0, 5))}, batch_dims=2).shape == (0, 5, 4)
+
+
+@pytest.mark.parametrize(
+    ("batch", "batch_dims", "error", "message"),
+    [
+        (([0, 1], ["a", "b"]), 2, EncodeError, r"\[0\].*2 leading axes"),
+        (([[0, 1]], ["a", "b"]), 2, EncodeError, r"\[1\].*2 leading axes"),
+        (([[0, 1]], [["a"], ["b"]]), 2, EncodeError, r"\[1\].*leading shape \(1, 2\)"),
+        (([[0, 1]] * 2, [["a", "b"], ["a"]]), 2, EncodeError, r"\[1\].*2 values along axis 1"),
+        (([[0, 2]], [["a", "b"]]), 2, EncodeError, r"\[0\].*one-hot, got 2.*row \(0, 1\)"),
+        (([0], ["a"]), -1, ValueError, "batch_dims"),
+        (([0], ["a"]), 99, ValueError, "batch_dims"),
+        (([0], ["a"]), 1.5, TypeError, "integer"),
+    ],
+)
+def test_a_batch_without_those_axes_is_refused(batch, batch_dims, error, message):
+    with pytest.raises(error, match=message):
+        flatten_batch(spaces.Tuple([spaces.Discrete(2), spaces.Text(2)]), batch, batch_dims=batch_dims)

@@ -1,6 +1,7 @@
 """Indices, with NumPy as the oracle."""
 
 import contextlib
+import itertools
 import math
 import warnings
 from collections import deque
@@ -111,7 +112,7 @@ def test_take_indexes_a_batch_of_any_space(space, shape, seed):
 def test_a_batch_that_is_a_view_of_the_buffer_is_written_as_it_was(shape, seed):
     space = spaces.Tuple([NUMBER, NUMBER])
     indices = valid_indices(seed, shape, 40)
-    for (target, slots), (source, rows) in zip(indices, indices[1:], strict=False):
+    for (target, slots), (source, rows) in itertools.pairwise(indices):
         if slots.shape == rows.shape:
             buffer = filled(space, (numbered(shape), -numbered(shape)), shape)
             write_batch(space, read(space, buffer, source)[::-1], buffer, target)

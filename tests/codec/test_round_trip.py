@@ -119,3 +119,8 @@ def test_leaves_lists_paths_shapes_and_dtypes_in_the_order_of_the_space():
         (("a",), space["a"], (2,), np.float32),
     )
     assert spacecodec.leaves(space) == pickle.loads(pickle.dumps(Codec(space))).leaves() == expected
+
+
+def test_pickles_of_version_0_1_0_find_their_classes():
+    stored = b"(cspacecodec._codec\nCodec\ncspacecodec._compile\nLeaf\nl."
+    assert pickle.loads(stored) == [Codec, spacecodec.Leaf]

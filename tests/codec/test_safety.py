@@ -1,5 +1,4 @@
 import contextlib
-import os
 import sys
 
 import numpy as np
@@ -8,11 +7,10 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 
-from spacecodec import EncodeError, LayoutError, allocate, leaves, nbytes, read, write, write_batch
+from spacecodec import EncodeError, LayoutError, allocate, leaves, nbytes, read, take, write, write_batch
 from tests.envs import nested_space, ragged_space
+from tests.helpers import SANITIZED
 from tests.strategies import samples, seeds, unpickled_spaces
-
-SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
 
 
 def nest(depth):
@@ -74,15 +72,6 @@ def test_reading_damaged_bytes_gives_a_value_or_a_layout_error(space, seed):
             assert type(result) is type(value)
 
 
-@pytest.mark.skipif(SANITIZED, reason="the sanitizer keeps memory of its own")
-def test_unused_room_costs_no_resident_memory():
-    space, before = spaces.Text(5), psutil.Process().memory_info().rss
-    buffer = allocate(space, 1000)
-    write_batch(space, ["hello"] * 1000, buffer)
-    assert read(space, buffer)[-1] == "hello"
-    assert psutil.Process().memory_info().rss - before < buffer.nbytes / 50
-
-
 @pytest.mark.parametrize(("space", "rounds"), [(nested_space(), 250_000), (ragged_space(), 10_000)])
 def test_reference_counts_and_memory_stay_flat(space, rounds):
     value, buffer, memory = space.sample(), allocate(space, 1), bytearray(nbytes(space, 1))
@@ -104,5 +93,34 @@ def test_reference_counts_and_memory_stay_flat(space, rounds):
     exercise(1000)
     references, resident = counts(), psutil.Process().memory_info().rss
     exercise(1000 if SANITIZED else rounds)
+    assert np.allclose(counts(), references, rtol=0, atol=100)
+    assert SANITIZED or psutil.Process().memory_info().rss - resident < 1 << 20
+
+
+@pytest.mark.parametrize(("space", "rounds"), [(nested_space(), 15_000), (ragged_space(), 1000)])
+def test_indexing_leaks_no_reference_and_no_memory(space, rounds):
+    buffer, rows, mask = allocate(space, (3, 2), ragged_bytes=4096), np.array([2, 0]), np.eye(3, 2, dtype=bool)
+    indices = [1, np.s_[::2, 1], (rows, rows[:, None] // 2), rows.astype(np.uint8), mask, [0]]
+    batch, keys = read(space, buffer, copy=True), [max(space)]
+    misfit = {**batch, max(batch): [[None] * 2] * 3}
+
+    def exercise(count):
+        for _ in range(count):
+            for idx in indices:
+                write_batch(space, take(space, batch, idx), buffer, idx)
+                read(space, buffer, idx)
+                read(space, buffer, idx, keys)
+            with contextlib.suppress(IndexError):
+                read(space, buffer, (rows, rows))
+            with contextlib.suppress(EncodeError):
+                write_batch(space, misfit, buffer)
+
+    def counts():
+        dtypes = [np.dtype(code) for code in ("f4", "i8", "i1", np.intp)]
+        return [sys.getrefcount(item) for item in (space, buffer, rows, keys, *indices[1:], *batch.values(), *dtypes)]
+
+    exercise(100)
+    references, resident = counts(), psutil.Process().memory_info().rss
+    exercise(200 if SANITIZED else rounds)
     assert np.allclose(counts(), references, rtol=0, atol=100)
     assert SANITIZED or psutil.Process().memory_info().rss - resident < 1 << 20

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spacecodec import CapacityError, EncodeError, allocate, read, write, write_batch
+from spacecodec import CapacityError, EncodeError, allocate, read, take, write, write_batch
 from tests.envs import nested_space, ragged_space
 from tests.helpers import concatenate
 from tests.strategies import DTYPES, samples
@@ -198,3 +198,21 @@ def test_no_python_code_runs_in_a_write_or_a_read(dtype):
     finally:
         sys.setprofile(None)
     assert calls == []
+
+
+@pytest.mark.parametrize("idx", [1, (1, 0), np.s_[::2], ([0, 1], np.array([[1], [0]], "i1")), np.eye(2, dtype=bool)])
+def test_no_python_code_runs_for_an_index(idx):
+    space, calls = nested_space(), []
+    buffer = allocate(space, (2, 2))
+
+    def use():
+        write_batch(space, take(space, read(space, buffer), idx), buffer, idx)
+        read(space, buffer, idx, keys=["items", ("arms", 0)])
+
+    use()
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        use()
+    finally:
+        sys.setprofile(None)
+    assert calls == ["use"]

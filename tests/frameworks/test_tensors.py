@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from spacecodec import EncodeError, flatten_batch, unflatten_batch
+from spacecodec import EncodeError, allocate, flatten_batch, read, take, unflatten_batch, write, write_batch
 from spacecodec.vector import AsyncVectorEnv, make_vec
 from tests.codec.test_values import GRID, box, written
 from tests.envs import WIDE, Sampler, Scripted, counters
@@ -36,6 +36,30 @@ def test_tensors_follow_the_codecs_rules(make):
     assert unflatten_batch(space, make(flatten_batch(space, make([2, 0])))).tolist() == [2, 0]
     with pytest.raises(EncodeError, match=r"0\.5"):
         written(space, make(0.5))
+
+
+@pytest.mark.parametrize("make", [torch.tensor, jnp.asarray, lambda rows: torch.tensor(rows).to(torch.int16)])
+@pytest.mark.parametrize("rows", [[2, 0, 2], [1], [[1]], 1, [True, False, True]], ids=str)
+def test_a_tensor_indexes_as_its_array_does(make, rows):
+    space, batch, buffer = spaces.Discrete(99), np.arange(12).reshape(3, 4), allocate(spaces.Discrete(99), (3, 4))
+    write_batch(space, batch, buffer)
+    tensor = make(rows)
+    array = np.asarray(tensor)
+    for idx, clean in [(tensor, array), ((tensor, make(3)), (array, 3))]:
+        assert_same(read(space, buffer, idx), batch[clean])
+        assert_same(take(space, make(batch), idx), batch[clean])
+    write_batch(space, np.zeros_like(batch[array]), buffer, tensor)
+    write(space, 77, buffer, (make(0), make(1)))
+    batch[array], batch[0, 1] = 0, 77
+    assert_same(read(space, buffer), batch)
+
+
+@pytest.mark.parametrize("make", [torch.tensor, jnp.asarray])
+@pytest.mark.parametrize("rows", [[0, -1], -1, [0.0], 0.0], ids=str)
+def test_a_tensor_that_is_no_index_is_refused(make, rows):
+    space = spaces.Discrete(2)
+    with pytest.raises(IndexError, match="out of range|made of integers"):
+        read(space, allocate(space, 3), make(rows))
 
 
 class Tensors(Scripted):

@@ -1,0 +1,108 @@
+import mmap
+import os
+from multiprocessing.shared_memory import SharedMemory
+
+import numpy as np
+import psutil
+import pytest
+from gymnasium import spaces
+
+from spacecodec import LayoutError, allocate, nbytes, read, write, write_batch
+from spacecodec._os.platform import PORTABLE
+from tests.helpers import SANITIZED, assert_same
+
+TEXT, IMAGE = spaces.Text(5), spaces.Box(0, 255, (64, 64), np.uint8)
+measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizer keeps memory of its own")
+
+
+def resident():
+    return psutil.Process().memory_info().rss
+
+
+@measures_memory
+def test_unused_room_costs_no_resident_memory():
+    before = resident()
+    buffer = allocate(TEXT, 1000)
+    write_batch(TEXT, ["hello"] * 1000, buffer)
+    assert read(TEXT, buffer)[-1] == "hello"
+    assert resident() - before < buffer.nbytes / 50
+
+
+@measures_memory
+@pytest.mark.parametrize(("text", "bytes_each"), [(None, 64), ("go", 128), ("x" * 100, 256), ("x" * 300, 768)])
+def test_blank_and_short_values_share_their_pages(text, bytes_each):
+    buffer, before = allocate(TEXT, (100, 1000)), resident()
+    for row in range(100):
+        if text is not None:
+            write_batch(TEXT, [text] * 1000, buffer, row)
+        assert read(TEXT, buffer, row) == (text or "",) * 1000
+    assert resident() - before < buffer.n * bytes_each
+
+
+@pytest.mark.parametrize("ragged_bytes", [8, 127, 128, 600, 2048, 9000])
+def test_values_of_any_length_replace_each_other_and_spare_their_neighbours(ragged_bytes):
+    space, random = spaces.Tuple([TEXT, spaces.Discrete(9)]), np.random.default_rng(0)
+    edges = [room - 8 + step for room in (8, 32, 128, 512, 2048, ragged_bytes) for step in (-1, 0, 1)]
+    lengths = [length for length in edges if 0 <= length <= ragged_bytes - 8]
+    buffer, expected = allocate(space, 3, ragged_bytes=ragged_bytes), ["", "", ""]
+    for turn in range(300):
+        slot = random.integers(3)
+        expected[slot] = "abcdefg"[turn % 7] * random.choice(lengths)
+        write(space, (expected[slot], 0), buffer, slot)
+        assert_same(read(space, buffer), (tuple(expected), np.zeros(3, np.int64)))
+    assert buffer.nbytes < 3 * 4 / 3 * ragged_bytes + 256
+
+
+@pytest.mark.parametrize(
+    ("note", "n", "memory", "message"),
+    [
+        (TEXT, 2**37, None, r"^\d+ bytes \(128.8 PiB\) .*cannot be mapped.*\['note'\].*ragged_bytes=1048576"),
+        (TEXT, (2**30, 2**20), None, r"\d+ bytes.*too large.*\['note'\].*ragged_bytes=1048576"),
+        (TEXT, 9, bytearray(99), r"too small.*needs \d+.*\['note'\].*9.0 MiB.*ragged_bytes=1048576"),
+        (spaces.Discrete(2), 2**45, None, r"cannot be mapped.*\['image'\].*128.0 PiB\)\. Allocate fewer slots\.$"),
+    ],
+    ids=["unmappable", "unaddressable", "too small", "an array"],
+)
+def test_a_failed_allocation_gives_the_size_the_leaf_and_the_cure(note, n, memory, message):
+    with pytest.raises(LayoutError, match=message):
+        allocate(spaces.Dict(image=IMAGE, note=note), n, memory=memory)
+
+
+def test_a_memory_map_is_filled_only_where_it_is_written(tmp_path):
+    space, shape, path = spaces.Dict(image=IMAGE, note=TEXT), (4096, 16), tmp_path / "replay"
+    memory, before = np.memmap(path, mode="w+", shape=nbytes(space, shape, ragged_bytes=64)), resident()
+    buffer = allocate(space, shape, memory=memory, ragged_bytes=64)
+    assert PORTABLE or SANITIZED or resident() - before < buffer.nbytes / 10
+    batch = {"image": np.full((2, 64, 64), 7, np.uint8), "note": ("a", "b")}
+    write_batch(space, batch, buffer, ([4095, 3], [15, 0]))
+    memory.flush()
+    assert_same(read(space, np.memmap(path), ([4095, 3], [15, 0])), batch)
+    assert path.stat().st_blocks * 512 < buffer.nbytes / 10
+
+
+@measures_memory
+@pytest.mark.skipif(PORTABLE, reason="POSIX cannot tell a blank page without reading it")
+def test_named_shared_memory_is_blanked_without_being_filled():
+    memory, before = SharedMemory(create=True, size=nbytes(IMAGE, 8192)), resident()
+    try:
+        allocate(IMAGE, 8192, memory=memory.buf).close()
+        assert resident() - before < memory.size / 10
+        memory.close()
+    finally:
+        memory.unlink()
+
+
+@pytest.mark.parametrize("mode", ["r+", "c"])
+@pytest.mark.parametrize("start", [0, 1001])
+def test_a_used_file_is_blanked_and_what_lies_around_the_buffer_is_kept(tmp_path, mode, start):
+    size, path = nbytes(IMAGE, 5000), tmp_path / "replay"
+    with path.open("w+b") as file:
+        file.write(b"\xff" * (size + 9000))
+        file.flush()
+        os.fsync(file.fileno())
+        if hasattr(os, "posix_fadvise"):  # so that some of its pages are in memory, and some are not
+            os.posix_fadvise(file.fileno(), 100 * mmap.PAGESIZE, 0, os.POSIX_FADV_DONTNEED)
+    memory = np.memmap(path, mode=mode)
+    assert not read(IMAGE, allocate(IMAGE, 5000, memory=memory[start : start + size])).any()
+    assert (np.concatenate([memory[:start], memory[start + size :]]) == 0xFF).all()
+    assert mode == "r+" or (np.fromfile(path, np.uint8) == 0xFF).all()
