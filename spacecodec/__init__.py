@@ -1,7 +1,6 @@
 """Compiled codecs that put any Gymnasium space into one shared buffer and read it back as batched views."""
 
 from importlib.util import find_spec as _find_spec
-from sys import modules as _modules
 
 if _find_spec("spacecodec._os.memory") is None:
     raise ImportError(
@@ -14,8 +13,6 @@ from spacecodec._codec.codec import Codec, allocate, nbytes, read, take, write, 
 from spacecodec._codec.compile import Leaf, leaves, register
 from spacecodec._codec.flatten import flatten_batch, unflatten_batch
 from spacecodec.errors import CapacityError, EncodeError, LayoutError, WorkerError
-
-_modules["spacecodec._compile"] = _modules[Leaf.__module__]  # pickles made by version 0.1.0 name Leaf there
 
 __all__ = [
     "Buffer",

@@ -1,5 +1,10 @@
 """Nodes, layouts, buffers and flattening."""
 
-from spacecodec._codec.codec import Codec
+import sys
 
-__all__ = ["Codec"]  # pickles made by version 0.1.0 name it here
+from spacecodec._codec import buffer, compile, flatten
+from spacecodec._codec.codec import Codec, allocate, nbytes, read, write, write_batch
+
+# Where the pickles of version 0.1.0 look for the public names.
+__all__ = ["Codec", "allocate", "nbytes", "read", "write", "write_batch"]
+sys.modules.update({"spacecodec._buffer": buffer, "spacecodec._compile": compile, "spacecodec._flatten": flatten})

@@ -33,6 +33,9 @@ cdef enum:
 # (id of a space, address of raw memory) -> (weak reference to the space, Layout). It holds no export.
 cdef dict raw_layouts = {}
 
+# A buffer that arrives again gets the mapping that it has already, since a write tells a view of it by its address.
+cdef object mappings = weakref.WeakValueDictionary()
+
 
 @cython.final
 cdef class Buffer:
@@ -105,12 +108,20 @@ cdef Buffer create(object space, Layout layout, object memory):
         raise LayoutError("the memory holds Python objects, not bytes")
     else:
         buffer.region, buffer.memory = borrow(memory), memory
+        layout.check_memory(buffer.region)
+        buffer.fd, buffer.file_offset = open_mapped_file(memory)
     layout.lay_out(buffer.region, memory is None)
     if memory is not None:
         remember_raw(space, buffer.region, layout)
-        buffer.fd, buffer.file_offset = open_mapped_file(memory)
+    if buffer.fd >= 0:
+        mappings[part_of_file(buffer.fd, buffer.file_offset, layout.nbytes)] = buffer.region
     buffer.space, buffer.layout, buffer.header, buffer.nbytes = space, layout, layout.header, layout.nbytes
     return buffer
+
+
+cdef tuple part_of_file(int fd, Py_ssize_t offset, Py_ssize_t size):
+    status = os.fstat(fd)
+    return status.st_dev, status.st_ino, offset, size
 
 
 cdef Region region_of(object buf):
@@ -177,7 +188,8 @@ def _reduce_for_child(Buffer buffer):
     else:
         raise TypeError(
             f"a Buffer over a {type(buffer.memory).__name__} cannot be sent to another process. "
-            "Open the same memory there, and pass that to write and read as `buf`"
+            "Use a writable np.memmap of a file that can be opened by its name, "
+            "or open the same memory there and pass that to write and read as `buf`"
         )
     registrations = []
     for entry in registry.items():
@@ -194,9 +206,14 @@ def _attach(source, offset, nbytes, is_borrowed, registrations):
     if hasattr(source, "detach"):
         buffer.fd = source.detach()
         os.set_inheritable(buffer.fd, False)
-        skipped = offset % mmap.ALLOCATIONGRANULARITY
-        source = memoryview(map_file(buffer.fd, skipped + nbytes, offset - skipped))[skipped:]
-    buffer.region, buffer.memory = borrow(source), source if is_borrowed else None
+        key, skipped = part_of_file(buffer.fd, offset, nbytes), offset % mmap.ALLOCATIONGRANULARITY
+        buffer.region = mappings.get(key)
+        if buffer.region is None:
+            mapping = map_file(buffer.fd, skipped + nbytes, offset - skipped)
+            buffer.region = mappings[key] = borrow(memoryview(mapping)[skipped:])
+    else:
+        buffer.region = borrow(source)
+    buffer.memory = source if is_borrowed else None
     buffer.file_offset, buffer.nbytes = offset, nbytes
     read_header(buffer.region, &buffer.header)
     return buffer

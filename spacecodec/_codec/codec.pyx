@@ -1,6 +1,6 @@
 """The codec's public functions, and Codec."""
 
-from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.number cimport PyNumber_Index
 
 from spacecodec._codec.buffer cimport create, layout_of, region_of
 from spacecodec._codec.keys cimport normalize_keys
@@ -62,12 +62,13 @@ def take(space, batch, idx):
 
 cdef int write_value(object space, object obs, object buf, object idx) except -1:
     if type(idx) is not int and not isinstance(idx, tuple):
-        if not PyIndex_Check(idx):
+        try:
+            idx = PyNumber_Index(idx)
+        except TypeError:
             raise TypeError(
                 f"idx must be an integer or a tuple of them, not a {type(idx).__name__}: "
                 "the order is write(space, obs, buf, idx), and write_batch writes several slots"
-            )
-        idx = PyNumber_Index(idx)
+            ) from None
     cdef Region region = region_of(buf)
     cdef Layout layout = layout_of(space, buf, region)
     return write_slot(layout, region, obs, select_one(idx, &layout.header.shape))

@@ -4,7 +4,7 @@ cimport cython
 from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject
 
-from spacecodec._codec.node cimport UNKNOWN_DEPTH, Leaf, Node
+from spacecodec._codec.node cimport Node
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -110,8 +110,3 @@ cdef class TupleNode(Node):
 
     cdef object join(self, list parts):
         return tuple([(<Node>child).join(parts) for child in self.children])
-
-    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
-        if self.children and isinstance(self.children[0], Leaf) and (<Leaf>self.children[0]).is_unambiguous:
-            return 1 + (<Leaf>self.children[0]).tuple_depth()
-        return UNKNOWN_DEPTH  # the first member can be empty, and the others say nothing about it

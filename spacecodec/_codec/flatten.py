@@ -78,7 +78,7 @@ class FlatForm:
     def unflatten(self, flat: ArrayLike) -> Any:
         array = to_numpy(flat)
         if array.ndim < 2 or array.shape[-1] != self._width:
-            advice = "Pass a batch, with the keywords that flatten_batch had"
+            advice = "Give it a leading axis" if array.ndim < 2 else "Pass the keywords that flatten_batch had"
             raise misfit((), f"shape (n, ..., {self._width})", str(array.shape), advice)
         parts, start = {}, 0
         for segment in self._segments:

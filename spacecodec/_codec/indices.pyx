@@ -49,21 +49,24 @@ cdef object parse_item(object item):
     if is_parsed(item):
         return item
     # A tensor of one element has __index__ too, and a batch of one must keep its axis.
-    if isinstance(item, INTEGER) or type(item) is not bool and PyIndex_Check(item) and not has_dtype(item):
-        return int(PyNumber_Index(item))
+    if isinstance(item, INTEGER) or type(item) is not bool and PyIndex_Check(item) and not is_array(item):
+        try:
+            return int(PyNumber_Index(item))
+        except TypeError as error:
+            raise no_index(item) from error
     try:
         array = as_array(item)
     except (TypeError, ValueError, RuntimeError) as error:
         raise no_index(item) from error
-    if array.size == 0 and not has_dtype(item):  # an empty list has floats, to NumPy
+    if array.size == 0 and array.dtype.kind == "f" and not cnp.PyArray_Check(item):  # an empty list has floats, to NumPy
         return array.astype(np.intp)
     if array.dtype.kind not in "biu":
         raise no_index(item)
     return array if is_parsed(array) else array.item()
 
 
-cdef inline bint has_dtype(object item) except -1:
-    return hasattr(item, "dtype")
+cdef inline bint is_array(object item) except -1:
+    return cnp.PyArray_Check(item) or getattr(item, "ndim", 0) > 0 or "bool" in str(getattr(item, "dtype", ""))
 
 
 cdef object as_array(object item):

@@ -4,6 +4,7 @@ cimport cython
 
 from spacecodec._codec.node cimport Node, Tree
 
+from numbers import Integral
 from operator import methodcaller
 
 from spacecodec._codec.containers import DictNode, TupleNode
@@ -17,7 +18,7 @@ cpdef tuple normalize_keys(object keys):
         return None
     if isinstance(keys, (set, frozenset)):
         raise TypeError("`keys` gives the order of flat columns, so it cannot be a set")
-    if isinstance(keys, (str, int)):
+    if type(keys) is not list and isinstance(keys, (str, Integral)):
         return (keys,)
     return tuple([tuple(key) if isinstance(key, list) else key for key in keys])
 

@@ -156,8 +156,9 @@ cdef str blame(Tree tree, object count, object ragged_bytes):
     cdef Leaf largest = tree.leaves[widths.index(max(widths))]
     name = f"The largest leaf, {show_path(largest.path)}," if largest.path else "The space"
     cure = "Allocate fewer slots"
-    if largest.packed_size < 0 and ragged_bytes > FIRST_TIER:
-        cure += f", or pass less than ragged_bytes={ragged_bytes}, which is the room for each of its values"
+    ragged = sum([width for leaf, width in zip(tree.leaves, widths) if leaf.packed_size < 0])
+    if (largest.packed_size < 0 or 2 * ragged > sum(widths)) and ragged_bytes > FIRST_TIER:
+        cure += f", or pass less than ragged_bytes={ragged_bytes}, the room for each value of no fixed size"
     return f"{name} takes {show_size(count * max(widths))}. {cure}."
 
 

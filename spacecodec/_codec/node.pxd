@@ -3,10 +3,6 @@ cimport cython
 from spacecodec._wire.stream cimport Reader, Writer
 
 
-cdef enum:
-    UNKNOWN_DEPTH = -2
-
-
 cdef class Node:
     cdef tuple arguments
     cdef readonly tuple path
@@ -14,7 +10,6 @@ cdef class Node:
     cdef int bind(self, tuple path, list leaves) except -1
     cdef int split(self, object value, list parts) except -1
     cdef object join(self, list parts)
-    cdef int tuple_depth(self) except? UNKNOWN_DEPTH
 
 
 cdef class Leaf(Node):

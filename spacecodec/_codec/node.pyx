@@ -45,10 +45,6 @@ cdef class Node:
     cdef object join(self, list parts):
         raise NotImplementedError
 
-    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
-        """How many tuples a value has round its first element. The tuples beyond those are the axes of a batch."""
-        return 0
-
 
 cdef class Leaf(Node):
     """The defaults suit a leaf whose batch is a tuple of values, and whose slot holds packed bytes."""

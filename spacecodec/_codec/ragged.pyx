@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.node cimport UNKNOWN_DEPTH, Leaf, Tree
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._wire.stream cimport (
     Reader, Writer, corrupt, put_byte, put_int, put_text, reader, take_byte, take_count, take_text,
 )
@@ -104,10 +104,6 @@ cdef class SequenceLeaf(Leaf):
     cdef object blank(self):
         return ()
 
-    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
-        cdef int depth = self.item.root.tuple_depth()
-        return UNKNOWN_DEPTH if depth == UNKNOWN_DEPTH else 1 + depth
-
 
 @cython.final
 cdef class StackLeaf(Leaf):
@@ -130,9 +126,6 @@ cdef class StackLeaf(Leaf):
 
     cdef object blank(self):
         return empty_stack(self.item)
-
-    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
-        return UNKNOWN_DEPTH if type(self.blank()) is tuple else 0
 
 
 @cython.final
@@ -165,9 +158,6 @@ cdef class OneOfLeaf(Leaf):
 
     cdef object blank(self):
         return np.int64(0), (<Tree>self.options[0]).blank()
-
-    cdef int tuple_depth(self) except? UNKNOWN_DEPTH:
-        return 1
 
 
 @cython.final

@@ -3,29 +3,41 @@
 cimport numpy as cnp
 
 from spacecodec._codec.batches cimport batch_of, find_shape, rows_of
+from spacecodec._codec.custom cimport CustomLeaf
 from spacecodec._codec.indices cimport has_ellipsis, named_axes, parse
 from spacecodec._codec.leaves cimport ArrayLeaf, has_axes, is_clean_batch
-from spacecodec._codec.node cimport UNKNOWN_DEPTH, Leaf, Tree
+from spacecodec._codec.node cimport Leaf, Tree
 from spacecodec._codec.selection cimport Selection, select, slot_at
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape, shapes_agree
 from spacecodec._codec.trees cimport tree_of
 from spacecodec._wire.arrays cimport data_of
+from spacecodec._wire.stream cimport Reader, Writer, reader
 
-from spacecodec._codec.messages import located, misfit
+from itertools import chain
+
+from spacecodec._codec.messages import misfit
+from spacecodec.errors import EncodeError
 
 cnp.import_array()
+
+cdef enum:
+    SAMPLES = 8  # of the parts at one depth of a batch, to tell whether they are values
+    MAX_DEPTH = 200
 
 
 cdef object take_values(object space, object batch, object idx):
     cdef Tree tree = tree_of(space)
     cdef list parts = tree.split(batch)
+    cdef tuple items = parse(idx, 1)
     cdef Shape shape
     cdef Leaf leaf
     if not parts:
         return tree.root.join(parts)
-    if not find_shape_of_arrays(tree, parts, &shape):
-        find_shape_of_tuples(tree, parts, parse(idx, 1), &shape)
-    cdef tuple items = parse(idx, shape.ndim)
+    if not find_shape_of_arrays(tree, parts, named_axes(items), &shape):
+        leaf = max(tree.leaves, key=_reliability)
+        find_shape(leaf, parts[leaf.index], count_axes(leaf, parts[leaf.index], items), &shape)
+    if type(idx) is bool:
+        items = parse(idx, shape.ndim)
     cdef Selection selection = select(items, &shape)
     for leaf in tree.leaves:
         if leaf.is_array:
@@ -51,23 +63,37 @@ cdef object take_array(ArrayLeaf leaf, cnp.ndarray array, const Shape* shape, Se
 
 cdef object take_rows(Leaf leaf, list rows, Selection selection):
     cdef Py_ssize_t row
+    cdef Writer scratch = Writer()
     selection.list_runs()
-    return batch_of(leaf, [rows[slot_at(selection, row)] for row in range(selection.count)], &selection.shape)
+    rows = [rows[slot_at(selection, row)] for row in range(selection.count)]
+    if not isinstance(leaf, CustomLeaf):
+        rows = [cleaned(leaf, value, scratch) for value in rows]
+    return batch_of(leaf, rows, &selection.shape)
 
 
-cdef bint find_shape_of_arrays(Tree tree, list parts, Shape* shape) except -1:
-    """Make arrays of the array leaves' parts, and take the shape of the one with the fewest leading axes, if any."""
+cdef object cleaned(Leaf leaf, object value, Writer scratch):
+    """`value` as a buffer would give it back."""
+    scratch.clear()
+    leaf.pack(value, scratch)
+    cdef Reader packed = reader(scratch.data, scratch.size)
+    return leaf.unpack(&packed)
+
+
+cdef bint find_shape_of_arrays(Tree tree, list parts, Py_ssize_t named, Shape* shape) except -1:
+    """Make arrays of the array leaves' parts, if there are any, and take the leading shape from one of them.
+
+    They can differ by axes of length 1. The fewest axes that are enough for the index win.
+    """
     cdef Leaf leaf
-    cdef cnp.ndarray array
     cdef Py_ssize_t ndim
-    shape.ndim = MAX_NDIM + 1
+    shape.ndim = -1
     for leaf in tree.leaves:
         if leaf.is_array:
             array = parts[leaf.index] = (<ArrayLeaf>leaf).numbers_of(parts[leaf.index])
             ndim = leading_ndim(<ArrayLeaf>leaf, array)
-            if ndim < shape.ndim:
+            if named <= ndim < shape.ndim or shape.ndim < min(ndim, named) or shape.ndim < 0:
                 find_shape(leaf, array, ndim, shape)
-    return shape.ndim <= MAX_NDIM
+    return shape.ndim >= 0
 
 
 cdef Py_ssize_t leading_ndim(ArrayLeaf leaf, cnp.ndarray array) except -1:
@@ -83,50 +109,70 @@ cdef Py_ssize_t leading_ndim(ArrayLeaf leaf, cnp.ndarray array) except -1:
     raise misfit(leaf.path, f"a batch of values of shape {leaf.shape}", f"shape {(<object>array).shape}")
 
 
-cdef int find_shape_of_tuples(Tree tree, list parts, tuple items, Shape* shape) except -1:
-    """Without arrays, the axes are the tuples that are not part of a value.
-
-    Some leaves cannot be sure where their values begin. The axes that the index names are then enough, since whatever
-    lies below those is picked whole; only `...` needs the true count.
-    """
-    cdef Leaf leaf, witness = tree.leaves[0]
-    cdef Py_ssize_t count, ndim = MAX_NDIM + 1
-    cdef bint needs_all = has_ellipsis(items) and items[len(items) - 1] is not Ellipsis
-    for leaf in tree.leaves:
-        count = count_axes(leaf, parts[leaf.index], named_axes(items))
-        needs_all |= leaf.is_unambiguous or leaf.batches_itself
-        if count < ndim:
-            witness, ndim = leaf, count
-    if not needs_all:
-        ndim = min(ndim, named_axes(items), <Py_ssize_t>MAX_NDIM)
-    elif ndim > MAX_NDIM:
-        raise IndexError(located(witness.path, "the batch does not show how many axes `...` stands for; write `:`"))
-    return find_shape(witness, parts[witness.index], ndim, shape)
+def _reliability(Leaf leaf):
+    """How well a leaf can tell its values from the tuples round them."""
+    return leaf.is_unambiguous, leaf.batches_itself, not isinstance(leaf, CustomLeaf)
 
 
-cdef Py_ssize_t count_axes(Leaf leaf, object batch, Py_ssize_t named) except -1:
-    """How many leading axes `batch` has, or more than MAX_NDIM if it does not show that."""
-    cdef int own = depth_of(leaf.rebatch([leaf.blank()]))[0] - 1 if leaf.batches_itself else leaf.tuple_depth()
-    if own == UNKNOWN_DEPTH:
-        return MAX_NDIM + 1
-    depth, is_hollow = depth_of(batch)
-    if is_hollow:  # the innermost tuples are empty sequences, or else an empty axis that hides any others
-        return max(depth - min(own, 1), named)
-    return max(depth - own, 0 if leaf.is_unambiguous or leaf.batches_itself else min(depth, 1))
+cdef Py_ssize_t count_axes(Leaf leaf, object batch, tuple items) except -1:
+    """How many leading axes the batch of a leaf that is not an array has."""
+    cdef Py_ssize_t named = min(named_axes(items), <Py_ssize_t>MAX_NDIM)
+    if leaf.batches_itself:
+        return min(max(1 + depth_of(batch) - depth_of(leaf.rebatch([leaf.blank()])), 0), <Py_ssize_t>MAX_NDIM)
+    cdef list levels = levels_of(batch)
+    cdef Py_ssize_t ndim, deepest = len(levels) - 1
+    if isinstance(leaf, CustomLeaf):  # anything is a value, but what lies below the axes named is picked whole
+        ndim = deepest if has_ellipsis(items) and items[len(items) - 1] is not Ellipsis else min(named, deepest)
+        return ndim if levels[deepest] else max(ndim, named)
+    for ndim in range(deepest, named - 1, -1):
+        if levels[ndim] and are_values(leaf, levels[ndim], True):
+            return ndim
+    if not levels[deepest]:  # an empty axis, which hides any others
+        return max(deepest, named)
+    for ndim in range(deepest, -1, -1):
+        if are_values(leaf, levels[ndim], False):
+            return ndim
+    return min(named, deepest)
 
 
-cdef (int, bint) depth_of(object batch) except *:
-    """How many tuples or lists lie round the first element, and whether there turned out to be no element."""
-    cdef int depth = 0
-    cdef list level = [batch]
-    while level and is_nesting(level[0]):
-        if depth > 200:
-            raise misfit((), "a batch", "a list that contains itself")
-        depth, level = depth + 1, list(level[0]) or [member for part in level if is_nesting(part) for member in part]
-    return depth, not level
+cdef list levels_of(object batch):
+    """The parts of `batch` at each depth, for as long as they are tuples of one length."""
+    cdef list level = [batch], levels = [level]
+    while level and len(levels) <= MAX_NDIM and is_nesting(level[0]):
+        for part in level:
+            if not is_nesting(part) or len(part) != len(level[0]):
+                return levels
+        level = list(chain.from_iterable(level))
+        levels.append(level)
+    return levels
 
 
 cdef inline bint is_nesting(object part) except -1:
     if cnp.PyArray_Check(part):
         return part.ndim > 0 and part.dtype.kind in "OUT"
     return type(part) is tuple or type(part) is list
+
+
+cdef bint are_values(Leaf leaf, list parts, bint is_strict) except -1:
+    """Strictly, they must be so with no axis of length 1 forgiven."""
+    cdef Writer scratch = Writer()
+    try:
+        for part in sorted(parts[:SAMPLES * SAMPLES], key=_is_empty)[:SAMPLES]:  # an empty one fits any sequence
+            if depth_of(cleaned(leaf, part, scratch)) != depth_of(part) and is_strict:
+                return False
+    except EncodeError:
+        return False
+    return True
+
+
+def _is_empty(part):
+    return type(part) is tuple and not part
+
+
+cdef int depth_of(object part) except -1:
+    """How many tuples, lists and axes of arrays lie round the first element."""
+    cdef int depth = 0
+    while depth < MAX_DEPTH and isinstance(part, (tuple, list, dict)) and part:
+        depth += not isinstance(part, dict)
+        part = part[min(part, key=repr)] if isinstance(part, dict) else part[0]
+    return depth + getattr(part, "ndim", 0)

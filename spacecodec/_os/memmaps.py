@@ -9,12 +9,17 @@ import numpy as np
 
 
 def open_mapped_file(memory: object) -> tuple[int, int]:
-    """A new descriptor of the file that writes to `memory` go to, and where in it `memory` starts; or -1 and 0."""
-    if isinstance(memory, np.ndarray):
-        whole = memory
-        while isinstance(whole.base, np.ndarray):  # a slice of a memmap keeps the `offset` of the whole
-            whole = whole.base
-        if isinstance(whole, np.memmap) and whole.filename is not None and whole.mode in ("r+", "w+"):
-            with contextlib.suppress(OSError):  # it has lost its name
-                return os.open(whole.filename, os.O_RDWR), whole.offset + memory.ctypes.data - whole.ctypes.data
+    """A new descriptor of the file that writes to `memory` go to, and where in it `memory` starts; or -1 and 0.
+
+    It overwrites the first bytes of `memory`, since the file of that name may by now be another.
+    """
+    whole = memory
+    while isinstance(whole, np.ndarray) and isinstance(whole.base, np.ndarray):  # a slice keeps the whole's `offset`
+        whole = whole.base
+    if isinstance(memory, np.ndarray) and isinstance(whole, np.memmap) and whole.filename is not None:
+        offset, probe = whole.offset + memory.ctypes.data - whole.ctypes.data, os.urandom(16)
+        np.frombuffer(memory, np.uint8, len(probe))[:] = list(probe)
+        with contextlib.suppress(OSError), open(whole.filename, "r+b", buffering=0) as file:
+            if os.pread(file.fileno(), len(probe), offset) == probe:
+                return os.dup(file.fileno()), offset
     return -1, 0

@@ -94,3 +94,20 @@ def test_memory_that_would_not_be_shared_is_refused_by_the_sender(tmp_path):
             ours.send(lay_out(memory))
     with pytest.raises(RuntimeError, match="through inheritance"):
         ours.send(lay_out(multiprocessing.RawArray("b", SIZE)))
+
+
+def test_a_file_that_has_taken_the_name_of_the_mapped_one_is_not_sent(tmp_path):
+    mapped = np.memmap(tmp_path / "replay", mode="w+", shape=SIZE)
+    (tmp_path / "replay").unlink()
+    lay_out(np.memmap(tmp_path / "replay", mode="w+", shape=SIZE))
+    with pytest.raises(TypeError, match="opened by its name"):
+        multiprocessing.Pipe()[0].send(lay_out(mapped))
+
+
+def test_a_view_of_a_buffer_that_arrived_twice_is_written_as_it_was(buffer):
+    theirs, ours = multiprocessing.Pipe()
+    ours.send(buffer)
+    again = theirs.recv()
+    read(SPACE, buffer)["n"][:] = np.arange(6).reshape(SHAPE)
+    write_batch(SPACE, read(SPACE, again), buffer, np.s_[::-1, :, ::-1])
+    assert read(SPACE, buffer)["n"].ravel().tolist() == [5, 4, 3, 2, 1, 0]

@@ -11,7 +11,7 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 
-from spacecodec import Codec, EncodeError, LayoutError, allocate, leaves, nbytes, read, take, write, write_batch
+from spacecodec import Codec, EncodeError, LayoutError, allocate, nbytes, read, take, write, write_batch
 from tests.helpers import arrange, assert_same
 from tests.strategies import all_spaces, fixed_spaces, random_index, samples, seeds, shapes
 
@@ -97,14 +97,7 @@ def test_take_indexes_a_batch_of_any_space(space, shape, seed):
     values = samples(space, math.prod(shape), seed)
     batch = arrange(space, values, numbered(shape))
     for idx, positions in valid_indices(seed, shape, 6):
-        try:
-            result = take(space, batch, idx)
-        except IndexError as error:
-            is_sequences_alone = all(isinstance(leaf.space, spaces.Sequence) for leaf in leaves(space))
-            if not (is_sequences_alone and "how many axes `...`" in str(error)):
-                raise
-        else:
-            assert_same(result, arrange(space, values, positions), idx)
+        assert_same(take(space, batch, idx), arrange(space, values, positions), idx)
 
 
 @settings(max_examples=100)
@@ -274,7 +267,7 @@ def test_write_takes_an_integer_for_each_axis(idx):
     assert read(NUMBER, buffer).tolist() == [[0, 0, 0], [0, 0, 7]]
 
 
-@pytest.mark.parametrize("idx", [1, (1,), (1, [2]), (1, slice(1)), slice(1), [1, 2], None], ids=str)
+@pytest.mark.parametrize("idx", [1, (1,), (1, [2]), (1, slice(1)), slice(1), [1, 2], np.array([1, 2]), None], ids=str)
 def test_write_sends_several_slots_to_write_batch(idx):
     with pytest.raises((IndexError, TypeError), match="write_batch"):
         write(NUMBER, 7, allocate(NUMBER, (2, 3)), idx)

@@ -121,6 +121,9 @@ def test_leaves_lists_paths_shapes_and_dtypes_in_the_order_of_the_space():
     assert spacecodec.leaves(space) == pickle.loads(pickle.dumps(Codec(space))).leaves() == expected
 
 
-def test_pickles_of_version_0_1_0_find_their_classes():
-    stored = b"(cspacecodec._codec\nCodec\ncspacecodec._compile\nLeaf\nl."
-    assert pickle.loads(stored) == [Codec, spacecodec.Leaf]
+@pytest.mark.parametrize(
+    "name", ["_codec.Codec", "_codec.read", "_compile.Leaf", "_flatten.flatten_batch", "_buffer.Buffer"]
+)
+def test_pickles_of_version_0_1_0_find_what_they_name(name):
+    module, name = name.split(".")
+    assert pickle.loads(f"cspacecodec.{module}\n{name}\n.".encode()) is getattr(spacecodec, name)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from spacecodec import Codec, EncodeError, take
+from spacecodec import Codec, EncodeError, allocate, read, take, write_batch
 from tests.envs import PointSpace
 from tests.helpers import arrange, assert_same
 from tests.strategies import samples
@@ -85,11 +85,33 @@ def test_empty_sequences_and_tuples_that_are_values_are_picked_whole():
     assert take(spaces.Text(1), np.array([["a", "b"]]), (0, 1)) == "b"
 
 
-def test_an_ellipsis_is_refused_where_the_batch_does_not_show_its_axes():
-    space, batch = spaces.Sequence(spaces.Text(1), stack=True), (("a", "b"), ("c", "d"))
-    assert take(space, batch, [1]) == (("c", "d"),)
-    with pytest.raises(IndexError, match="write `:`"):
-        take(space, batch, (..., 0))
+@pytest.mark.parametrize(
+    ("space", "batch"),
+    [
+        (spaces.Sequence(NUMBER), [[np.array([1]), np.array([2])], [np.array([3]), np.array([4])]]),
+        (spaces.Sequence(spaces.Box(0, 9, (1,))), [[(np.ones(1),), (np.zeros(1),)]] * 2),
+        (spaces.Sequence(BOX), [[[[1, 2]], [[3, 4]]], [[[5, 6]], [[7, 8]]]]),
+        (spaces.Sequence(NUMBER, stack=True), (([1, 2], [3, 4]), ([5, 6], [7, 8]))),
+        (spaces.Sequence(spaces.Text(1), stack=True), ((("a", "b"), ("c", "d")),) * 2),
+        (spaces.Graph(NUMBER, None), [[([1], None, None), ([2], None, None)]] * 2),
+    ],
+)
+@pytest.mark.parametrize("idx", [(..., 1), (1, 0), [1], ...], ids=str)
+def test_untidy_ragged_values_give_what_a_buffer_gives(space, batch, idx):
+    buffer = allocate(space, (2, 2))
+    write_batch(space, batch, buffer)
+    assert_same(take(space, batch, idx), read(space, buffer, idx))
+
+
+def test_a_ragged_value_that_does_not_fit_is_refused():
+    with pytest.raises(EncodeError, match="a str, got None"):
+        take(spaces.Text(1), ("a", None), [1])
+
+
+def test_an_empty_axis_or_one_of_length_one_is_there_if_the_index_needs_it():
+    assert take(spaces.Text(1), (), np.s_[:, :1]) == ()
+    space = spaces.Tuple([spaces.Box(0, 9, (1,)), BOX])
+    assert_same(take(space, ([[1], [2]], GRID[:2, :1]), (1, 0)), (np.array([2], "f4"), GRID[1, 0]))
 
 
 def test_a_space_that_has_changed_is_compiled_again():
