@@ -9,13 +9,13 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 
 try:
-    from spacecodec.vector._actors import Actors
+    from spacecodec._engine.backends.actors import Actors
 except ModuleNotFoundError as _missing:
     raise ModuleNotFoundError(f"{_missing}. spacecodec.ray needs `pip install ray`.") from _missing
+from spacecodec._engine.parent.workers import EnvFn
 from spacecodec.vector._arguments import count
 from spacecodec.vector._front_end import FrontEnd
 from spacecodec.vector._spaces import ObservationMode
-from spacecodec.vector._workers import EnvFn
 
 __all__ = ["RayVectorEnv"]
 

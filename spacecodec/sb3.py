@@ -21,10 +21,10 @@ except ModuleNotFoundError as _missing:
     raise ModuleNotFoundError(f"{_missing}. spacecodec.sb3 needs `pip install stable-baselines3`.") from _missing
 
 from spacecodec._codec.compile import ARRAYS, kind
+from spacecodec._engine.backends.pool import Pool
+from spacecodec._engine.parent.launch import launch, starting
+from spacecodec._engine.parent.workers import EnvFn
 from spacecodec.vector import _arguments, _spaces
-from spacecodec.vector._launch import launch, starting
-from spacecodec.vector._pool import Pool
-from spacecodec.vector._workers import EnvFn
 
 __all__ = ["SubprocVecEnv"]
 

@@ -14,6 +14,7 @@ LAYERS = [
     ["_cli"],
     ["sb3", "ray"],
     ["vector"],
+    ["_engine"],
     ["", "api"],
     ["_codec"],
     ["_os"],

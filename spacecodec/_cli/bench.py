@@ -14,10 +14,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from spacecodec._engine.parent.workers import EnvFn
 from spacecodec._os.cores import usable_cores
 from spacecodec.vector import AsyncVectorEnv
 from spacecodec.vector._spaces import defines_equality
-from spacecodec.vector._workers import EnvFn
 
 TURNS = 3
 CHECK_STEPS = 200

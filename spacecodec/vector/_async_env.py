@@ -8,11 +8,11 @@ from typing import Any, Literal
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
+from spacecodec._engine.backends.pool import Pool
+from spacecodec._engine.parent.workers import EnvFn
 from spacecodec.vector._arguments import worker_count
 from spacecodec.vector._front_end import FrontEnd
-from spacecodec.vector._pool import Pool
 from spacecodec.vector._spaces import ObservationMode
-from spacecodec.vector._workers import EnvFn
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.

@@ -12,10 +12,10 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from spacecodec._codec.compile import snapshot
+from spacecodec._engine.parent.launch import launch, starting
+from spacecodec._engine.parent.workers import Workers
 from spacecodec.vector import _arguments, _calls, _spaces
 from spacecodec.vector._arguments import EnvIds, Options, Seed
-from spacecodec.vector._launch import launch, starting
-from spacecodec.vector._workers import Workers
 
 _Self = TypeVar("_Self")
 StepResult = tuple[Any, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], dict[str, Any]]

@@ -8,7 +8,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 from spacecodec import WorkerError
-from spacecodec.vector import _supervisor
+from spacecodec._engine.parent import supervisor
 from tests.envs import WIDE, Counter, Sampler, Scripted, counters, fail, hang, kill_self, ragged_space
 from tests.helpers import assert_same, is_gone, wait_until
 
@@ -168,7 +168,7 @@ def test_a_second_death_is_reported_although_the_first_was_not_yet_received(make
 
 
 def test_a_replacement_that_hangs_as_it_starts_is_timed_too(make, tmp_path, monkeypatch):
-    monkeypatch.setattr(_supervisor, "MIN_START_SECONDS", 0)
+    monkeypatch.setattr(supervisor, "MIN_START_SECONDS", 0)
     envs = make([lambda: hang() if any(tmp_path.iterdir()) else Counter()], max_restarts=1, step_timeout=0.1)
     envs.reset()
     (tmp_path / "broken").touch()

@@ -1,0 +1,1 @@
+"""Where workers live: processes, or Ray actors."""

@@ -1,0 +1,186 @@
+"""Ray actors as workers. Each runs the same Stepper as a process does, and takes one message a step."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from spacecodec._engine.parent.workers import GRACE, EnvFn, Loss, Messages, Workers, uninterrupted
+from spacecodec._engine.protocol.setup import Description, Setup
+from spacecodec._engine.transport.transport import Transport
+from spacecodec._engine.worker.stepper import Stepper
+from spacecodec._wire.pickling import dumps, ship
+from spacecodec.errors import WorkerError
+
+WARN_SECONDS = 10
+
+
+class EnvActor:
+    """Its constructor does nothing, so that a lack of room can be told from slow environments."""
+
+    def ping(self) -> None:
+        pass
+
+    def build(self, env_fns: list[EnvFn], first_id: int) -> list[tuple[bool, bytes]]:
+        self._stepper = Stepper(env_fns, first_id)
+        return self._stepper.describe()
+
+    def configure(self, setup: bytes) -> None:
+        self._stepper.configure(setup)
+
+    def answer(self, message: bytes) -> bytes:
+        return self._stepper.answer(message)
+
+    def close(self) -> None:
+        self._stepper.close()
+
+
+class Actors(Workers):
+    is_local = False
+
+    def __init__(self, env_fns: Sequence[EnvFn], count: int, options: dict[str, Any], timeout: float | None) -> None:
+        super().__init__(env_fns, count)
+        if not ray.is_initialized():
+            raise RuntimeError("RayVectorEnv uses the Ray session that you have started: call ray.init() first")
+        if options.get("max_concurrency", 1) != 1:
+            raise ValueError("`actor_options` cannot set max_concurrency: an actor must take its requests in order")
+        self._class: Any = ray.remote(EnvActor)
+        self._options = options
+        self._patience = math.inf if timeout is None else timeout
+        self._actors: dict[int, Any] = {}
+        self._pings: dict[Any, int] = {}
+        """For each actor that Ray has not yet placed."""
+        self._waiting_since = 0.0
+        self._has_warned = False
+        self._answers: dict[Any, int] = {}
+        self._losses: dict[int, Loss] = {}
+
+    def start(self) -> list[Description]:
+        builds = {self._launch(worker): worker for worker in range(len(self.shares))}
+        described = {}
+        while builds:
+            for ready in ray.wait(list(builds), num_returns=len(builds), timeout=0.2)[0]:
+                worker = builds.pop(ready)
+                if (answers := self._get(ready, worker)) is not None:
+                    described[worker] = self.read_descriptions(worker, answers)
+            self.require_no_losses()
+        return [description for worker in sorted(described) for description in described[worker]]
+
+    def connect(self, setup: Setup) -> Transport:
+        pickled = dumps(setup)
+        for actor in self._actors.values():
+            actor.configure.remote(pickled)
+        return Transport(self)
+
+    def exchange(self, outbox: Messages, inbox: Messages, timeout: float, wanted: int) -> bool:
+        if not ray.is_initialized():  # any call would start a new session
+            self._losses = dict.fromkeys(self._actors, Loss("ended with the Ray session"))
+            return False
+        with uninterrupted():
+            while outbox:
+                worker, message = outbox.popleft()
+                self._answers[self._actors[worker].answer.remote(message)] = worker
+            if timeout >= 0 and self._answers:
+                self._receive(inbox, timeout, wanted)
+            elif timeout > 0 and wanted > 0:
+                time.sleep(timeout)
+        return False
+
+    def _receive(self, inbox: Messages, timeout: float, wanted: int) -> None:
+        refs = list(self._answers)
+        ready, rest = ray.wait(refs, num_returns=min(max(wanted, 1), len(refs)), timeout=timeout if wanted > 0 else 0)
+        if ready and rest:  # Ray picks by position among those that are ready, which would starve the last
+            ready += ray.wait(rest, num_returns=len(rest), timeout=0)[0]
+        try:
+            messages = ray.get(ready)
+        except RayError:
+            messages = [self._get(ref, self._answers[ref]) for ref in ready]
+        for ref, message in zip(ready, messages, strict=True):
+            worker = self._answers.pop(ref)
+            if message is not None:
+                inbox.append((worker, message))
+
+    def losses(self) -> dict[int, Loss]:
+        if self._pings and ray.is_initialized():
+            self._check_placement()
+        return dict(self._losses)
+
+    def kill(self, worker: int) -> None:
+        self._losses.pop(worker, None)
+        self._answers = {ref: owner for ref, owner in self._answers.items() if owner != worker}
+        self._pings = {ref: owner for ref, owner in self._pings.items() if owner != worker}
+        actor = self._actors.pop(worker)
+        if ray.is_initialized():
+            ray.kill(actor)
+
+    def replace(self, worker: int, setup: Setup) -> None:
+        if not ray.is_initialized():
+            raise WorkerError("The Ray session has been shut down.", range(len(self.env_fns)))
+        self._launch(worker)
+        self._actors[worker].configure.remote(dumps(setup))
+
+    def close(self, timeout: float | None, stuck: set[int]) -> None:
+        actors, self._actors, self._answers = self._actors, {}, {}
+        if not ray.is_initialized():
+            return
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        stuck = stuck | set(self._pings.values())
+        try:
+            closing = {worker: actor.close.remote() for worker, actor in actors.items() if timeout != 0}
+            _await([ref for worker, ref in closing.items() if worker in stuck], min(deadline, time.monotonic() + GRACE))
+            _await([ref for worker, ref in closing.items() if worker not in stuck], deadline)
+        finally:
+            for actor in actors.values():
+                with contextlib.suppress(RayError, ValueError):  # it may belong to a session that has ended
+                    ray.kill(actor)
+
+    def _launch(self, worker: int) -> Any:
+        share = self.shares[worker]
+        env_fns = [ship(self.env_fns[env_id]) for env_id in share]
+        actor = self._actors[worker] = self._class.options(**self._options).remote()
+        self._pings[actor.ping.remote()] = worker
+        self._waiting_since, self._has_warned = time.monotonic(), False
+        return actor.build.remote(env_fns, share.start)
+
+    def _get(self, ref: Any, worker: int) -> Any:
+        try:
+            return ray.get(ref)
+        except RayError as error:
+            reason = " ".join(str(error).split())
+            self._losses.setdefault(worker, Loss(f"was lost ({type(error).__name__}: {reason})"))
+            return None
+
+    def _check_placement(self) -> None:
+        for ref in ray.wait(list(self._pings), num_returns=len(self._pings), timeout=0)[0]:
+            self._get(ref, self._pings.pop(ref))
+            self._waiting_since = time.monotonic()
+        waited = time.monotonic() - self._waiting_since
+        if self._pings and waited > self._patience:
+            cause = f"found no room within placement_timeout={self._patience} seconds ({self._shortage()})"
+            self._losses.update(dict.fromkeys(self._pings.values(), Loss(cause)))
+        elif self._pings and waited > WARN_SECONDS and not self._has_warned:
+            self._has_warned = True
+            message = f"Waiting for Ray to start {len(self._pings)} actors: {self._shortage()}."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _shortage(self) -> str:
+        options = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+        needs = {name: self._options[option] for name, option in options.items() if self._options.get(option)}
+        needs = {**needs, **(self._options.get("resources") or {})} or {"CPU": 1}
+        cluster: Any = ray
+        free, total = cluster.available_resources(), cluster.cluster_resources()
+        have = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in needs)
+        return f"each needs {needs} on one node, and the cluster has {have} free"
+
+
+def _await(refs: list[Any], deadline: float) -> None:
+    if refs:
+        timeout = None if deadline == math.inf else max(deadline - time.monotonic(), 0)
+        ray.wait(refs, num_returns=len(refs), timeout=timeout)

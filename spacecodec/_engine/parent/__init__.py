@@ -1,0 +1,1 @@
+"""What runs in the caller's process: the requests and their states, waiting, and supervision."""

@@ -1,0 +1,16 @@
+from typing import final
+
+from spacecodec._engine.parent.results import Observations
+from spacecodec._engine.parent.slot import Slot
+from spacecodec._engine.parent.supervisor import Supervisor
+from spacecodec._engine.transport.transport import Transport
+
+@final
+class Dispatcher:
+    def __init__(
+        self, transport: Transport, observations: Observations, supervisor: Supervisor, max_concurrency: int | None
+    ) -> None: ...
+    def busy_workers(self) -> set[int]: ...
+    def stepping_since(self, allowance: float) -> dict[int, float]: ...
+    def withdraw(self, worker: int) -> list[tuple[Slot, int]]: ...
+    def repeat(self, requests: list[tuple[Slot, int]]) -> None: ...

@@ -1,0 +1,1 @@
+"""The ways in which requests and results cross: shared memory, and messages."""

@@ -1,0 +1,16 @@
+from typing_extensions import disjoint_base
+
+from spacecodec._engine.parent.workers import Workers
+from spacecodec._engine.transport.channel import Channel
+from spacecodec._engine.transport.frames import Frames
+from spacecodec._engine.worker.stepper import Stepper
+
+@disjoint_base
+class Transport:
+    def __init__(self, workers: Workers) -> None: ...
+    @property
+    def frames(self) -> Frames | None: ...
+    def greet(self, worker: int, message: bytes) -> None: ...
+    def forget(self, worker: int) -> None: ...
+
+def serve(stepper: Stepper, channel: Channel) -> None: ...
