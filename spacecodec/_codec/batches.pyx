@@ -6,7 +6,7 @@ A leaf that is not an array batches its last leading axis as it would a single o
 cimport numpy as cnp
 
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.node cimport Leaf, has_members
+from spacecodec._codec.node cimport LeafNode, has_members
 from spacecodec._codec.shapes cimport Shape, as_tuple, set_shape, shapes_agree
 
 from numpy import broadcast_to
@@ -17,7 +17,7 @@ from spacecodec.errors import EncodeError
 cnp.import_array()
 
 
-cdef list rows_of(Leaf leaf, object batch, const Shape* shape):
+cdef list rows_of(LeafNode leaf, object batch, const Shape* shape):
     """The values of a batch, in order. Axes of length 1 are forgiven wherever they cannot be part of a value."""
     cdef list rows = [batch], outer
     cdef Py_ssize_t axis, length
@@ -37,7 +37,7 @@ cdef list rows_of(Leaf leaf, object batch, const Shape* shape):
     return [unwrapped(row) for row in rows] if leaf.is_unambiguous else rows
 
 
-cdef object members_of(Leaf leaf, object part, bint is_last_axis):
+cdef object members_of(LeafNode leaf, object part, bint is_last_axis):
     """The list of what lies along an axis of a batch, or None if `part` has no axis."""
     if leaf.batches_itself:
         if is_last_axis:
@@ -56,11 +56,11 @@ cdef bint has_long_axis(const Shape* shape, Py_ssize_t start) noexcept:
     return not shapes_agree(shape.dims + start, shape.ndim - start, NULL, 0)
 
 
-cdef object batch_of(Leaf leaf, list rows, const Shape* shape):
+cdef object batch_of(LeafNode leaf, list rows, const Shape* shape):
     return nest(leaf, rows, shape, 0) if shape.ndim else rows[0]
 
 
-cdef object nest(Leaf leaf, list rows, const Shape* shape, Py_ssize_t axis):
+cdef object nest(LeafNode leaf, list rows, const Shape* shape, Py_ssize_t axis):
     if axis == shape.ndim - 1:
         return leaf.rebatch(rows)
     cdef Py_ssize_t i, size = len(rows) // max(shape.dims[axis], 1)
@@ -90,7 +90,7 @@ cdef object error_of_row(ArrayLeaf leaf, object batch, const Shape* shape):
     return None
 
 
-cdef int find_shape(Leaf leaf, object batch, Py_ssize_t ndim, Shape* shape) except -1:
+cdef int find_shape(LeafNode leaf, object batch, Py_ssize_t ndim, Shape* shape) except -1:
     """The first `ndim` axes of a batch, which is an array for an array leaf. Those that an empty axis hides are 0."""
     cdef list lengths = []
     cdef Py_ssize_t axis

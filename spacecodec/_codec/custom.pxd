@@ -1,7 +1,7 @@
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 
 
-cdef class CustomLeaf(Leaf):
+cdef class CustomLeaf(LeafNode):
     cdef object space  # None unless Gymnasium has batching functions for it
 
 

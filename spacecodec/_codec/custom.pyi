@@ -4,10 +4,10 @@ from typing import Any
 from gymnasium import Space
 from typing_extensions import disjoint_base
 
-from spacecodec._codec.node import Leaf, Tree
+from spacecodec._codec.node import LeafNode, Tree
 
 @disjoint_base
-class CustomLeaf(Leaf):
+class CustomLeaf(LeafNode):
     def __init__(self, space: Space[Any] | None) -> None: ...
 
 @disjoint_base

@@ -1,6 +1,6 @@
 """The leaves of spaces that Gymnasium does not define."""
 
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._wire.stream cimport Reader, Writer, put_byte, take_byte
 from spacecodec._wire.values cimport pack_value, unpack_value
 
@@ -13,7 +13,7 @@ from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import EncodeError
 
 
-cdef class CustomLeaf(Leaf):
+cdef class CustomLeaf(LeafNode):
     """Stores any value, as a pickle if need be."""
 
     def __init__(self, space):
@@ -37,7 +37,7 @@ cdef class CustomLeaf(Leaf):
 
     cdef list unbatch(self, object batch):
         if self.space is None:
-            return Leaf.unbatch(self, batch)
+            return LeafNode.unbatch(self, batch)
         batched = utils.batch_space(self.space, 1)
         return list(utils.iterate(batched, batch))
 

@@ -13,7 +13,7 @@ from libc.string cimport memcmp, memcpy, memset
 
 from spacecodec._codec.keys cimport normalize_keys, prune
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport select
 from spacecodec._codec.shapes cimport MAX_NDIM, as_tuple, set_shape
 from spacecodec._os.memory cimport Region, round_up
@@ -42,7 +42,7 @@ cdef class Layout:
     """A tree laid out for slots of the shape `n`. Sizes are Python integers until they are known to fit."""
 
     def __init__(self, Tree tree not None, n, ragged_bytes):
-        cdef Leaf leaf
+        cdef LeafNode leaf
         shape, ragged_bytes = lengths_of(n), operator.index(ragged_bytes)
         if min(shape + (ragged_bytes,)) < 0:
             raise LayoutError(f"n and ragged_bytes cannot be negative, got n={n} and ragged_bytes={ragged_bytes}")
@@ -76,7 +76,7 @@ cdef class Layout:
 
     cdef Layout part(self, object keys):
         """The layout of just the leaves that `keys` pick, in the same memory."""
-        cdef Leaf leaf
+        cdef LeafNode leaf
         keys = normalize_keys(keys)
         cdef Layout part = self.parts.get(keys)
         if part is None:
@@ -100,7 +100,7 @@ cdef class Layout:
 
     cdef int lay_out(self, Region region, bint is_zeroed) except -1:
         """Blank the slots, leaving the room for ragged values untouched, and write the header."""
-        cdef Leaf leaf
+        cdef LeafNode leaf
         self.check_memory(region)
         if not is_zeroed:
             memset(region.data, 0, round_up(header_size(&self.header), LINE))
@@ -132,17 +132,17 @@ cdef Column* new_columns(Tree tree) except NULL:
     return columns
 
 
-cdef object room_of(Leaf leaf, object ragged_bytes):
+cdef object room_of(LeafNode leaf, object ragged_bytes):
     return ragged_bytes if leaf.packed_size < 0 else leaf.packed_size
 
 
-cdef list tiers_of(Leaf leaf, object room):
+cdef list tiers_of(LeafNode leaf, object room):
     """The room in each tier. Together they add less than a third to the full room."""
     tiers = [FIRST_TIER * (<object>TIER_GROWTH) ** tier for tier in range(MAX_TIERS)]
     return [tier for tier in tiers if tier * TIER_GROWTH <= room] if leaf.packed_size < 0 else []
 
 
-cdef object width_of(Leaf leaf, object ragged_bytes):
+cdef object width_of(LeafNode leaf, object ragged_bytes):
     """The bytes that a leaf's column has for each slot."""
     room = room_of(leaf, ragged_bytes)
     return room if leaf.is_array else LENGTH_BYTES + sum(tiers_of(leaf, room)) + room
@@ -153,7 +153,7 @@ cdef str blame(Tree tree, object count, object ragged_bytes):
     if not tree.leaves:
         return "It has no leaves."
     widths = [width_of(leaf, ragged_bytes) for leaf in tree.leaves]
-    cdef Leaf largest = tree.leaves[widths.index(max(widths))]
+    cdef LeafNode largest = tree.leaves[widths.index(max(widths))]
     name = f"The largest leaf, {show_path(largest.path)}," if largest.path else "The space"
     cure = "Allocate fewer slots"
     ragged = sum([width for leaf, width in zip(tree.leaves, widths) if leaf.packed_size < 0])

@@ -3,7 +3,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from spacecodec._wire.arrays cimport scalar_data
-from spacecodec._codec.node cimport Leaf
+from spacecodec._codec.node cimport LeafNode
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape
 
 
@@ -15,7 +15,7 @@ cdef struct Piece:
 
 
 @cython.final
-cdef class ArrayLeaf(Leaf):
+cdef class ArrayLeaf(LeafNode):
     cdef readonly cnp.dtype dtype
     cdef readonly tuple shape
     cdef bint reads_as_scalar

@@ -9,7 +9,7 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from spacecodec._wire.arrays cimport cast, data_of, new_array, new_scalar, new_view
-from spacecodec._codec.node cimport Leaf
+from spacecodec._codec.node cimport LeafNode
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, one_axis, shapes_agree
 from spacecodec._wire.stream cimport Reader, Writer, copy, corrupt, put, take
 
@@ -29,7 +29,7 @@ cdef cnp.dtype INT64 = np.dtype(np.int64), UINT64 = np.dtype(np.uint64), FLOAT64
 
 
 @cython.final
-cdef class ArrayLeaf(Leaf):
+cdef class ArrayLeaf(LeafNode):
     def __init__(self, shape, dtype, bint reads_as_scalar):
         self.shape = tuple([int(length) for length in shape])
         self.dtype = np.dtype(dtype)

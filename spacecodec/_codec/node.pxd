@@ -12,7 +12,7 @@ cdef class Node:
     cdef object join(self, list parts)
 
 
-cdef class Leaf(Node):
+cdef class LeafNode(Node):
     cdef Py_ssize_t index
     cdef bint is_array
     cdef bint is_unambiguous  # a value is never mistaken for a batch of one

@@ -46,7 +46,7 @@ cdef class Node:
         raise NotImplementedError
 
 
-cdef class Leaf(Node):
+cdef class LeafNode(Node):
     """The defaults suit a leaf whose batch is a tuple of values, and whose slot holds packed bytes."""
 
     def __cinit__(self, *arguments):
@@ -99,7 +99,7 @@ cdef class Tree:
     """A root node and its leaves, which are in the same order for all equal spaces."""
 
     def __init__(self, Node root not None):
-        cdef Leaf leaf
+        cdef LeafNode leaf
         self.root, self.leaves = root, []
         root.bind((), self.leaves)
         self.fingerprint = blake2b(root.describe().encode(errors="backslashreplace"), digest_size=16).digest()
@@ -116,7 +116,7 @@ cdef class Tree:
         """The batch of `values`."""
         cdef list rows = [self.split(value) for value in values]
         cdef Writer out = Writer()
-        cdef Leaf leaf
+        cdef LeafNode leaf
         for leaf in self.leaves:
             for row in rows:
                 leaf.pack(row[leaf.index], out)
@@ -132,21 +132,21 @@ cdef class Tree:
         cdef list parts = self.split(value)
         cdef Py_ssize_t i
         for i in range(len(parts)):
-            (<Leaf>self.leaves[i]).pack(parts[i], out)
+            (<LeafNode>self.leaves[i]).pack(parts[i], out)
         return 0
 
     cdef object unpack(self, Reader* source):
-        return self.root.join([(<Leaf>leaf).unpack(source) for leaf in self.leaves])
+        return self.root.join([(<LeafNode>leaf).unpack(source) for leaf in self.leaves])
 
     cdef object blank(self):
-        return self.root.join([(<Leaf>leaf).blank() for leaf in self.leaves])
+        return self.root.join([(<LeafNode>leaf).blank() for leaf in self.leaves])
 
     cdef Py_ssize_t pack_batch(self, object batch, Writer out) except -1:
         """Pack the length of `batch`, then its leaves. Returns the length."""
         cdef list parts = self.split(batch)
         cdef Py_ssize_t start = out.size
         cdef int64_t count = 0, length
-        cdef Leaf leaf
+        cdef LeafNode leaf
         put_int(out, 0)
         for leaf in self.leaves:
             length = leaf.pack_batch(parts[leaf.index], out)
@@ -157,7 +157,7 @@ cdef class Tree:
         return count
 
     cdef object unpack_batch(self, Reader* source, Py_ssize_t count):
-        return self.root.join([(<Leaf>leaf).unpack_batch(source, count) for leaf in self.leaves])
+        return self.root.join([(<LeafNode>leaf).unpack_batch(source, count) for leaf in self.leaves])
 
 
 cdef bint has_members(object batch) except -1:

@@ -1,23 +1,23 @@
 from collections.abc import Iterable
 from typing import final
 
-from spacecodec._codec.node import Leaf, Tree
+from spacecodec._codec.node import LeafNode, Tree
 
 @final
-class TextLeaf(Leaf): ...
+class TextLeaf(LeafNode): ...
 
 @final
-class SequenceLeaf(Leaf):
+class SequenceLeaf(LeafNode):
     def __init__(self, item: Tree) -> None: ...
 
 @final
-class StackLeaf(Leaf):
+class StackLeaf(LeafNode):
     def __init__(self, item: Tree) -> None: ...
 
 @final
-class OneOfLeaf(Leaf):
+class OneOfLeaf(LeafNode):
     def __init__(self, options: Iterable[Tree]) -> None: ...
 
 @final
-class GraphLeaf(Leaf):
+class GraphLeaf(LeafNode):
     def __init__(self, node: Tree, edge: Tree | None) -> None: ...

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._wire.stream cimport (
     Reader, Writer, corrupt, put_byte, put_int, put_text, reader, take_byte, take_count, take_text,
 )
@@ -55,7 +55,7 @@ cdef bint take_flag(Reader* source) except -1:
 
 
 @cython.final
-cdef class TextLeaf(Leaf):
+cdef class TextLeaf(LeafNode):
     def __init__(self):
         self.is_unambiguous = True
 
@@ -75,7 +75,7 @@ cdef class TextLeaf(Leaf):
 
 
 @cython.final
-cdef class SequenceLeaf(Leaf):
+cdef class SequenceLeaf(LeafNode):
     """Each item follows a 1, and a 0 ends them, so that even items of no size are bounded by the input."""
 
     cdef Tree item
@@ -106,7 +106,7 @@ cdef class SequenceLeaf(Leaf):
 
 
 @cython.final
-cdef class StackLeaf(Leaf):
+cdef class StackLeaf(LeafNode):
     """A Sequence with `stack=True`, whose value is a batch of any length."""
 
     cdef Tree item
@@ -129,7 +129,7 @@ cdef class StackLeaf(Leaf):
 
 
 @cython.final
-cdef class OneOfLeaf(Leaf):
+cdef class OneOfLeaf(LeafNode):
     cdef tuple options
 
     def __init__(self, options):
@@ -161,7 +161,7 @@ cdef class OneOfLeaf(Leaf):
 
 
 @cython.final
-cdef class GraphLeaf(Leaf):
+cdef class GraphLeaf(LeafNode):
     cdef Tree node
     cdef Tree edge  # None if the space has no edges
     cdef list links  # a tree for each of LINK_DTYPES

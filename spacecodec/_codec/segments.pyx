@@ -8,7 +8,7 @@ from spacecodec._wire.arrays cimport cast
 from spacecodec._codec.batches cimport batch_of, find_shape, fit_rows, rows_of
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, one_axis, set_shape, size_from
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._wire.stream cimport Writer, copy
 
 import operator
@@ -88,7 +88,7 @@ cdef class RowSegment(Segment):
         return self.row.fit_batch(rows, one_axis(&count, len(rows)))
 
     cdef list values_of(self, object batch, Py_ssize_t ndim, Shape* shape):
-        cdef Leaf leaf
+        cdef LeafNode leaf
         cdef list parts = self.tree.split(batch)
         if not parts:
             set_shape(shape, (0,) * ndim)
@@ -110,7 +110,7 @@ cdef class RowSegment(Segment):
 
     def restore(self, columns, tuple leading):
         cdef Shape shape
-        cdef Leaf leaf
+        cdef LeafNode leaf
         set_shape(&shape, leading)
         rows = fit_rows(self.row, columns, &shape).reshape(size_from(&shape, 0), self.width)
         try:

@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 from spacecodec._codec.batches cimport batch_of, fit_rows, rows_of
 from spacecodec._codec.layout cimport LENGTH_BYTES, Column, Layout, length_offset, value_offset
 from spacecodec._codec.leaves cimport ArrayLeaf, Piece, clean_data, is_clean_batch
-from spacecodec._codec.node cimport Leaf
+from spacecodec._codec.node cimport LeafNode
 from spacecodec._codec.selection cimport Selection, slot_at
 from spacecodec._codec.shapes cimport Shape, as_tuple
 from spacecodec._os.memory cimport Region
@@ -32,29 +32,29 @@ cdef int write_slot(Layout layout, Region region, object value, Py_ssize_t slot)
     cdef list leaves = layout.tree.leaves
     cdef Py_ssize_t i, count = len(leaves)
     if count == 1 and leaves[0] is layout.tree.root:
-        _owner = stage_value(layout, region, <Leaf>leaves[0], value, pieces)
-        store_value(layout, region, <Leaf>leaves[0], pieces, slot)
+        _owner = stage_value(layout, region, <LeafNode>leaves[0], value, pieces)
+        store_value(layout, region, <LeafNode>leaves[0], pieces, slot)
         return 0
     cdef list parts = layout.tree.split(value)
     if count > PIECES_ON_STACK:
         _on_heap = bytearray(count * sizeof(Piece))
         pieces = <Piece*><char*>_on_heap
     for i in range(count):
-        if not stage_as_it_is(<Leaf>leaves[i], parts[i], pieces + i, region):
-            parts[i] = stage_value(layout, region, <Leaf>leaves[i], parts[i], pieces + i)
+        if not stage_as_it_is(<LeafNode>leaves[i], parts[i], pieces + i, region):
+            parts[i] = stage_value(layout, region, <LeafNode>leaves[i], parts[i], pieces + i)
     for i in range(count):
-        store_value(layout, region, <Leaf>leaves[i], pieces + i, slot)
+        store_value(layout, region, <LeafNode>leaves[i], pieces + i, slot)
     return 0
 
 
-cdef inline bint stage_as_it_is(Leaf leaf, object value, Piece* piece, Region region) noexcept:
+cdef inline bint stage_as_it_is(LeafNode leaf, object value, Piece* piece, Region region) noexcept:
     if not leaf.is_array:
         return False
     piece.data, piece.size = clean_data(<ArrayLeaf>leaf, value), leaf.packed_size
     return piece.data != NULL and not overlaps(piece.data, piece.size, region)
 
 
-cdef object stage_value(Layout layout, Region region, Leaf leaf, object value, Piece* piece):
+cdef object stage_value(Layout layout, Region region, LeafNode leaf, object value, Piece* piece):
     """Returns the owner of the bytes in `piece`."""
     cdef Writer packed
     if not leaf.is_array:
@@ -69,7 +69,7 @@ cdef object stage_value(Layout layout, Region region, Leaf leaf, object value, P
     return owner
 
 
-cdef inline void store_value(Layout layout, Region region, Leaf leaf, Piece* piece, Py_ssize_t slot) noexcept:
+cdef inline void store_value(Layout layout, Region region, LeafNode leaf, Piece* piece, Py_ssize_t slot) noexcept:
     if leaf.is_array:
         copy_bytes(cell(layout, region, leaf, slot), piece.data, piece.size)
     else:
@@ -81,18 +81,18 @@ cdef int write_slots(Layout layout, Region region, object batch, Selection selec
     cdef Py_ssize_t i, count = len(leaves)
     selection.list_runs()
     if count == 1 and leaves[0] is layout.tree.root:
-        staged = stage_batch(layout, region, <Leaf>leaves[0], batch, selection)
-        store_batch(layout, region, <Leaf>leaves[0], staged, selection)
+        staged = stage_batch(layout, region, <LeafNode>leaves[0], batch, selection)
+        store_batch(layout, region, <LeafNode>leaves[0], staged, selection)
         return 0
     cdef list parts = layout.tree.split(batch)
     for i in range(count):
-        parts[i] = stage_batch(layout, region, <Leaf>leaves[i], parts[i], selection)
+        parts[i] = stage_batch(layout, region, <LeafNode>leaves[i], parts[i], selection)
     for i in range(count):
-        store_batch(layout, region, <Leaf>leaves[i], parts[i], selection)
+        store_batch(layout, region, <LeafNode>leaves[i], parts[i], selection)
     return 0
 
 
-cdef inline object stage_batch(Layout layout, Region region, Leaf leaf, object batch, Selection selection):
+cdef inline object stage_batch(Layout layout, Region region, LeafNode leaf, object batch, Selection selection):
     """A contiguous array outside the buffer, or a Writer of packed values."""
     if not leaf.is_array:
         return pack_rows(layout.columns[leaf.index].room, leaf, batch, &selection.shape)
@@ -103,7 +103,7 @@ cdef inline object stage_batch(Layout layout, Region region, Leaf leaf, object b
     return batch
 
 
-cdef inline void store_batch(Layout layout, Region region, Leaf leaf, object staged, Selection selection) noexcept:
+cdef inline void store_batch(Layout layout, Region region, LeafNode leaf, object staged, Selection selection) noexcept:
     if leaf.is_array:
         selection.scatter(cell(layout, region, leaf, 0), data_of(staged), leaf.packed_size)
         return
@@ -112,7 +112,7 @@ cdef inline void store_batch(Layout layout, Region region, Leaf leaf, object sta
         block = store_packed(layout, region, leaf, block, slot_at(selection, row))
 
 
-cdef Writer pack_rows(Py_ssize_t room, Leaf leaf, object batch, const Shape* shape):
+cdef Writer pack_rows(Py_ssize_t room, LeafNode leaf, object batch, const Shape* shape):
     cdef Writer packed = Writer()
     cdef list rows = rows_of(leaf, batch, shape)
     cdef Py_ssize_t row = 0
@@ -124,7 +124,7 @@ cdef Writer pack_rows(Py_ssize_t room, Leaf leaf, object batch, const Shape* sha
     return packed
 
 
-cdef int pack_within(Py_ssize_t room, Leaf leaf, object value, Writer out) except -1:
+cdef int pack_within(Py_ssize_t room, LeafNode leaf, object value, Writer out) except -1:
     """Append the length of the packed value, and then that."""
     cdef Py_ssize_t start = begin_block(out)
     leaf.pack(value, out)
@@ -138,7 +138,7 @@ cdef int pack_within(Py_ssize_t room, Leaf leaf, object value, Writer out) excep
     return 0
 
 
-cdef const char* store_packed(Layout layout, Region region, Leaf leaf, const char* block, Py_ssize_t slot) noexcept:
+cdef const char* store_packed(Layout layout, Region region, LeafNode leaf, const char* block, Py_ssize_t slot) noexcept:
     """Copy what `pack_within` appended into a slot, and return its end."""
     cdef const Column* column = layout.columns + leaf.index
     cdef int64_t length
@@ -149,7 +149,7 @@ cdef const char* store_packed(Layout layout, Region region, Leaf leaf, const cha
 
 
 cdef object read_slot(Layout layout, Region region, Py_ssize_t slot, bint copy):
-    cdef Leaf leaf
+    cdef LeafNode leaf
     cdef list parts = [None] * len(layout.tree.leaves)
     for leaf in layout.tree.leaves:
         if not leaf.is_array:
@@ -162,18 +162,18 @@ cdef object read_slot(Layout layout, Region region, Py_ssize_t slot, bint copy):
 
 
 cdef object read_slots(Layout layout, Region region, Selection selection, bint copy):
-    cdef Leaf leaf
+    cdef LeafNode leaf
     if selection.shape.ndim == 0:
         return read_slot(layout, region, selection.first, copy)
     if type(layout.tree.root) is ArrayLeaf:
-        return read_column(layout, region, <Leaf>layout.tree.root, selection, copy)
+        return read_column(layout, region, <LeafNode>layout.tree.root, selection, copy)
     cdef list parts = [None] * len(layout.tree.leaves)
     for leaf in layout.tree.leaves:
         parts[leaf.index] = read_column(layout, region, leaf, selection, copy)
     return layout.tree.root.join(parts)
 
 
-cdef inline object read_column(Layout layout, Region region, Leaf leaf, Selection selection, bint copy):
+cdef inline object read_column(Layout layout, Region region, LeafNode leaf, Selection selection, bint copy):
     cdef Py_ssize_t row
     if leaf.is_array and selection.is_view and not copy:
         strides = NULL if selection is layout.everything else &selection.strides[0]
@@ -189,7 +189,7 @@ cdef inline object read_column(Layout layout, Region region, Leaf leaf, Selectio
     return batch
 
 
-cdef object decode(Layout layout, Region region, Leaf leaf, Py_ssize_t slot):
+cdef object decode(Layout layout, Region region, LeafNode leaf, Py_ssize_t slot):
     cdef const Column* column = layout.columns + leaf.index
     cdef int64_t length
     memcpy(&length, region.data + length_offset(column, slot), LENGTH_BYTES)
@@ -201,7 +201,7 @@ cdef object decode(Layout layout, Region region, Leaf leaf, Py_ssize_t slot):
     return leaf.unpack(&packed)
 
 
-cdef inline char* cell(Layout layout, Region region, Leaf leaf, Py_ssize_t slot) noexcept:
+cdef inline char* cell(Layout layout, Region region, LeafNode leaf, Py_ssize_t slot) noexcept:
     return region.data + layout.columns[leaf.index].offset + slot * leaf.packed_size
 
 

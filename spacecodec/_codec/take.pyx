@@ -6,7 +6,7 @@ from spacecodec._codec.batches cimport batch_of, find_shape, rows_of
 from spacecodec._codec.custom cimport CustomLeaf
 from spacecodec._codec.indices cimport has_ellipsis, named_axes, parse
 from spacecodec._codec.leaves cimport ArrayLeaf, has_axes, is_clean_batch
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Selection, select, slot_at
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape, shapes_agree
 from spacecodec._codec.trees cimport tree_of
@@ -30,7 +30,7 @@ cdef object take_values(object space, object batch, object idx):
     cdef list parts = tree.split(batch)
     cdef tuple items = parse(idx, 1)
     cdef Shape shape
-    cdef Leaf leaf
+    cdef LeafNode leaf
     if not parts:
         return tree.root.join(parts)
     if not find_shape_of_arrays(tree, parts, named_axes(items), &shape):
@@ -61,7 +61,7 @@ cdef object take_array(ArrayLeaf leaf, cnp.ndarray array, const Shape* shape, Se
     return array[()] if leaf.reads_as_scalar and array.ndim == 0 else array
 
 
-cdef object take_rows(Leaf leaf, list rows, Selection selection):
+cdef object take_rows(LeafNode leaf, list rows, Selection selection):
     cdef Py_ssize_t row
     cdef Writer scratch = Writer()
     selection.list_runs()
@@ -71,7 +71,7 @@ cdef object take_rows(Leaf leaf, list rows, Selection selection):
     return batch_of(leaf, rows, &selection.shape)
 
 
-cdef object cleaned(Leaf leaf, object value, Writer scratch):
+cdef object cleaned(LeafNode leaf, object value, Writer scratch):
     """`value` as a buffer would give it back."""
     scratch.clear()
     leaf.pack(value, scratch)
@@ -84,7 +84,7 @@ cdef bint find_shape_of_arrays(Tree tree, list parts, Py_ssize_t named, Shape* s
 
     They can differ by axes of length 1. The fewest axes that are enough for the index win.
     """
-    cdef Leaf leaf
+    cdef LeafNode leaf
     cdef Py_ssize_t ndim
     shape.ndim = -1
     for leaf in tree.leaves:
@@ -109,12 +109,12 @@ cdef Py_ssize_t leading_ndim(ArrayLeaf leaf, cnp.ndarray array) except -1:
     raise misfit(leaf.path, f"a batch of values of shape {leaf.shape}", f"shape {(<object>array).shape}")
 
 
-def _reliability(Leaf leaf):
+def _reliability(LeafNode leaf):
     """How well a leaf can tell its values from the tuples round them."""
     return leaf.is_unambiguous, leaf.batches_itself, not isinstance(leaf, CustomLeaf)
 
 
-cdef Py_ssize_t count_axes(Leaf leaf, object batch, tuple items) except -1:
+cdef Py_ssize_t count_axes(LeafNode leaf, object batch, tuple items) except -1:
     """How many leading axes the batch of a leaf that is not an array has."""
     cdef Py_ssize_t named = min(named_axes(items), <Py_ssize_t>MAX_NDIM)
     if leaf.batches_itself:
@@ -153,7 +153,7 @@ cdef inline bint is_nesting(object part) except -1:
     return type(part) is tuple or type(part) is list
 
 
-cdef bint are_values(Leaf leaf, list parts, bint is_strict) except -1:
+cdef bint are_values(LeafNode leaf, list parts, bint is_strict) except -1:
     """Strictly, they must be so with no axis of length 1 forgiven."""
     cdef Writer scratch = Writer()
     try:

@@ -3,7 +3,7 @@
 cimport numpy as cnp
 
 from spacecodec._codec.custom cimport RegisteredLeaf
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._wire.stream cimport Reader
 from spacecodec._wire.values cimport is_plain_array, pack_row, pack_value, unpack_value
 from spacecodec._engine.parent.slot cimport Slot
@@ -20,7 +20,7 @@ cdef str ADVICE = "Pass one action for each environment"
 
 cdef int pack_actions(Tree tree, object actions, list slots) except -1:
     """Append row `i` of the batch `actions` to the request of `slots[i]`."""
-    cdef Leaf leaf
+    cdef LeafNode leaf
     cdef Py_ssize_t i
     cdef list parts = tree.split(actions)
     for leaf in tree.leaves:
@@ -36,7 +36,7 @@ cdef int pack_actions(Tree tree, object actions, list slots) except -1:
     return 0
 
 
-cdef int pack_each(Leaf leaf, object batch, list slots) except -1:
+cdef int pack_each(LeafNode leaf, object batch, list slots) except -1:
     cdef Slot slot
     cdef list values
     try:
@@ -59,15 +59,15 @@ cdef int pack_each(Leaf leaf, object batch, list slots) except -1:
     return 0
 
 
-cdef inline int check_count(Leaf leaf, Py_ssize_t count, Py_ssize_t expected) except -1:
+cdef inline int check_count(LeafNode leaf, Py_ssize_t count, Py_ssize_t expected) except -1:
     if count != expected:
         raise misfit(leaf.path, f"{expected} actions", str(count), ADVICE)
     return 0
 
 
 cdef object unpack_action(Tree tree, Reader* source):
-    if type(tree.root) is not RegisteredLeaf and isinstance(tree.root, Leaf):
+    if type(tree.root) is not RegisteredLeaf and isinstance(tree.root, LeafNode):
         return unpack_value(source)
     return tree.root.join([
-        (<Leaf>leaf).unpack(source) if type(leaf) is RegisteredLeaf else unpack_value(source) for leaf in tree.leaves
+        (<LeafNode>leaf).unpack(source) if type(leaf) is RegisteredLeaf else unpack_value(source) for leaf in tree.leaves
     ])

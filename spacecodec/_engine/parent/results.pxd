@@ -1,7 +1,7 @@
 cimport cython
 
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._wire.stream cimport Reader
 from spacecodec._engine.transport.frames cimport Frames
 from spacecodec._engine.parent.slot cimport Slot
@@ -19,7 +19,7 @@ cdef class Observations:
     cdef object batch(self, list slots, bint is_whole)
     cdef object hand_over(self, list slots)
     cdef object stack(self, ArrayLeaf leaf, list slots, object out)
-    cdef char* row_in_frame(self, Leaf leaf, Slot slot) noexcept
+    cdef char* row_in_frame(self, LeafNode leaf, Slot slot) noexcept
     cdef object single(self, Slot slot)
 
 

@@ -10,7 +10,7 @@ from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.shapes cimport Shape, one_axis
 from spacecodec._os.memory cimport Region
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._wire.stream cimport Reader, copy, reader, take
 from spacecodec._wire.values cimport unpack_value
 from spacecodec._engine.transport.frames cimport FRAMES, Frames
@@ -57,7 +57,7 @@ cdef class Observations:
     cdef object batch(self, list slots, bint is_whole):
         """The last observations of `slots`. `is_whole` says that they are all the environments, in order."""
         cdef Py_ssize_t i
-        cdef Leaf leaf
+        cdef LeafNode leaf
         cdef list parts = self.hand_over(slots) if is_whole and self.frames is not None else None
         cdef bint has_arrays = parts is not None
         if not has_arrays:
@@ -80,7 +80,7 @@ cdef class Observations:
         """Views of the array leaves, or None unless they lie in one frame that the caller can be given."""
         cdef Slot slot = slots[0]
         cdef unsigned int home = home_bit(slot)
-        cdef Leaf leaf
+        cdef LeafNode leaf
         for slot in slots:
             if home == 0 or home_bit(slot) != home:
                 return None
@@ -114,12 +114,12 @@ cdef class Observations:
                 copy(data + i * size, self.row_in_frame(leaf, <Slot>slots[i]), size)
         return out
 
-    cdef char* row_in_frame(self, Leaf leaf, Slot slot) noexcept:
+    cdef char* row_in_frame(self, LeafNode leaf, Slot slot) noexcept:
         return self.frames.row(last_of(slot).frame, leaf, slot.id)
 
     cdef object single(self, Slot slot):
         """The last observation of one environment, which must have one."""
-        cdef Leaf leaf
+        cdef LeafNode leaf
         cdef Reader cursor = observation_of(slot)
         return self.tree.root.join([
             (<ArrayLeaf>leaf).detached(self.row_in_frame(leaf, slot)) if leaf.is_array and self.frames is not None
@@ -147,7 +147,7 @@ cdef inline Reader observation_of(Slot slot) noexcept:
     return section(slot, last_of(slot).observation_at, last_of(slot).info_at) if slot.last.size else Reader(NULL, NULL)
 
 
-cdef inline object next_value(Leaf leaf, Reader* cursor):
+cdef inline object next_value(LeafNode leaf, Reader* cursor):
     return leaf.blank() if cursor.at == NULL else leaf.unpack(cursor)
 
 

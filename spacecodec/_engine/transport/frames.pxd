@@ -2,7 +2,7 @@ cimport cython
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._os.memory cimport Region
-from spacecodec._codec.node cimport Leaf
+from spacecodec._codec.node cimport LeafNode
 
 
 @cython.final
@@ -19,7 +19,7 @@ cdef class Frames:
     cdef int pause
     cdef object __weakref__
 
-    cdef char* row(self, int frame, Leaf leaf, Py_ssize_t env_id) noexcept
+    cdef char* row(self, int frame, LeafNode leaf, Py_ssize_t env_id) noexcept
     cdef unsigned int on_loan(self) except? 0
     cdef Region lend(self, int frame)
     cdef Region map_frame(self, int frame)

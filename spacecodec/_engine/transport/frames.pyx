@@ -11,7 +11,7 @@ from posix.unistd cimport close
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._os.memory cimport Region, borrow, map_file, round_up
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._os.platform cimport has_diverged, touch
 
 import mmap
@@ -62,7 +62,7 @@ cdef class Frames:
                 self.pagemap = -1
             lenders.add(self)
 
-    cdef char* row(self, int frame, Leaf leaf, Py_ssize_t env_id) noexcept:
+    cdef char* row(self, int frame, LeafNode leaf, Py_ssize_t env_id) noexcept:
         return (
             self.region.data + self.start + frame * self.frame_bytes
             + self.layout.columns[leaf.index].offset + env_id * leaf.packed_size

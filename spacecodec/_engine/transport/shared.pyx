@@ -8,7 +8,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
-from spacecodec._codec.node cimport Leaf, Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._os.platform cimport load, now, prefetch, publish, store
 from spacecodec._wire.stream cimport Reader, Writer, reader
 from spacecodec._engine.transport.board cimport IN_PIPE, Board, Desk, Mailbox, bell_bit, reply_box, request_box, stamp
@@ -92,7 +92,7 @@ cdef object room_for(Tree tree, bint with_arrays, bint as_given):
     """Mailbox bytes for a value. One that goes `as_given` may have eight bytes an element, and has tags."""
     room = 0
     for leaf in tree.leaves:
-        if not (<Leaf>leaf).is_array:
+        if not (<LeafNode>leaf).is_array:
             room += RAGGED_BYTES if leaf.packed_size < 0 else leaf.packed_size
         elif as_given:
             room += leaf.packed_size // leaf.dtype.itemsize * 8 + 3 + 8 * len(leaf.shape)

@@ -6,7 +6,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from libc.string cimport memcpy, memset
 
 from spacecodec._codec.leaves cimport ArrayLeaf, Piece, clean_data
-from spacecodec._codec.node cimport Leaf
+from spacecodec._codec.node cimport LeafNode
 from spacecodec._os.platform cimport wall_time
 from spacecodec._wire.stream cimport Reader, Writer, put, reader, reserve, take, take_block, take_count, take_rest
 from spacecodec._wire.values cimport pack_as_numpy, pack_value
@@ -184,7 +184,7 @@ cdef class Stepper:
 
     cdef int report(self, Member member, object observation, object info, Reply* head) except -1:
         cdef list parts = self.observations.split(observation)
-        cdef Leaf leaf
+        cdef LeafNode leaf
         cdef const char* data
         head.observation_at = self.reply.size
         for leaf in self.observations.leaves:
@@ -202,7 +202,7 @@ cdef class Stepper:
 
     cdef int fill_frame(self, Member member, list parts, int frame) except -1:
         """Done once nothing more can fail, since with `copy=False` the frame holds the last observation."""
-        cdef Leaf leaf
+        cdef LeafNode leaf
         cdef Piece piece
         for leaf in self.observations.leaves:
             if leaf.is_array:
