@@ -48,7 +48,6 @@ cdef inline bint is_parsed(object item) noexcept:
 cdef object parse_item(object item):
     if is_parsed(item):
         return item
-    # A tensor of one element has __index__ too, and a batch of one must keep its axis.
     if isinstance(item, INTEGER) or type(item) is not bool and PyIndex_Check(item) and not is_array(item):
         try:
             return int(PyNumber_Index(item))
@@ -66,7 +65,8 @@ cdef object parse_item(object item):
 
 
 cdef inline bint is_array(object item) except -1:
-    return cnp.PyArray_Check(item) or getattr(item, "ndim", 0) > 0 or "bool" in str(getattr(item, "dtype", ""))
+    """A tensor of one element has __index__ too, but a batch of one must keep its axis, and a mask its meaning."""
+    return getattr(item, "ndim", 0) > 0 or "bool" in str(getattr(item, "dtype", ""))
 
 
 cdef object as_array(object item):

@@ -69,5 +69,6 @@ cdef object unpack_action(Tree tree, Reader* source):
     if type(tree.root) is not RegisteredLeaf and isinstance(tree.root, LeafNode):
         return unpack_value(source)
     return tree.root.join([
-        (<LeafNode>leaf).unpack(source) if type(leaf) is RegisteredLeaf else unpack_value(source) for leaf in tree.leaves
+        (<LeafNode>leaf).unpack(source) if type(leaf) is RegisteredLeaf else unpack_value(source)
+        for leaf in tree.leaves
     ])
