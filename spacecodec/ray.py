@@ -9,11 +9,11 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 
 try:
-    from spacecodec._engine.backends.actors import Actors
+    from spacecodec._engine.backends.actors import ActorBackend
 except ModuleNotFoundError as _missing:
     raise ModuleNotFoundError(f"{_missing}. spacecodec.ray needs `pip install ray`.") from _missing
-from spacecodec._engine.parent.workers import EnvFn
-from spacecodec.vector._arguments import count
+from spacecodec.vector._arguments import EnvFn, count
+from spacecodec.vector._driver import GymnasiumDriver
 from spacecodec.vector._front_end import FrontEnd
 from spacecodec.vector._spaces import ObservationMode
 
@@ -49,5 +49,5 @@ class RayVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[m
     ) -> None:
         self.env_fns = env_fns
         num_actors = len(env_fns) if num_actors is None else count("num_actors", num_actors, 1)
-        actors = Actors(env_fns, num_actors, dict(actor_options or {}), placement_timeout)
+        actors = ActorBackend(GymnasiumDriver, env_fns, num_actors, dict(actor_options or {}), placement_timeout)
         self._open(actors, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)

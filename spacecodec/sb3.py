@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import multiprocessing
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import gymnasium
 import numpy as np
@@ -20,13 +20,52 @@ try:
 except ModuleNotFoundError as _missing:
     raise ModuleNotFoundError(f"{_missing}. spacecodec.sb3 needs `pip install stable-baselines3`.") from _missing
 
-from spacecodec._codec.compile import ARRAYS, kind
-from spacecodec._engine.backends.pool import Pool
+from spacecodec._codec.compile import ARRAYS, compile_space, kind
+from spacecodec._engine.backends.processes import ProcessBackend
 from spacecodec._engine.parent.launch import launch, starting
-from spacecodec._engine.parent.workers import EnvFn
+from spacecodec._engine.parent.rows import Rows
+from spacecodec._engine.protocol.handshake import Setup
+from spacecodec._engine.protocol.ids import ids_of
+from spacecodec._engine.worker.driver import ResultWriter
 from spacecodec.vector import _arguments, _spaces
+from spacecodec.vector._arguments import EnvFn
+from spacecodec.vector._driver import OUTCOME_SPACE, GymnasiumDriver
 
 __all__ = ["SubprocVecEnv"]
+
+
+class _Driver(GymnasiumDriver):
+    """An episode that ends is reset at once, and its last info says whether a time limit ended it."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(_patch_env(env))
+
+    def conclude(
+        self, observation: Any, reward: float, terminated: bool, truncated: bool, info: Any, result: ResultWriter
+    ) -> None:
+        info = copy.copy(info)  # the environment may return the same dict from `reset`
+        info["TimeLimit.truncated"] = truncated and not terminated
+        if terminated or truncated:
+            result.write_final(observation, info)
+            observation, info = self.start_episode({})
+        result.write(observation, (reward, terminated, truncated), info)
+
+
+class _Collector:
+    """A list of infos, in which the end of an episode takes the place of the next one's start."""
+
+    def steps(self, rows: Rows) -> tuple[VecEnvStepReturn, dict[int, dict[str, Any]]]:
+        """The result, and by environment the info of each reset in it."""
+        rewards, terminations, truncations = rows.outcomes()
+        pairs = rows.info_list()
+        infos, reset_infos = [info if final is None else final for info, final in pairs], {}
+        for row, observation in rows.final_observations():
+            infos[row]["terminal_observation"], reset_infos[row] = observation, pairs[row][0]
+        dones = terminations | truncations
+        return (_ordered(rows.observations()), rewards.astype(np.float32), dones, infos), reset_infos
+
+    def resets(self, rows: Rows) -> tuple[VecEnvObs, list[dict[str, Any]]]:
+        return _ordered(rows.observations()), [info for info, _ in rows.info_list()]
 
 
 class SubprocVecEnv(VecEnv):
@@ -49,18 +88,19 @@ class SubprocVecEnv(VecEnv):
             start_method = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
         policy = _arguments.restart_policy(max_restarts, step_timeout)
         workers = _arguments.worker_count(num_workers, len(env_fns))
-        pool = Pool([partial(_make, env_fn) for env_fn in env_fns], workers, start_method, True, shared_memory)
+        backend = ProcessBackend(_Driver, env_fns, workers, start_method, True, shared_memory)
         self.closed = False
-        with starting(pool) as described:
+        with starting(backend) as described:
             observation_space, action_space = described[0].observation_space, described[0].action_space
             _spaces.require_same_layout(observation_space, [each.observation_space for each in described])
             # Here a batch of nested actions is a list with one for each environment, as for a custom space.
             actions = action_space if kind(action_space) in ARRAYS else gymnasium.Space()
-            self._engine = launch(
-                pool, observation_space, actions, AutoresetMode.SAME_STEP, batch_infos=False, **policy
-            )
+            observations, outcomes = compile_space(observation_space), compile_space(OUTCOME_SPACE)
+            options = {"autoreset_mode": AutoresetMode.SAME_STEP}
+            setup = Setup(observations, outcomes, compile_space(actions), options, batch_infos=False)
+            self._engine = launch(backend, setup, _Collector(), **policy)
             super().__init__(len(env_fns), observation_space, action_space)
-        self.processes = pool.processes
+        self.processes = backend.processes
 
     @property
     def waiting(self) -> bool:
@@ -74,27 +114,19 @@ class SubprocVecEnv(VecEnv):
         }
         self._engine.give_up()  # a `learn` that was interrupted can leave a step behind
         self._engine.start_resets(keywords, "reset")
-        observations, infos = self._engine.finish_resets(None, "reset")
-        self.reset_infos = [info for info, _ in infos]
+        observations, self.reset_infos = self._engine.finish_resets(None, "reset")
         self._reset_seeds()
         self._reset_options()
-        return _ordered(observations)
+        return cast("VecEnvObs", observations)
 
     def step_async(self, actions: np.ndarray[Any, Any]) -> None:
         self._engine.start_steps(actions, None, "step_async")
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminations, truncations, replies = self._engine.finish_lock_step(None, "step_wait")
-        infos = []
-        for env_id, (info, final) in enumerate(replies):
-            if final is None:
-                info["TimeLimit.truncated"] = False
-            else:
-                self.reset_infos[env_id], info = info, final["final_info"]
-                info["TimeLimit.truncated"] = not terminations[env_id]
-                info["terminal_observation"] = final["final_obs"]
-            infos.append(info)
-        return _ordered(observations), rewards.astype(np.float32), terminations | truncations, infos
+        result, reset_infos = self._engine.finish_lock_step(None, "step_wait")
+        for env_id, info in reset_infos.items():
+            self.reset_infos[env_id] = info
+        return cast("VecEnvStepReturn", result)
 
     def close(self) -> None:
         self.closed = True
@@ -132,15 +164,11 @@ class SubprocVecEnv(VecEnv):
             raise IndexError(f"indices={indices} is out of range for {self.num_envs} environments")
         if len(set(ids)) < len(ids):  # the engine takes an environment once in a call
             return [self._run(env_id, function, *arguments)[0] for env_id in ids]
-        return list(self._engine.call(function, [arguments] * len(ids), ids, function.__name__.lstrip("_")))
+        return list(self._engine.call(function, [arguments] * len(ids), ids_of(ids), function.__name__.lstrip("_")))
 
 
 def _ordered(observations: VecEnvObs) -> VecEnvObs:
     return OrderedDict(observations) if type(observations) is dict else observations
-
-
-def _make(env_fn: EnvFn) -> gymnasium.Env[Any, Any]:
-    return _patch_env(env_fn())
 
 
 def _get_attr(env: gymnasium.Env[Any, Any], name: str) -> Any:

@@ -14,9 +14,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from spacecodec._engine.parent.workers import EnvFn
 from spacecodec._os.cores import usable_cores
 from spacecodec.vector import AsyncVectorEnv
+from spacecodec.vector._arguments import EnvFn
 from spacecodec.vector._spaces import defines_equality
 
 TURNS = 3

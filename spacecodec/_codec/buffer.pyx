@@ -23,6 +23,7 @@ from spacecodec._codec.messages import show_size
 from spacecodec._os.memmaps import open_mapped_file
 from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec._os.platform import anonymous_file
+from spacecodec._os.processes import is_shared_array
 from spacecodec.errors import LayoutError
 
 
@@ -183,7 +184,7 @@ def _reduce_for_child(Buffer buffer):
     region_of(buffer)
     if buffer.fd >= 0:
         source = DupFd(buffer.fd)
-    elif hasattr(buffer.memory, "_wrapper"):  # a RawArray, which multiprocessing shares and does not copy
+    elif is_shared_array(buffer.memory):
         source = buffer.memory
     else:
         raise TypeError(

@@ -71,7 +71,7 @@ cdef int write_value(object space, object obs, object buf, object idx) except -1
             ) from None
     cdef Region region = region_of(buf)
     cdef Layout layout = layout_of(space, buf, region)
-    return write_slot(layout, region, obs, select_one(idx, &layout.header.shape))
+    return write_slot(layout, region, obs, select_one(idx, &layout.header.shape), None)
 
 
 cdef int write_values(object space, object batch, object buf, object idx) except -1:

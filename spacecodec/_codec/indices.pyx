@@ -65,7 +65,7 @@ cdef object parse_item(object item):
 
 
 cdef inline bint is_array(object item) except -1:
-    """A tensor of one element has __index__ too, but a batch of one must keep its axis, and a mask its meaning."""
+    """A tensor of one element has __index__ too, but a batch of one must keep its axis, and a mask stay one."""
     return getattr(item, "ndim", 0) > 0 or "bool" in str(getattr(item, "dtype", ""))
 
 

@@ -25,6 +25,7 @@ cdef class Selection:
 
 
 cdef Selection select(object idx, const Shape* within)
+cdef Selection select_slots(const Py_ssize_t* slots, Py_ssize_t count)
 cdef Py_ssize_t select_one(object idx, const Shape* within) except -1
 
 

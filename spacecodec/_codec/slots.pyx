@@ -26,13 +26,14 @@ cdef enum:
     PIECES_ON_STACK = 128
 
 
-cdef int write_slot(Layout layout, Region region, object value, Py_ssize_t slot) except -1:
+cdef int write_slot(Layout layout, Region region, object value, Py_ssize_t slot, Writer aside) except -1:
+    """The leaves that are not arrays are packed into `aside` instead, unless that is None."""
     cdef Piece[PIECES_ON_STACK] on_stack
     cdef Piece* pieces = on_stack
     cdef list leaves = layout.tree.leaves
     cdef Py_ssize_t i, count = len(leaves)
     if count == 1 and leaves[0] is layout.tree.root:
-        _owner = stage_value(layout, region, <LeafNode>leaves[0], value, pieces)
+        _owner = stage_value(layout, region, <LeafNode>leaves[0], value, pieces, aside)
         store_value(layout, region, <LeafNode>leaves[0], pieces, slot)
         return 0
     cdef list parts = layout.tree.split(value)
@@ -41,7 +42,7 @@ cdef int write_slot(Layout layout, Region region, object value, Py_ssize_t slot)
         pieces = <Piece*><char*>_on_heap
     for i in range(count):
         if not stage_as_it_is(<LeafNode>leaves[i], parts[i], pieces + i, region):
-            parts[i] = stage_value(layout, region, <LeafNode>leaves[i], parts[i], pieces + i)
+            parts[i] = stage_value(layout, region, <LeafNode>leaves[i], parts[i], pieces + i, aside)
     for i in range(count):
         store_value(layout, region, <LeafNode>leaves[i], pieces + i, slot)
     return 0
@@ -54,9 +55,13 @@ cdef inline bint stage_as_it_is(LeafNode leaf, object value, Piece* piece, Regio
     return piece.data != NULL and not overlaps(piece.data, piece.size, region)
 
 
-cdef object stage_value(Layout layout, Region region, LeafNode leaf, object value, Piece* piece):
+cdef object stage_value(Layout layout, Region region, LeafNode leaf, object value, Piece* piece, Writer aside):
     """Returns the owner of the bytes in `piece`."""
     cdef Writer packed
+    if not leaf.is_array and aside is not None:
+        leaf.pack(value, aside)
+        piece.data = NULL
+        return None
     if not leaf.is_array:
         packed = Writer()
         pack_within(layout.columns[leaf.index].room, leaf, value, packed)
@@ -72,7 +77,7 @@ cdef object stage_value(Layout layout, Region region, LeafNode leaf, object valu
 cdef inline void store_value(Layout layout, Region region, LeafNode leaf, Piece* piece, Py_ssize_t slot) noexcept:
     if leaf.is_array:
         copy_bytes(cell(layout, region, leaf, slot), piece.data, piece.size)
-    else:
+    elif piece.data != NULL:
         store_packed(layout, region, leaf, piece.data, slot)
 
 

@@ -14,6 +14,7 @@ cdef class Region:
 
 cdef Region borrow(object memory)
 cpdef Region map_file(int fd, Py_ssize_t size, Py_ssize_t offset=*, bint private=*)
+cdef Region map_private(Py_ssize_t size)
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept:

@@ -5,7 +5,9 @@ from cpython.buffer cimport (
     PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer,
 )
 from cpython.exc cimport PyErr_SetFromErrno
-from posix.mman cimport MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.mman cimport (
+    MAP_ANON, MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap,
+)
 
 from spacecodec._os.platform cimport zero_lazily
 
@@ -49,8 +51,17 @@ cdef Region borrow(object memory):
 
 cpdef Region map_file(int fd, Py_ssize_t size, Py_ssize_t offset=0, bint private=False):
     """Map part of a file. A `private` mapping copies each page when it is first written."""
+    return new_mapping(size, MAP_PRIVATE if private else MAP_SHARED, fd, offset)
+
+
+cdef Region map_private(Py_ssize_t size):
+    """Zeros for this process alone, which take memory only where they are written."""
+    return new_mapping(size, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0)
+
+
+cdef Region new_mapping(Py_ssize_t size, int flags, int fd, Py_ssize_t offset):
     cdef Region region = Region.__new__(Region)
-    cdef void* data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE if private else MAP_SHARED, fd, offset)
+    cdef void* data = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, offset)
     if data == MAP_FAILED:
         PyErr_SetFromErrno(OSError)
     region.data, region.size, region.is_mapping = <char*>data, size, True

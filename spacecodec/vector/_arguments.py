@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, Literal
 
+import gymnasium
 import numpy as np
 
 from spacecodec._codec.messages import show
 from spacecodec._os.cores import usable_cores
 
+EnvFn = Callable[[], gymnasium.Env[Any, Any]]
 Seed = int | np.integer[Any] | Sequence[int | None] | np.ndarray[Any, Any] | None
 Options = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
-EnvIds = Iterable[int] | None
+Ids = Iterable[int] | None
 
 
 def count(name: str, value: object, least: int) -> int:
+    if type(value) is int and value >= least:
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"`{name}` must be an integer of at least {least}, got {show(value)}")
     return int(value)
@@ -37,26 +40,6 @@ def restart_policy(max_restarts: int, step_timeout: float | None) -> dict[str, A
     if step_timeout is not None and not (isinstance(step_timeout, Real) and step_timeout > 0):
         raise ValueError(f"`step_timeout` must be a positive number of seconds or None, got {show(step_timeout)}")
     return {"max_restarts": count("max_restarts", max_restarts, 0), "step_timeout": step_timeout}
-
-
-def env_ids(ids: EnvIds, num_envs: int) -> Sequence[int]:
-    if ids is None:
-        return range(num_envs)
-    items = ids.tolist() if isinstance(ids, np.ndarray) else ids
-    if not isinstance(items, Iterable):
-        raise TypeError(f"`env_ids` must be a sequence of integers, got {show(ids)}")
-    result = [item if type(item) is int else _env_id(item) for item in items]
-    if result and (min(result) < 0 or max(result) >= num_envs):
-        raise ValueError(f"`env_ids` must be in the range 0 to {num_envs - 1}, got {show(result)}")
-    if len(set(result)) < len(result):
-        raise ValueError(f"`env_ids` has a repeated id: {show(result)}")
-    return result
-
-
-def _env_id(item: Any) -> int:
-    if isinstance(item, (bool, np.bool_)) or not hasattr(item, "__index__"):
-        raise TypeError(f"`env_ids` must be integers, got {show(item)}. For a mask, pass np.flatnonzero(mask).")
-    return operator.index(item)
 
 
 def one_each(name: str, values: Sequence[Any], expected: int) -> Sequence[Any]:

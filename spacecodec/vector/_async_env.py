@@ -8,9 +8,9 @@ from typing import Any, Literal
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-from spacecodec._engine.backends.pool import Pool
-from spacecodec._engine.parent.workers import EnvFn
-from spacecodec.vector._arguments import worker_count
+from spacecodec._engine.backends.processes import ProcessBackend
+from spacecodec.vector._arguments import EnvFn, worker_count
+from spacecodec.vector._driver import GymnasiumDriver
 from spacecodec.vector._front_end import FrontEnd
 from spacecodec.vector._spaces import ObservationMode
 
@@ -56,7 +56,8 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
                 "Put that logic in a gymnasium.Wrapper, or choose an `autoreset_mode`."
             )
         self.env_fns, self.context, self.daemon, self.worker = env_fns, context, daemon, worker
-        pool = Pool(env_fns, worker_count(num_workers, len(env_fns)), context, daemon, shared_memory)
-        self._open(pool, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
-        self.shared_memory = pool.shared_memory
-        self.processes: list[Any] = pool.processes
+        count = worker_count(num_workers, len(env_fns))
+        backend = ProcessBackend(GymnasiumDriver, env_fns, count, context, daemon, shared_memory)
+        self._open(backend, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
+        self.shared_memory = backend.shared_memory
+        self.processes: list[Any] = backend.processes

@@ -11,11 +11,15 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from spacecodec._codec.compile import snapshot
+from spacecodec._codec.compile import compile_space, snapshot
+from spacecodec._engine.parent.backend import Backend
 from spacecodec._engine.parent.launch import launch, starting
-from spacecodec._engine.parent.workers import Workers
+from spacecodec._engine.protocol.handshake import Setup
+from spacecodec._engine.protocol.ids import check_ids
 from spacecodec.vector import _arguments, _calls, _spaces
-from spacecodec.vector._arguments import EnvIds, Options, Seed
+from spacecodec.vector._arguments import Ids, Options, Seed
+from spacecodec.vector._collector import GymnasiumCollector
+from spacecodec.vector._driver import OUTCOME_SPACE
 
 _Self = TypeVar("_Self")
 StepResult = tuple[Any, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], dict[str, Any]]
@@ -35,7 +39,7 @@ class Steps(NamedTuple):
 class FrontEnd(VectorEnv[Any, Any, Any]):
     def _open(
         self,
-        workers: Workers,
+        backend: Backend,
         copy: bool,
         observation_mode: _spaces.ObservationMode,
         autoreset_mode: str | AutoresetMode,
@@ -47,12 +51,12 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         policy = _arguments.restart_policy(max_restarts, step_timeout)
         if max_concurrency is not None:
             _arguments.count("max_concurrency", max_concurrency, 1)
-        self.num_envs = len(workers.env_fns)
+        self.num_envs = len(backend.env_fns)
         self._copy = copy
         self.observation_mode: Any = observation_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.max_concurrency = max_concurrency
-        with starting(workers) as described:
+        with starting(backend) as described:
             self.metadata = {**described[0].metadata, "autoreset_mode": self.autoreset_mode}
             self.render_mode = described[0].render_mode
             self.observation_space, self.single_observation_space = _spaces.observation_spaces(
@@ -62,15 +66,16 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
             _spaces.require_equal(action_spaces, "action", "To batch actions, they must be equal.")
             self.single_action_space = action_spaces[0]
             self.action_space = batch_space(self.single_action_space, self.num_envs)
-            self._engine = launch(
-                workers,
-                self.single_observation_space,
-                snapshot(self.single_action_space, self.action_space),  # `batch_space` may have sorted the keys
-                self.autoreset_mode,
+            actions = snapshot(self.single_action_space, self.action_space)  # `batch_space` may have sorted the keys
+            setup = Setup(
+                observations=compile_space(self.single_observation_space),
+                outcomes=compile_space(OUTCOME_SPACE),
+                actions=compile_space(actions),
+                driver_options={"autoreset_mode": self.autoreset_mode},
                 batch_infos=True,
-                copy=copy,
-                max_concurrency=max_concurrency,
-                **policy,
+            )
+            self._engine = launch(
+                backend, setup, GymnasiumCollector(), copy=copy, max_concurrency=max_concurrency, **policy
             )
 
     def reset(self, *, seed: Seed = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
@@ -110,9 +115,9 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         """The result of `step_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
         return self._engine.finish_lock_step(timeout, "step_wait")
 
-    def send(self, actions: Any, env_ids: EnvIds = None) -> None:
+    def send(self, actions: Any, env_ids: Ids = None) -> None:
         """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""
-        self._engine.start_steps(actions, _arguments.env_ids(env_ids, self.num_envs), "send")
+        self._engine.start_steps(actions, check_ids(env_ids, self.num_envs), "send")
 
     def recv(self, batch_size: int | None = None, timeout: float | None = None) -> Steps:
         """The first `batch_size` steps to finish, in that order, or all pending steps in order of id.
@@ -120,7 +125,8 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         After a `multiprocessing.TimeoutError`, or one environment's exception, the other results can still be had.
         """
         count = None if batch_size is None else _arguments.count("batch_size", batch_size, 0)
-        return Steps(*self._engine.finish_steps(count, timeout, "recv"))
+        results, env_ids = self._engine.finish_steps(count, timeout, "recv")
+        return Steps._make((*results, env_ids))
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call the method `name` of every environment, or get its attribute of that name."""
@@ -145,10 +151,10 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         args_list: Sequence[Sequence[Any]] | None = None,
         kwargs_list: Sequence[Mapping[str, Any]] | None = None,
         *,
-        env_ids: EnvIds = None,
+        env_ids: Ids = None,
     ) -> tuple[Any, ...]:
         """Like `call`, with a tuple of arguments and a dict of keywords for each of `env_ids`, or of all."""
-        ids = _arguments.env_ids(env_ids, self.num_envs)
+        ids = check_ids(env_ids, self.num_envs)
         args = [()] * len(ids) if args_list is None else _arguments.one_each("args_list", args_list, len(ids))
         kwargs = [{}] * len(ids) if kwargs_list is None else _arguments.one_each("kwargs_list", kwargs_list, len(ids))
         if not all(isinstance(own, (tuple, list)) for own in args):
@@ -158,14 +164,14 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         each = [(_callable(name), *own) for own in zip(args, kwargs, strict=True)]
         return self._engine.call(_calls.call, each, ids, "call_each")
 
-    def get_attr(self, name: str, *, env_ids: EnvIds = None) -> tuple[Any, ...]:
+    def get_attr(self, name: str, *, env_ids: Ids = None) -> tuple[Any, ...]:
         """The attribute `name` of each of `env_ids`, or of all. As in Gymnasium, a method is called."""
-        ids = _arguments.env_ids(env_ids, self.num_envs)
+        ids = check_ids(env_ids, self.num_envs)
         return self._engine.call(_calls.call, [(_callable(name), (), {})] * len(ids), ids, "get_attr")
 
-    def set_attr(self, name: str, values: Any, *, env_ids: EnvIds = None) -> None:
+    def set_attr(self, name: str, values: Any, *, env_ids: Ids = None) -> None:
         """Set an attribute of each of `env_ids`, or of all. A list or a tuple has one value for each."""
-        ids = _arguments.env_ids(env_ids, self.num_envs)
+        ids = check_ids(env_ids, self.num_envs)
         if not isinstance(values, (list, tuple)):
             values = [values] * len(ids)
         each = [(name, value) for value in _arguments.one_each("values", values, len(ids))]

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, _find_spec
 
-from spacecodec._engine.parent.workers import EnvFn
+from spacecodec.vector._arguments import EnvFn
 from spacecodec.vector._async_env import AsyncVectorEnv
 
 Wrappers = Sequence[Callable[[gymnasium.Env[Any, Any]], gymnasium.Env[Any, Any]]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
@@ -10,6 +10,15 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space
 from spacecodec._codec.compile import children, compile_space
 
 ObservationMode = str | tuple[Space[Any], Space[Any]]
+
+
+class Description(NamedTuple):
+    """What a worker tells the parent of an environment."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    metadata: dict[str, Any]
+    render_mode: str | None
 
 
 def check_observation_mode(mode: object) -> None:

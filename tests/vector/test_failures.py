@@ -5,6 +5,7 @@ import faulthandler
 import itertools
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -14,6 +15,7 @@ from functools import partial
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.error import NoAsyncCallError
 
 from spacecodec import EncodeError, WorkerError
 from spacecodec.vector import AsyncVectorEnv
@@ -141,32 +143,32 @@ def test_one_environment_cannot_serve_twice_in_a_worker():
 
 
 @pytest.mark.parametrize(
-    ("mistake", "message"),
+    ("mistake", "error", "message"),
     [
-        (lambda envs: envs.step([1, 1]), "expected 3 actions, got 2"),
-        (lambda envs: envs.step(np.ones(4)), "expected 3 actions, got 4"),
-        (lambda envs: envs.step(1), "a batch of 3 actions"),
-        (lambda envs: envs.step([1, 1, threading.Lock()]), "environment 2.*cannot be pickled"),
-        (lambda envs: envs.send([1, 1], [0, 0]), "repeated"),
-        (lambda envs: envs.send([1, 1], [0, 3]), "range"),
-        (lambda envs: envs.send([1], [-1]), "range"),
-        (lambda envs: envs.send([1], []), "no environments"),
-        (lambda envs: envs.send([1, 1], [True, False]), "flatnonzero"),
-        (lambda envs: envs.recv(1), "0 are pending"),
-        (lambda envs: envs.recv(-1), "batch_size"),
-        (lambda envs: envs.reset(seed=1.5), "seed"),
-        (lambda envs: envs.reset(options=[{}]), "one entry for each"),
-        (lambda envs: envs.reset(options={"reset_mask": np.zeros(3, bool)}), "at least one"),
-        (lambda envs: envs.reset(options={"lock": threading.Lock()}), "cannot be pickled"),
-        (lambda envs: envs.call("step", 1), "directly"),
-        (lambda envs: envs.call_each("echo", [1, 2, 3]), "tuple of arguments"),
-        (lambda envs: envs.set_attr("steps", [9, 9, threading.Lock()]), "cannot be pickled"),
+        (lambda envs: envs.step([1, 1]), EncodeError, "expected 3 actions, got 2"),
+        (lambda envs: envs.step(np.ones(4)), EncodeError, "expected 3 actions, got 4"),
+        (lambda envs: envs.step(1), TypeError, "a batch of 3 actions"),
+        (lambda envs: envs.step([1, 1, threading.Lock()]), EncodeError, "environment 2.*cannot be pickled"),
+        (lambda envs: envs.send([1, 1], [0, 0]), ValueError, "repeated"),
+        (lambda envs: envs.send([1, 1], [0, 3]), ValueError, "range"),
+        (lambda envs: envs.send([1], [-1]), ValueError, "range"),
+        (lambda envs: envs.send([1], []), ValueError, "no environments"),
+        (lambda envs: envs.send([1, 1], [True, False]), TypeError, "flatnonzero"),
+        (lambda envs: envs.recv(1), NoAsyncCallError, "0 are pending"),
+        (lambda envs: envs.recv(-1), ValueError, "batch_size"),
+        (lambda envs: envs.reset(seed=1.5), TypeError, "seed"),
+        (lambda envs: envs.reset(options=[{}]), ValueError, "one entry for each"),
+        (lambda envs: envs.reset(options={"reset_mask": np.zeros(3, bool)}), ValueError, "at least one"),
+        (lambda envs: envs.reset(options={"lock": threading.Lock()}), pickle.PickleError, "cannot be pickled"),
+        (lambda envs: envs.call("step", 1), ValueError, "directly"),
+        (lambda envs: envs.call_each("echo", [1, 2, 3]), TypeError, "tuple of arguments"),
+        (lambda envs: envs.set_attr("steps", [9, 9, threading.Lock()]), pickle.PickleError, "cannot be pickled"),
     ],
 )
-def test_a_mistake_of_the_callers_steps_nothing_and_breaks_nothing(mistake, message):
+def test_a_mistake_of_the_callers_steps_nothing_and_breaks_nothing(mistake, error, message):
     with AsyncVectorEnv(counters(3), num_workers=2) as envs:
         envs.reset()
-        with pytest.raises(Exception, match=message):
+        with pytest.raises(error, match=message):
             mistake(envs)
         assert envs.step(ONES)[0][:, 1:3].tolist() == [[1, 1]] * 3
 

@@ -110,7 +110,7 @@ def test_large_batches_are_lent_from_a_bounded_pool():
 def test_a_normal_step_touches_no_pipe(width):
     with AsyncVectorEnv(counters(3, width=width)) as envs:
         envs.reset()
-        pool = envs._engine.workers
+        pool = envs._engine.backend
         before = [pool.last_traffic(worker) for worker in range(3)]
         for _ in range(20):
             envs.step(ONES)

@@ -1,3 +1,4 @@
+import multiprocessing
 from collections import Counter as Tally
 
 import numpy as np
@@ -46,7 +47,6 @@ def test_only_idle_environments_can_be_touched_while_steps_are_pending(make):
     for attempt in (
         lambda: envs.send([0, 0], [0, 1]),
         lambda: envs.step([0, 0, 0]),
-        envs.reset,
         lambda: envs.reset(options={"reset_mask": np.array([True, True, False])}),
         lambda: envs.call("label"),
     ):
@@ -75,17 +75,31 @@ def test_attending_to_a_failed_environment_does_not_lose_the_others_results(make
     assert envs.recv().observations[:, 3].tolist() == [4, 2, 3]
 
 
-def test_reset_may_discard_only_while_steps_from_before_an_error_are_pending(make):
-    envs = make(counters(2))
+def test_a_full_reset_waits_for_the_steps_that_send_started_and_discards_them(make, tmp_path):
+    envs, gate = make(counters(3)), Gate(tmp_path)
     envs.reset()
-    for discards in (True, False):
-        envs.send([0], [1])
-        envs.call_each("arm", [("reset", fail)], env_ids=[0])
-        with pytest.raises(KeyError):
-            envs.reset(options={"reset_mask": np.array([True, False])})
-        if discards:
-            envs.reset()
-    envs.send([0], [0])
-    envs.send([0, 0], envs.recv().env_ids)
+    envs.call_each("arm", [("step", gate)], env_ids=[1])
+    envs.send([5, 5], [0, 1])
+    envs.reset_async()
+    with pytest.raises(multiprocessing.TimeoutError):
+        envs.reset_wait(0.02)
+    gate.open()
+    assert envs.reset_wait()[0][:, 1:4].tolist() == [[2, 0, 0]] * 3
+    assert len(envs.recv().env_ids) == 0
+
+
+@pytest.mark.parametrize("timeout", [0, 0.01])
+def test_reset_replaces_a_lock_step_only_if_the_latest_wait_did_not_finish(make, tmp_path, timeout):
+    envs, gate = make(counters(2)), Gate(tmp_path)
+    envs.reset()
+    envs.call("arm", "step", gate)
+    envs.step_async([0, 0])
+    with pytest.raises(multiprocessing.TimeoutError):
+        envs.step_wait(timeout)
+    gate.open()
+    envs.reset()
+    with pytest.raises(KeyError):
+        envs.call("run", fail)
+    envs.step_async([0, 0])
     with pytest.raises(AlreadyPendingCallError):
         envs.reset()

@@ -1,4 +1,4 @@
-"""Ray actors as workers. Each runs the same Stepper as a process does, and takes one message a step."""
+"""Ray actors as workers. Each runs the same Server as a process does, and takes one message a step."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from spacecodec._engine.parent.workers import GRACE, EnvFn, Loss, Messages, Workers, uninterrupted
-from spacecodec._engine.protocol.setup import Description, Setup
-from spacecodec._engine.transport.transport import Transport
-from spacecodec._engine.worker.stepper import Stepper
+from spacecodec._engine.parent.backend import GRACE, Backend, Loss, uninterrupted
+from spacecodec._engine.protocol.batches import plan
+from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Greeting, Setup
+from spacecodec._engine.transport.interface import Messenger, Transport
+from spacecodec._engine.transport.messages import MessageEnd, MessageTransport
+from spacecodec._engine.worker.driver import Driver
+from spacecodec._engine.worker.server import Server
 from spacecodec._wire.pickling import dumps, ship
 from spacecodec.errors import WorkerError
 
@@ -28,25 +31,35 @@ class EnvActor:
     def ping(self) -> None:
         pass
 
-    def build(self, env_fns: list[EnvFn], first_id: int) -> list[tuple[bool, bytes]]:
-        self._stepper = Stepper(env_fns, first_id)
-        return self._stepper.describe()
+    def build(self, driver_class: type[Driver], env_fns: list[EnvFn], first_id: int) -> Descriptions:
+        self._server = Server(driver_class, env_fns, first_id, is_local=False)
+        return self._server.describe()
 
-    def configure(self, setup: bytes) -> None:
-        self._stepper.configure(setup)
+    def configure(self, greeting: Greeting) -> None:
+        self._end = MessageEnd(greeting.geometry, None)
+        self._server.configure(greeting, self._end)
 
     def answer(self, message: bytes) -> bytes:
-        return self._stepper.answer(message)
+        self._end.open(message)
+        self._server.serve()
+        return self._end.take_replies()
 
     def close(self) -> None:
-        self._stepper.close()
+        self._server.close()
 
 
-class Actors(Workers):
+class ActorBackend(Backend, Messenger):
     is_local = False
 
-    def __init__(self, env_fns: Sequence[EnvFn], count: int, options: dict[str, Any], timeout: float | None) -> None:
-        super().__init__(env_fns, count)
+    def __init__(
+        self,
+        driver_class: type[Driver],
+        env_fns: Sequence[EnvFn],
+        count: int,
+        options: dict[str, Any],
+        timeout: float | None,
+    ) -> None:
+        super().__init__(driver_class, env_fns, count)
         if not ray.is_initialized():
             raise RuntimeError("RayVectorEnv uses the Ray session that you have started: call ray.init() first")
         if options.get("max_concurrency", 1) != 1:
@@ -62,8 +75,8 @@ class Actors(Workers):
         self._answers: dict[Any, int] = {}
         self._losses: dict[int, Loss] = {}
 
-    def start(self) -> list[Description]:
-        builds = {self._launch(worker): worker for worker in range(len(self.shares))}
+    def start(self) -> list[Any]:
+        builds = {self._launch(worker): worker for worker in range(len(self.env_ranges))}
         described = {}
         while builds:
             for ready in ray.wait(list(builds), num_returns=len(builds), timeout=0.2)[0]:
@@ -74,26 +87,25 @@ class Actors(Workers):
         return [description for worker in sorted(described) for description in described[worker]]
 
     def connect(self, setup: Setup) -> Transport:
-        pickled = dumps(setup)
+        self._greeting = Greeting(dumps(setup), plan(setup, self.env_ranges), {})
         for actor in self._actors.values():
-            actor.configure.remote(pickled)
-        return Transport(self)
+            actor.configure.remote(self._greeting)
+        return MessageTransport(self, self._greeting.geometry, one_reply=True)
 
-    def exchange(self, outbox: Messages, inbox: Messages, timeout: float, wanted: int) -> bool:
+    def exchange(self, timeout: float, wanted: int) -> None:
         if not ray.is_initialized():  # any call would start a new session
             self._losses = dict.fromkeys(self._actors, Loss("ended with the Ray session"))
-            return False
+            return
         with uninterrupted():
-            while outbox:
-                worker, message = outbox.popleft()
+            while self.outbox:
+                worker, message = self.outbox.popleft()
                 self._answers[self._actors[worker].answer.remote(message)] = worker
             if timeout >= 0 and self._answers:
-                self._receive(inbox, timeout, wanted)
+                self._receive(timeout, wanted)
             elif timeout > 0 and wanted > 0:
                 time.sleep(timeout)
-        return False
 
-    def _receive(self, inbox: Messages, timeout: float, wanted: int) -> None:
+    def _receive(self, timeout: float, wanted: int) -> None:
         refs = list(self._answers)
         ready, rest = ray.wait(refs, num_returns=min(max(wanted, 1), len(refs)), timeout=timeout if wanted > 0 else 0)
         if ready and rest:  # Ray picks by position among those that are ready, which would starve the last
@@ -105,7 +117,7 @@ class Actors(Workers):
         for ref, message in zip(ready, messages, strict=True):
             worker = self._answers.pop(ref)
             if message is not None:
-                inbox.append((worker, message))
+                self.inbox.append((worker, message))
 
     def losses(self) -> dict[int, Loss]:
         if self._pings and ray.is_initialized():
@@ -120,13 +132,13 @@ class Actors(Workers):
         if ray.is_initialized():
             ray.kill(actor)
 
-    def replace(self, worker: int, setup: Setup) -> None:
+    def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
         if not ray.is_initialized():
             raise WorkerError("The Ray session has been shut down.", range(len(self.env_fns)))
         self._launch(worker)
-        self._actors[worker].configure.remote(dumps(setup))
+        self._actors[worker].configure.remote(self._greeting._replace(seeds=seeds))
 
-    def close(self, timeout: float | None, stuck: set[int]) -> None:
+    def stop(self, timeout: float | None, stuck: set[int]) -> None:
         actors, self._actors, self._answers = self._actors, {}, {}
         if not ray.is_initialized():
             return
@@ -141,13 +153,15 @@ class Actors(Workers):
                 with contextlib.suppress(RayError, ValueError):  # it may belong to a session that has ended
                     ray.kill(actor)
 
+    def release(self) -> None:
+        self.stop(0, set())
+
     def _launch(self, worker: int) -> Any:
-        share = self.shares[worker]
-        env_fns = [ship(self.env_fns[env_id]) for env_id in share]
+        env_fns = [ship(self.env_fns[env_id]) for env_id in self.env_ranges[worker]]
         actor = self._actors[worker] = self._class.options(**self._options).remote()
         self._pings[actor.ping.remote()] = worker
         self._waiting_since, self._has_warned = time.monotonic(), False
-        return actor.build.remote(env_fns, share.start)
+        return actor.build.remote(self.driver_class, env_fns, self.env_ranges[worker].start)
 
     def _get(self, ref: Any, worker: int) -> Any:
         try:

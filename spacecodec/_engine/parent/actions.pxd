@@ -1,6 +1,6 @@
 from spacecodec._codec.node cimport Tree
-from spacecodec._wire.stream cimport Reader
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.ids cimport EnvIds
 
 
-cdef int pack_actions(Tree tree, object actions, list slots) except -1
-cdef object unpack_action(Tree tree, Reader* source)
+cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches) except -1

@@ -4,13 +4,17 @@ cimport numpy as cnp
 
 from spacecodec._codec.custom cimport RegisteredLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._wire.stream cimport Reader
-from spacecodec._wire.values cimport is_plain_array, pack_row, pack_value, unpack_value
-from spacecodec._engine.parent.slot cimport Slot
+from spacecodec._codec.selection cimport Selection, select_slots
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.formats cimport Field, RowFormat, column_at
+from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._wire.arrays cimport data_of
+from spacecodec._wire.stream cimport Writer
+from spacecodec._wire.values cimport is_plain_array, pack_row, pack_value
 
-from spacecodec._wire.tensors import is_torch
 from spacecodec._codec.messages import located, misfit, show
 from spacecodec._wire.pickling import UnportableError
+from spacecodec._wire.tensors import is_torch
 from spacecodec.errors import EncodeError
 
 cnp.import_array()
@@ -18,57 +22,67 @@ cnp.import_array()
 cdef str ADVICE = "Pass one action for each environment"
 
 
-cdef int pack_actions(Tree tree, object actions, list slots) except -1:
-    """Append row `i` of the batch `actions` to the request of `slots[i]`."""
-    cdef LeafNode leaf
-    cdef Py_ssize_t i
+cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches) except -1:
+    """Write row `i` of a batch for the `i`th of `ids`, of which there is at least one.
+
+    Returns the format whose columns hold the rows, or 0 if they went into payloads.
+    """
     cdef list parts = tree.split(actions)
+    cdef Writer packed = Writer()
+    cdef RowFormat format = None
+    cdef LeafNode leaf
+    cdef bint are_arrays = True
+    cdef Py_ssize_t i
     for leaf in tree.leaves:
-        batch = parts[leaf.index]
-        if leaf.is_array and is_plain_array(batch) and (<cnp.ndarray>batch).ndim:
-            check_count(leaf, (<cnp.ndarray>batch).shape[0], len(slots))
-            if not cnp.PyArray_IS_C_CONTIGUOUS(batch):
-                batch = cnp.PyArray_NewCopy(batch, cnp.NPY_CORDER)
-            for i in range(len(slots)):
-                pack_row((<Slot>slots[i]).request, <cnp.ndarray>batch, i)
-        else:
-            pack_each(leaf, batch, slots)
-    return 0
+        parts[leaf.index] = rows_in(leaf, parts[leaf.index], ids.count)
+        are_arrays &= type(parts[leaf.index]) is not list
+    if are_arrays:
+        pack_action(tree, parts, 0, ids.data[0], packed)
+        format = batches.action_formats.find(packed.data, packed.size)
+        format = format or batches.action_formats.define(packed.data, packed.size)
+    if format is None:
+        for i in range(ids.count):
+            pack_action(tree, parts, i, ids.data[i], packed)
+            batches.request_payloads[ids.data[i]] = packed.to_bytes()
+        return 0
+    cdef Selection selection = select_slots(ids.data, ids.count)
+    cdef Field field
+    for i in range(format.count):
+        field = format.fields[i]
+        selection.scatter(column_at(format, field.offset), data_of(parts[i]), field.size)
+    return format.id
 
 
-cdef int pack_each(LeafNode leaf, object batch, list slots) except -1:
-    cdef Slot slot
-    cdef list values
-    try:
-        values = leaf.unbatch(batch)
-    except (TypeError, EncodeError) as error:
-        if hasattr(batch, "__len__") and getattr(batch, "ndim", 1):
-            raise misfit(leaf.path, f"a batch of {len(slots)} actions", show(batch), ADVICE) from error
-        raise TypeError(located(leaf.path, f"expected a batch of {len(slots)} actions, got {show(batch)}")) from None
-    check_count(leaf, len(values), len(slots))
-    if is_torch(batch):  # the pickle of a row would hold the storage of them all
-        values = [value.clone() for value in values]
-    for slot, value in zip(slots, values):
-        if isinstance(leaf, RegisteredLeaf):
-            leaf.pack(value, slot.request)
-            continue
+cdef object rows_in(LeafNode leaf, object batch, Py_ssize_t count):
+    """One leaf's actions, as a contiguous array of numbers or else as a list."""
+    if leaf.is_array and is_plain_array(batch) and (<cnp.ndarray>batch).ndim:
+        rows = batch if cnp.PyArray_IS_C_CONTIGUOUS(batch) else cnp.PyArray_NewCopy(batch, cnp.NPY_CORDER)
+    else:
         try:
-            pack_value(slot.request, value)
-        except UnportableError as error:
-            raise EncodeError(located(leaf.path, f"the action for environment {slot.id}: {error}")) from error
+            rows = leaf.unbatch(batch)
+        except (TypeError, EncodeError) as error:
+            if hasattr(batch, "__len__") and getattr(batch, "ndim", 1):
+                raise misfit(leaf.path, f"a batch of {count} actions", show(batch), ADVICE) from error
+            raise TypeError(located(leaf.path, f"expected a batch of {count} actions, got {show(batch)}")) from None
+        if is_torch(batch):  # the pickle of a row would hold the storage of them all
+            rows = [row.clone() for row in rows]
+    if len(rows) != count:
+        raise misfit(leaf.path, f"{count} actions", str(len(rows)), ADVICE)
+    return rows
+
+
+cdef int pack_action(Tree tree, list parts, Py_ssize_t row, Py_ssize_t env_id, Writer out) except -1:
+    cdef LeafNode leaf
+    out.clear()
+    for leaf in tree.leaves:
+        rows = parts[leaf.index]
+        if type(rows) is not list:
+            pack_row(out, <cnp.ndarray>rows, row)
+        elif type(leaf) is RegisteredLeaf:
+            leaf.pack(rows[row], out)
+        else:
+            try:
+                pack_value(out, rows[row])
+            except UnportableError as error:
+                raise EncodeError(located(leaf.path, f"the action for environment {env_id}: {error}")) from error
     return 0
-
-
-cdef inline int check_count(LeafNode leaf, Py_ssize_t count, Py_ssize_t expected) except -1:
-    if count != expected:
-        raise misfit(leaf.path, f"{expected} actions", str(count), ADVICE)
-    return 0
-
-
-cdef object unpack_action(Tree tree, Reader* source):
-    if type(tree.root) is not RegisteredLeaf and isinstance(tree.root, LeafNode):
-        return unpack_value(source)
-    return tree.root.join([
-        (<LeafNode>leaf).unpack(source) if type(leaf) is RegisteredLeaf else unpack_value(source)
-        for leaf in tree.leaves
-    ])

@@ -1,35 +1,41 @@
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int32_t
 
-from spacecodec._engine.protocol.protocol cimport Op
-from spacecodec._engine.parent.results cimport Observations
-from spacecodec._engine.parent.slot cimport Slot
-from spacecodec._engine.transport.transport cimport Transport
+from spacecodec._engine.parent.results cimport LastResults
+from spacecodec._engine.parent.table cimport RequestTable
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.protocol.requests cimport Op, Request
+from spacecodec._engine.transport.interface cimport Transport
 
 
 @cython.final
 cdef class Dispatcher:
     cdef Transport transport
-    cdef Observations observations
+    cdef Batches batches
+    cdef LastResults results
+    cdef RequestTable table
     cdef object supervisor
-    cdef list slots
+    cdef list env_ranges
     cdef Py_ssize_t max_running  # 0 for no limit
-    cdef bint times_steps
 
-    cdef Py_ssize_t[4] awaited  # by Op
-    cdef Py_ssize_t[4] unfinished
-    cdef Py_ssize_t running
-    cdef list backlog
-    cdef list arrived
-    cdef list finished_steps  # in the order of finishing
-    cdef uint64_t serial
-    cdef double[::1] progress_at  # by worker
+    # By environment.
+    cdef bytearray storage
+    cdef Request* requests  # the last that was asked for
+    cdef int32_t* workers
+
+    cdef EnvIds held  # and blocked
+    cdef EnvIds arrived
+    cdef EnvIds answered_steps  # in the order of finishing
+    cdef dict lost  # by environment whose replacement has not been revived or reset: whether that is under way
+    cdef list timed  # under a step timeout, for each worker the Op and the time of posting by environment; else None
+    cdef list progress_at
     cdef double next_check
     cdef bint closed
 
-    cdef int begin(self, list slots, Op op, bint in_lock_step) except -1
-    cdef int ask_for_revival(self, Slot slot) except -1
+    cdef int ask(self, EnvIds ids, Op kind, bint in_lock_step, int action_format) except -1
     cdef int release(self) except -1
-    cdef int settle(self, list slots) except -1
-    cdef bint wait(self, Op op, Py_ssize_t spare, object timeout) except -1
+    cdef int post(self, EnvIds ids) except -1
+    cdef int settle(self, EnvIds ids) except -1
+    cdef bint wait(self, Op kind, Py_ssize_t spare, object timeout) except -1
     cdef int file_replies(self) except -1

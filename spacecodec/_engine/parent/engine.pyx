@@ -4,15 +4,17 @@ It also enforces their order. No front end keeps that state, so an interruption 
 """
 
 cimport cython
+from libc.string cimport memcpy
 
 from spacecodec._codec.node cimport Tree
-from spacecodec._wire.stream cimport put
-from spacecodec._engine.parent.actions cimport pack_actions
+from spacecodec._engine.parent.actions cimport write_actions
 from spacecodec._engine.parent.dispatcher cimport Dispatcher
-from spacecodec._engine.protocol.protocol cimport Op, Reply
-from spacecodec._engine.parent.results cimport Observations, batched_infos, outcomes, separate_infos
-from spacecodec._engine.parent.slot cimport Slot, reply_of
-from spacecodec._engine.transport.transport cimport Transport
+from spacecodec._engine.parent.results cimport LastResults
+from spacecodec._engine.parent.rows cimport Rows, rows_of
+from spacecodec._engine.parent.table cimport RequestTable, is_awaited
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.ids cimport EnvIds, empty_ids, ids_of
+from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status
 
 import multiprocessing
 import os
@@ -20,12 +22,19 @@ import os
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
-from spacecodec._wire.pickling import UnportableError, dumps, loads
-from spacecodec._engine.protocol.failure import rebuild, unreadable
+from spacecodec._engine.parent.backend import GRACE
 from spacecodec._engine.parent.supervisor import Supervisor
-from spacecodec._engine.parent.workers import GRACE
+from spacecodec._engine.protocol.failure import rebuild, unreadable
+from spacecodec._wire.pickling import UnportableError, dumps, loads
 
-cdef tuple NAMES = ("default", "step", "reset", "call")  # by Op, in Gymnasium's words
+
+cdef enum Ending:
+    # Of the latest wait.
+    FINISHED
+    POLLED  # a timeout of zero ran out
+    GAVE_UP  # Ctrl-C, an error, or a longer timeout
+
+cdef dict NAMES = {Op.STEP: "step", Op.RESET: "reset", Op.CALL: "call"}  # in Gymnasium's words
 cdef unsigned long forks = 0  # how many forks lie between the first process and this one
 
 
@@ -39,280 +48,294 @@ os.register_at_fork(after_in_child=_count_fork)
 
 @cython.final
 cdef class Engine:
-    """`caller` is always the name of the public method at work, for error messages."""
+    """`collector.steps` and `collector.resets` make Rows into results. `caller` is the public method, for messages.
 
-    cdef Dispatcher dispatcher  # None once closed
-    cdef readonly object workers
+    Every entry runs inside `with self.guard(caller)`, which admits one caller at a time. `close` alone may come
+    between, from a thread or a signal handler, so nothing is let go of until the last user has left.
+    """
+
+    cdef readonly object backend
+    cdef object collector
     cdef object supervisor
     cdef dict losses
-    cdef list slots
     cdef Tree actions
-    cdef bint batch_infos
-    cdef bint is_local
-    cdef bint is_waiting
-    cdef list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but nothing must
-    cdef list called
+    cdef EnvIds everyone
+
+    # None once released.
+    cdef Dispatcher dispatcher
+    cdef RequestTable table
+    cdef LastResults results
+    cdef Batches batches
+
+    cdef str caller  # None unless one is inside
+    cdef int users  # that one, and `close`
+    cdef bint closed
     cdef unsigned long forks
+
+    cdef Ending ending
+    cdef Py_ssize_t[<int>OP_COUNT] asked  # how many of a kind were awaited after the last was asked for
+    cdef EnvIds called
+    cdef list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but nothing must
     cdef object __weakref__
 
-    def __init__(self, workers, setup, *, copy=True, max_concurrency=None, max_restarts=0, step_timeout=None):
-        cdef Transport transport = workers.connect(setup)
-        self.workers, self.supervisor = workers, Supervisor(workers, setup, max_restarts, step_timeout)
+    def __init__(self, backend, setup, collector, copy=True, max_concurrency=None, max_restarts=0, step_timeout=None):
+        transport = backend.connect(setup)
+        self.backend, self.collector, self.actions, self.forks = backend, collector, setup.actions, forks
+        self.supervisor = Supervisor(backend, max_restarts, step_timeout)
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
-        in_place = not copy and not max_restarts
-        observations = Observations(setup.observations, transport.frames, len(transport.slots), in_place)
-        self.dispatcher = Dispatcher(transport, observations, self.supervisor, max_concurrency)
-        self.losses, self.slots, self.survivors = self.supervisor.losses, transport.slots, []
-        self.actions, self.batch_infos, self.is_local = setup.actions, setup.batch_infos, setup.is_local
-        self.forks = forks
+        self.results = LastResults(transport, setup, copy or max_restarts)
+        self.dispatcher = Dispatcher(transport, self.results, self.supervisor, max_concurrency)
+        self.table, self.batches, self.losses = self.dispatcher.table, transport.batches, self.supervisor.losses
+        self.everyone, self.survivors = ids_of(range(self.table.size)), []
 
-    def start_steps(self, actions, env_ids, str caller):
+    def start_steps(self, actions, EnvIds env_ids, str caller):
         """`env_ids` is None for a lock step."""
-        cdef Slot slot
-        cdef list slots = self.admit(env_ids, Op.STEP, caller)
-        for slot in slots:
-            slot.begin_request(Op.STEP)
-        if slots:
-            pack_actions(self.actions, actions, slots)
-        elif isinstance(actions, (list, np.ndarray)) and len(actions):
-            raise ValueError(f"got {len(actions)} actions for no environments")
-        self.begin(slots, Op.STEP, env_ids is None)
+        cdef EnvIds ids = self.everyone if env_ids is None else env_ids
+        with self.guard(caller):
+            self.admit(ids, Op.STEP)
+            if ids.count:
+                self.ask(ids, Op.STEP, env_ids is None, write_actions(self.actions, actions, ids, self.batches))
+            elif isinstance(actions, (list, np.ndarray)) and len(actions):
+                raise ValueError(f"got {len(actions)} actions for no environments")
 
     def finish_lock_step(self, timeout, str caller):
-        """Observations, rewards, terminations, truncations and infos, for all environments."""
-        cdef Dispatcher dispatcher = self.expect(Op.STEP, caller)
-        if dispatcher.awaited[<int>Op.STEP] != len(self.slots):
-            self.supervisor.refuse_lost(self.losses)
-            raise NoAsyncCallError(f"`{caller}` needs a step in every environment. Use `recv` after `send`.", "step")
-        self.wait(Op.STEP, 0, timeout, caller)
-        dispatcher.settle(self.slots)
-        failures = accept(self.slots)
-        if failures:
-            self.survivors = [slot for slot in self.slots if slot.id not in failures]
-            raise self.failure(rebuild(failures))
-        return self.gather(self.slots, True)
+        """What the collector makes of a step in every environment."""
+        with self.guard(caller):
+            self.expect(Op.STEP)
+            if self.table.awaited(Op.STEP) != self.everyone.count:
+                self.supervisor.refuse_lost(self.losses)
+                message = f"`{caller}` needs a step in every environment. Use `recv` after `send`."
+                raise NoAsyncCallError(message, "step")
+            self.wait(Op.STEP, 0, timeout)
+            if failures := self.accept(self.everyone):
+                self.survivors = [env_id for env_id in self.everyone if env_id not in failures]
+                raise self.failure(rebuild(failures))
+            return self.collect(Op.STEP, self.everyone, self.everyone, True)
 
     def finish_steps(self, count, timeout, str caller):
         """The same and their ids, for the first `count` environments to finish, or all that are stepping."""
-        cdef Dispatcher dispatcher = self.live(caller)
-        cdef Py_ssize_t stepping = dispatcher.awaited[<int>Op.STEP] + len(self.survivors)
-        cdef Py_ssize_t wanted = stepping if count is None else count
-        cdef Slot slot
-        if wanted > stepping:
-            raise NoAsyncCallError(f"`{caller}` was asked for {wanted} steps, but {stepping} are pending.", "step")
-        self.wait(Op.STEP, stepping - wanted, timeout, caller)
-        cdef list kept = self.survivors[:wanted], fresh = dispatcher.finished_steps[:wanted - len(kept)]
-        for slot in fresh:
-            if reply_of(slot).failed:
-                dispatcher.settle([slot])
-                raise self.failure(rebuild(accept([slot])))
-        dispatcher.settle(fresh)
-        accept(fresh)
-        del self.survivors[:wanted]
-        slots = kept + fresh if count is not None else sorted(kept + fresh, key=_id)
-        return (*self.gather(slots, False), np.array([slot.id for slot in slots], np.int64))
+        cdef Py_ssize_t stepping, wanted, env_id
+        cdef EnvIds ids
+        with self.guard(caller):
+            stepping = self.table.awaited(Op.STEP) + len(self.survivors)
+            wanted = stepping if count is None else count
+            if wanted > stepping:
+                raise NoAsyncCallError(f"`{caller}` was asked for {wanted} steps, but {stepping} are pending.", "step")
+            self.wait(Op.STEP, stepping - wanted, timeout)
+            ids = empty_ids(wanted)
+            ids.count = max(wanted - len(self.survivors), 0)
+            memcpy(ids.data, self.dispatcher.answered_steps.data, ids.count * sizeof(Py_ssize_t))
+            for env_id in ids.data[:ids.count]:
+                if self.batches.statuses[env_id] & Status.FAILED:
+                    raise self.failure(rebuild(self.accept(ids_of([env_id]))))
+            self.accept(ids)
+            if self.survivors or count is None:
+                chosen, self.survivors = self.survivors[:wanted] + list(ids), self.survivors[wanted:]
+                ids = ids_of(sorted(chosen) if count is None else chosen)
+            return self.collect(Op.STEP, ids, ids, False), ids.to_array()
 
     def start_resets(self, dict keywords, str caller):
         """`keywords` maps the id of each environment to reset to the arguments of its `reset`."""
-        cdef list payloads = [dumps(arguments, self.is_local) for arguments in keywords.values()]
-        cdef list slots = self.admit(keywords, Op.RESET, caller)
-        self.dispatcher.settle(slots)
-        self.supervisor.note_seeds(keywords)
-        self.begin(write_requests(slots, Op.RESET, payloads), Op.RESET, True)
+        cdef EnvIds ids = ids_of(keywords)
+        with self.guard(caller):
+            payloads = [dumps(arguments, self.backend.is_local) for arguments in keywords.values()]
+            self.admit(ids, Op.RESET)
+            self.supervisor.note_seeds(keywords)
+            self.dispatcher.settle(ids)
+            self.ask_with(ids, Op.RESET, payloads)
 
     def finish_resets(self, timeout, str caller):
-        """The observations of all environments, and the infos of those that were reset."""
-        cdef Dispatcher dispatcher = self.expect(Op.RESET, caller)
-        self.wait(Op.RESET, 0, timeout, caller)
-        cdef list slots = [slot for slot in self.slots if (<Slot>slot).awaited == Op.RESET]
-        dispatcher.settle(slots)
-        failures = accept(slots)
-        if failures:
-            raise self.failure(rebuild(failures))
-        try:
-            infos = batched_infos(slots, len(self.slots), True) if self.batch_infos else separate_infos(slots)
-            return dispatcher.observations.batch(self.slots, True), infos
-        except UnportableError as error:
-            raise self.failure(unreadable(self.culprits(slots) or self.culprits(self.slots), error)) from error
+        """What the collector makes of all environments, of which those that were reset have infos."""
+        cdef Py_ssize_t i
+        cdef EnvIds ids
+        with self.guard(caller):
+            self.expect(Op.RESET)
+            self.wait(Op.RESET, 0, timeout)
+            ids = ids_of([i for i in range(self.table.size) if self.is_awaiting(i, Op.RESET)])
+            if failures := self.accept(ids):
+                raise self.failure(rebuild(failures))
+            return self.collect(Op.RESET, self.everyone, ids, True)
 
-    def start_calls(self, function, arguments, env_ids, str caller):
-        """Run `function(env, *arguments[i])` for the `i`th of `env_ids`."""
-        cdef list payloads = [dumps((function, own), self.is_local) for own in arguments]
-        self.called = self.admit(env_ids, Op.CALL, caller)
-        self.begin(write_requests(self.called, Op.CALL, payloads), Op.CALL, True)
+    def start_calls(self, function, arguments, EnvIds env_ids, str caller):
+        """Run `function(env, *arguments[i])` for the `i`th of `env_ids`, or of all."""
+        cdef EnvIds ids = self.everyone if env_ids is None else env_ids
+        with self.guard(caller):
+            payloads = [dumps((function, own), self.backend.is_local) for own in arguments]
+            self.admit(ids, Op.CALL)
+            self.called = ids
+            self.ask_with(ids, Op.CALL, payloads)
 
     def finish_calls(self, timeout, str caller):
-        cdef Dispatcher dispatcher = self.expect(Op.CALL, caller)
-        cdef Slot slot
-        self.wait(Op.CALL, 0, timeout, caller)
-        dispatcher.settle(self.called)
-        failures = {slot.id: payload_of(slot) for slot in self.called if reply_of(slot).failed}
-        if failures:
-            raise self.failure(rebuild(failures))
-        results = []
-        for slot in self.called:
-            try:
-                results.append(loads(payload_of(slot)))
-            except UnportableError as error:
-                raise self.failure(unreadable([slot.id], error)) from error
-        return tuple(results)
+        cdef Py_ssize_t env_id
+        with self.guard(caller):
+            self.expect(Op.CALL)
+            self.wait(Op.CALL, 0, timeout)
+            self.dispatcher.settle(self.called)
+            replies, failures, results = {}, {}, []
+            for env_id in self.called:
+                has_failed = self.batches.statuses[env_id] & Status.FAILED
+                (failures if has_failed else replies)[env_id] = self.batches.reply_payloads[env_id]
+                self.batches.request_payloads[env_id] = self.batches.reply_payloads[env_id] = None
+            if failures:
+                raise self.failure(rebuild(failures))
+            for env_id, reply in replies.items():
+                try:
+                    results.append(loads(reply))
+                except UnportableError as error:
+                    raise self.failure(unreadable([env_id], error)) from error
+            return tuple(results)
 
-    def call(self, function, arguments, env_ids, str caller):
+    def call(self, function, arguments, EnvIds env_ids, str caller):
         try:
             self.start_calls(function, arguments, env_ids, caller)
-            return self.finish_calls(None, caller) if self.called else ()
+            return self.finish_calls(None, caller) if env_ids.count else ()
         except KeyboardInterrupt:
             self.give_up()
             raise
 
     def observations(self):
         """A copy of every environment's last observation."""
-        return self.live("observations").observations.batch(self.slots, False)
+        with self.guard("observations"):
+            return self.results.batch(self.everyone, False)
 
     def pending(self):
         """The name of what is pending and not given up, or None."""
-        for op in (Op.STEP, Op.RESET, Op.CALL):
-            if self.dispatcher is not None and self.dispatcher.awaited[<int>op] and not self.is_forsaken(op):
-                return NAMES[op]
+        if not self.closed and self.ending != GAVE_UP:
+            for kind, name in NAMES.items():
+                if self.table.awaited(kind):
+                    return name
         return None
 
     def give_up(self):
         """Note that the caller was interrupted, and may not come back for what is pending."""
-        cdef Slot slot
-        for slot in self.slots:
-            slot.forsaken = True
+        self.ending = GAVE_UP
 
     def close(self, timeout=None, terminate=False):
         """A worker is waited for if the caller still wants what it is doing, and else has only a moment to finish."""
-        cdef Dispatcher dispatcher = self.dispatcher
-        if dispatcher is None or self.forks != forks:
+        if self.closed or self.dispatcher is None or self.forks != forks:
             return
-        stuck = dispatcher.busy_workers() if self.is_waiting or self.pending() is None else set()
-        self.dispatcher, dispatcher.closed = None, True
-        self.workers.close(0 if terminate else timeout, stuck)
+        stuck = self.dispatcher.busy_workers(self.caller is None and self.ending != GAVE_UP)
+        self.closed, self.dispatcher.closed, self.users = True, True, self.users + 1
+        try:
+            self.backend.stop(0 if terminate else timeout, stuck)
+        finally:
+            self.leave()
 
     def __del__(self):
         self.close(GRACE)
 
-    cdef bint is_forsaken(self, Op op) except -1:
-        """Whether a request of this kind has been awaited ever since the caller met an exception."""
-        return any([(<Slot>slot).forsaken and (<Slot>slot).awaited == op for slot in self.slots])
-
-    cdef object failure(self, object error):
-        self.give_up()
-        return error
-
-    cdef inline Dispatcher live(self, str caller):
-        if self.dispatcher is None:
+    cdef Engine guard(self, str caller):
+        if self.closed:
             raise ClosedEnvironmentError(f"Trying to use `{caller}` after a call to `close()`.")
-        if self.is_waiting:
-            raise RuntimeError(f"`{caller}` was called during a wait: a vector environment is for one thread at a time")
         if self.forks != forks:
             raise RuntimeError("a vector environment works only in the process that made it, and not in a fork of it")
-        return self.dispatcher
+        if self.caller is not None:
+            raise RuntimeError(
+                f"`{caller}` was called during `{self.caller}`: a vector environment is for one thread at a time"
+            )
+        self.caller, self.users = caller, self.users + 1
+        return self
 
-    cdef list admit(self, object env_ids, Op op, str caller):
-        """The slots of `env_ids`, if `op` may start in them now."""
-        cdef Dispatcher dispatcher = self.live(caller)
-        cdef list slots = self.slots if env_ids is None else [self.slots[env_id] for env_id in env_ids]
-        cdef Slot slot
-        if self.losses:
-            self.supervisor.refuse_lost({slot.worker for slot in slots})
-        if dispatcher.awaited[<int>Op.CALL]:
-            if not self.is_forsaken(Op.CALL):
-                raise already_pending(caller, Op.CALL, "")
-            dispatcher.settle(self.called)
-        if dispatcher.awaited[<int>Op.RESET] and not (op == Op.RESET and self.is_forsaken(Op.RESET)):
-            raise already_pending(caller, Op.RESET, "")
-        if dispatcher.awaited[<int>Op.STEP] and not (op == Op.RESET and self.is_forsaken(Op.STEP)):
-            for slot in slots:
-                if slot.awaited == Op.STEP:
-                    raise already_pending(caller, Op.STEP, f" Environment {slot.id} is still stepping.")
-        return slots
+    def __enter__(self):
+        pass
 
-    cdef int begin(self, list slots, Op op, bint in_lock_step) except -1:
-        if self.survivors and op != Op.CALL:
-            moving_on = set(slots)
-            self.survivors = [slot for slot in self.survivors if slot not in moving_on]
-        return self.dispatcher.begin(slots, op, in_lock_step)
+    def __exit__(self, error_type, error, traceback):
+        caller, self.caller = self.caller, None
+        self.leave()
+        if self.closed and (error is None or isinstance(error, Exception)):
+            raise ClosedEnvironmentError(f"the vector environment was closed during `{caller}`") from error
 
-    cdef Dispatcher expect(self, Op op, str caller):
-        cdef Dispatcher dispatcher = self.live(caller)
-        if not dispatcher.awaited[<int>op] or (self.losses and op != Op.STEP and self.is_forsaken(op)):
-            self.supervisor.refuse_lost(self.losses)
-            raise NoAsyncCallError(f"Calling `{caller}` without any prior call to `{NAMES[op]}_async`.", NAMES[op])
-        return dispatcher
-
-    cdef int wait(self, Op op, Py_ssize_t spare, object timeout, str caller) except -1:
-        cdef Dispatcher dispatcher = self.dispatcher  # held, in case another thread closes us
-        self.is_waiting = True
-        try:
-            if not dispatcher.wait(op, spare, timeout):
-                raise multiprocessing.TimeoutError(f"The call to `{caller}` has timed out after {timeout} second(s).")
-        except BaseException as error:
-            self.give_up()
-            if self.dispatcher is None and isinstance(error, (ValueError, OSError)):  # from a closed descriptor
-                raise ClosedEnvironmentError(f"the vector environment was closed during `{caller}`") from error
-            raise
-        finally:
-            self.is_waiting = False
+    cdef int leave(self) except -1:
+        self.users -= 1
+        if self.closed and self.users == 0:
+            self.dispatcher = self.table = self.results = self.batches = None
+            self.backend.release()
         return 0
 
-    cdef tuple gather(self, list slots, bint is_whole):
+    cdef object failure(self, object error):
+        self.ending = GAVE_UP
+        return error
+
+    cdef inline bint is_awaiting(self, Py_ssize_t env_id, Op kind) noexcept:
+        return is_awaited(self.table.states[env_id]) and self.table.kinds[env_id] == kind
+
+    cdef int admit(self, EnvIds ids, Op kind) except -1:
+        """Raise unless a request may start in `ids` now. A wait that did not finish lets a reset replace anything."""
+        cdef bint may_replace = kind == Op.RESET and self.ending != FINISHED
+        cdef bint is_full_reset = kind == Op.RESET and ids.count == self.everyone.count
+        cdef Py_ssize_t env_id
+        if self.losses:
+            self.supervisor.refuse_lost({self.dispatcher.workers[<Py_ssize_t>each] for each in ids})
+        if self.table.awaited(Op.CALL):
+            if self.ending == FINISHED:
+                raise self.already_pending(Op.CALL, "")
+            self.dispatcher.settle(self.called)
+        if self.table.awaited(Op.RESET) and not may_replace:
+            raise self.already_pending(Op.RESET, "")
+        if self.table.awaited(Op.STEP) and not may_replace:
+            for env_id in ids.data[:ids.count]:
+                if self.is_awaiting(env_id, Op.STEP):
+                    if self.dispatcher.requests[env_id].in_lock_step or not is_full_reset:
+                        raise self.already_pending(Op.STEP, f" Environment {env_id} is still stepping.")
+        return 0
+
+    cdef object already_pending(self, Op kind, str detail):
+        message = f"Calling `{self.caller}` while waiting for a pending call to `{NAMES[kind]}` to complete.{detail}"
+        return AlreadyPendingCallError(message, NAMES[kind])
+
+    cdef int ask_with(self, EnvIds ids, Op kind, list payloads) except -1:
+        for env_id, payload in zip(ids, payloads, strict=True):
+            self.batches.request_payloads[env_id] = payload
+        return self.ask(ids, kind, True, 0)
+
+    cdef int ask(self, EnvIds ids, Op kind, bint in_lock_step, int action_format) except -1:
+        if self.survivors and kind != Op.CALL:
+            moving_on = set(ids)
+            self.survivors = [env_id for env_id in self.survivors if env_id not in moving_on]
+        if not (self.table.awaited(Op.STEP) or self.table.awaited(Op.RESET)):
+            self.ending = FINISHED  # nothing is left that the latest wait was for
+        self.asked[<int>kind] = self.table.awaited(kind) + ids.count
+        return self.dispatcher.ask(ids, kind, in_lock_step, action_format)
+
+    cdef int expect(self, Op kind) except -1:
+        cdef Py_ssize_t awaited = self.table.awaited(kind)
+        if awaited == 0 or kind != Op.STEP and awaited < self.asked[<int>kind]:
+            self.supervisor.refuse_lost(self.losses)
+            name = NAMES[kind]
+            raise NoAsyncCallError(f"Calling `{self.caller}` without any prior call to `{name}_async`.", name)
+        return 0
+
+    cdef int wait(self, Op kind, Py_ssize_t spare, object timeout) except -1:
+        self.ending = GAVE_UP  # if anything is raised
+        if not self.dispatcher.wait(kind, spare, timeout):
+            self.ending = GAVE_UP if timeout > 0 else POLLED
+            raise multiprocessing.TimeoutError(f"The call to `{self.caller}` has timed out after {timeout} second(s).")
+        self.ending = FINISHED
+        return 0
+
+    cdef dict accept(self, EnvIds ids):
+        self.dispatcher.settle(ids)
+        return self.results.accept(ids, self.dispatcher.requests)
+
+    cdef object collect(self, Op kind, EnvIds ids, EnvIds fresh, bint is_whole):
+        cdef Rows rows = rows_of(self.results, ids, fresh, is_whole)
         try:
-            infos = batched_infos(slots, len(slots), False) if self.batch_infos else separate_infos(slots)
-            observations = self.dispatcher.observations.batch(slots, is_whole)
+            return self.collector.steps(rows) if kind == Op.STEP else self.collector.resets(rows)
         except UnportableError as error:
-            culprits = self.culprits(slots)
-            self.survivors[:0] = [slot for slot in slots if slot.id not in culprits]
+            culprits = self.culprits(fresh) or self.culprits(ids)
+            if kind == Op.STEP:
+                self.survivors[:0] = [env_id for env_id in ids if env_id not in culprits]
             raise self.failure(unreadable(culprits, error)) from error
-        rewards, terminations, truncations = outcomes(slots)
-        return observations, rewards, terminations, truncations, infos
 
-    cdef list culprits(self, list slots):
-        """The ids of the environments whose last reply cannot be read."""
-        cdef Slot slot
+    cdef list culprits(self, EnvIds ids):
+        """The environments whose last results cannot be read."""
+        cdef Rows row
         env_ids = []
-        for slot in slots:
+        for env_id in ids:
+            one = ids_of([env_id])
+            row = rows_of(self.results, one, one, False)
             try:
-                if slot.last.size:
-                    self.dispatcher.observations.single(slot)
-                    separate_infos([slot])
+                row.observations(), row.info_list(), row.final_observations()
             except UnportableError:
-                env_ids.append(slot.id)
+                env_ids.append(env_id)
         return env_ids
-
-
-def _id(Slot slot):
-    return slot.id
-
-
-cdef object already_pending(str caller, Op op, str detail):
-    message = f"Calling `{caller}` while waiting for a pending call to `{NAMES[op]}` to complete.{detail}"
-    return AlreadyPendingCallError(message, NAMES[op])
-
-
-cdef list write_requests(list slots, Op op, list payloads):
-    cdef Slot slot
-    cdef bytes payload
-    for slot, payload in zip(slots, payloads, strict=True):
-        slot.begin_request(op)
-        put(slot.request, <const char*>payload, len(payload))
-    return slots
-
-
-cdef bytes payload_of(Slot slot):
-    return slot.reply.data[sizeof(Reply):slot.reply.size]
-
-
-cdef dict accept(list slots):
-    """Make each good reply its environment's last. Returns the failures by id, or None."""
-    cdef Slot slot
-    cdef dict failures = None
-    for slot in slots:
-        if reply_of(slot).failed:
-            failures = failures or {}
-            failures[slot.id] = payload_of(slot)
-        else:
-            slot.accept_reply()
-    return failures

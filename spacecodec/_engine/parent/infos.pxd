@@ -1,14 +1,41 @@
 cimport cython
+from libc.stdint cimport uint8_t
 
-from spacecodec._wire.stream cimport Reader
+from spacecodec._codec.selection cimport Selection
+from spacecodec._engine.protocol.formats cimport RowFormat, RowFormats
+from spacecodec._wire.stream cimport Reader, Writer
+
+
+@cython.final
+cdef class SteadyRows:
+    cdef Selection selection  # the environments of all rows
+    cdef RowFormat format  # None while `count` is 0
+    cdef bytearray storage
+    cdef char* mask
+    cdef Py_ssize_t count
+    cdef Writer loaded
+
+    cdef Reader value_in(self, Py_ssize_t row, Reader in_template) except *
 
 
 @cython.final
 cdef class InfoBatch:
-    cdef Py_ssize_t rows
+    cdef SteadyRows steady
+    cdef tuple unbatched_keys
     cdef list columns
     cdef dict by_key
 
     cdef int add(self, Py_ssize_t row, Reader source) except -1
+    cdef int add_steady(self) except -1
     cdef object column_for(self, Reader key, Py_ssize_t guess)
     cdef dict build(self)
+
+
+@cython.final
+cdef class FormatChooser:
+    cdef RowFormats formats
+    cdef uint8_t current
+    cdef Py_ssize_t misses
+    cdef RowFormat candidate
+
+    cdef int observe(self, Py_ssize_t in_columns, Py_ssize_t in_payloads, const Reader* example) except -1

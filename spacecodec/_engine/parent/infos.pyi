@@ -1,7 +1,13 @@
 from typing import final
 
 @final
+class SteadyRows: ...
+
+@final
 class Column: ...
 
 @final
 class InfoBatch: ...
+
+@final
+class FormatChooser: ...

@@ -8,36 +8,26 @@ from collections.abc import Iterator
 from multiprocessing.util import Finalize
 from typing import Any
 
-from gymnasium import Space
-from gymnasium.vector import AutoresetMode
-
-from spacecodec._codec.compile import compile_space
+from spacecodec._engine.parent.backend import GRACE, Backend
 from spacecodec._engine.parent.engine import Engine
-from spacecodec._engine.parent.workers import GRACE, Workers
-from spacecodec._engine.protocol.setup import Description, Setup
+from spacecodec._engine.protocol.handshake import Setup
 
 
 @contextlib.contextmanager
-def starting(workers: Workers) -> Iterator[list[Description]]:
-    """Start the workers and yield what they hold. If that or the block fails, no worker is left."""
+def starting(backend: Backend) -> Iterator[list[Any]]:
+    """Start the workers and yield a description of each environment. If that or the block fails, no worker is left."""
     try:
-        yield workers.start()
+        yield backend.start()
     except BaseException:
-        workers.close(GRACE, set())
+        try:
+            backend.stop(GRACE, set())
+        finally:
+            backend.release()
         raise
 
 
-def launch(
-    workers: Workers,
-    observation_space: Space[Any],
-    action_space: Space[Any],
-    autoreset_mode: AutoresetMode,
-    *,
-    batch_infos: bool,
-    **options: Any,
-) -> Engine:
-    trees = compile_space(observation_space), compile_space(action_space)
-    engine = Engine(workers, Setup(*trees, autoreset_mode, batch_infos, workers.is_local, {}), **options)
+def launch(backend: Backend, setup: Setup, collector: Any, **options: Any) -> Engine:
+    engine = Engine(backend, setup, collector, **options)
     # At exit this runs before multiprocessing joins its children. A strong reference would keep `env_fns` alive,
     # and with them any object that both owns the vector environment and made those functions.
     Finalize(engine, _close_at_exit, (weakref.ref(engine),), exitpriority=10)

@@ -1,28 +1,46 @@
 cimport cython
+from libc.stdint cimport uint8_t
 
-from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.node cimport LeafNode, Tree
+from spacecodec._codec.layout cimport Layout
+from spacecodec._codec.selection cimport Selection
+from spacecodec._engine.parent.infos cimport FormatChooser
+from spacecodec._engine.parent.loans cimport Loans
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.protocol.requests cimport Request
 from spacecodec._wire.stream cimport Reader
-from spacecodec._engine.transport.frames cimport Frames
-from spacecodec._engine.parent.slot cimport Slot
+
+
+cdef struct Sections:
+    # Of a payload. The bytes of the observation are NULL for an environment that has none yet.
+    Reader final_info
+    Reader final_observation
+    Reader info
+    Reader observation
 
 
 @cython.final
-cdef class Observations:
-    cdef Tree tree
-    cdef Frames frames  # None if observations come in the replies
+cdef class LastResults:
+    cdef Batches batches
+    cdef Layout observations
+    cdef Layout outcomes
+    cdef Loans loans
+    cdef FormatChooser info_chooser
+    cdef list reused  # with `copy=False`, the arrays that each whole batch is copied into; else None
     cdef bint in_place
-    cdef list kept  # by leaf, the arrays that are used again
-    cdef Reader* cursors  # scratch, by row: the rest of a packed observation, or NULL if there is none yet
 
-    cdef int choose_frames(self, list slots) except -1
-    cdef object batch(self, list slots, bint is_whole)
-    cdef object hand_over(self, list slots)
-    cdef object stack(self, ArrayLeaf leaf, list slots, object out)
-    cdef char* row_in_frame(self, LeafNode leaf, Slot slot) noexcept
-    cdef object single(self, Slot slot)
+    # By environment.
+    cdef bytearray storage
+    cdef uint8_t* homes  # the buffer that holds the observation
+    cdef uint8_t* statuses
+    cdef uint8_t* info_formats
+    cdef list payloads
 
-
-cdef tuple outcomes(list slots)
-cdef dict batched_infos(list slots, Py_ssize_t rows, bint by_id)
-cdef list separate_infos(list slots)
+    cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1
+    cdef dict accept(self, EnvIds ids, const Request* requests)
+    cdef int blank_if_torn(self, Py_ssize_t env_id) except -1
+    cdef Sections sections(self, Py_ssize_t env_id) except *
+    cdef object value_at(self, Py_ssize_t buffer, Py_ssize_t env_id, Reader* rest)
+    cdef object observation(self, Py_ssize_t env_id)
+    cdef object batch(self, EnvIds ids, bint is_whole)
+    cdef Selection select_rows(self, EnvIds ids)

@@ -1,8 +1,8 @@
 from typing import final
 
-from spacecodec._codec.node import Tree
-from spacecodec._engine.transport.frames import Frames
+from spacecodec._engine.protocol.handshake import Setup
+from spacecodec._engine.transport.interface import Transport
 
 @final
-class Observations:
-    def __init__(self, tree: Tree, frames: Frames | None, num_envs: int, in_place: bool) -> None: ...
+class LastResults:
+    def __init__(self, transport: Transport, setup: Setup, copy: bool) -> None: ...

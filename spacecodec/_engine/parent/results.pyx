@@ -1,196 +1,172 @@
-"""Batches for the caller, made from the last replies of some environments."""
+"""Where each environment's last result lies, and batches of those observations."""
 
 cimport cython
-cimport numpy as cnp
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
-from spacecodec._wire.arrays cimport data_of
-from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.shapes cimport Shape, one_axis
+from spacecodec._codec.node cimport LeafNode
+from spacecodec._codec.selection cimport Selection, select_slots
+from spacecodec._engine.parent.infos cimport FormatChooser
+from spacecodec._engine.parent.loans cimport is_lent, loans_for
+from spacecodec._engine.protocol.batches cimport observation_layout, outcome_layout
+from spacecodec._engine.protocol.ids cimport EnvIds, empty_ids
+from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, Request, Status
+from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.memory cimport Region
-from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._wire.stream cimport Reader, copy, reader, take
-from spacecodec._wire.values cimport unpack_value
-from spacecodec._engine.transport.frames cimport FRAMES, Frames
-from spacecodec._engine.parent.infos cimport InfoBatch
-from spacecodec._engine.protocol.protocol cimport Reply
-from spacecodec._engine.parent.slot cimport Slot, last_of, request_of
+from spacecodec._wire.arrays cimport data_of
+from spacecodec._wire.stream cimport Reader, reader, take_block
 
-cnp.import_array()
 
 cdef enum:
-    EMPTY_DICT_BYTES = 9
+    MIN_IN_PLACE_BYTES = 4096
 
 
 @cython.final
-cdef class Observations:
-    """With `in_place`, as for `copy=False`, each whole batch is in the same arrays."""
+cdef class LastResults:
+    """Without `copy`, each whole batch of observations is in the same memory. Large ones are written there in place."""
 
-    def __init__(self, Tree tree not None, Frames frames, Py_ssize_t num_envs, bint in_place):
-        self.tree, self.frames, self.in_place = tree, frames, in_place
-        self.kept = [None] * len(tree.leaves)
-        self.cursors = <Reader*>PyMem_Malloc(num_envs * sizeof(Reader))
-        if self.cursors == NULL:
-            raise MemoryError
+    def __init__(self, Transport transport, setup, bint copy):
+        cdef Py_ssize_t num_envs = transport.batches.num_envs
+        self.batches, self.info_chooser = transport.batches, FormatChooser(transport.batches.info_formats)
+        self.observations = observation_layout(setup.observations, num_envs)
+        self.outcomes = outcome_layout(setup.outcomes, num_envs)
+        self.loans = loans_for(self.observations, transport.fd) if copy else None
+        self.reused = None if copy else [None] * len(setup.observations.leaves)
+        self.in_place = not copy and setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
+        self.storage, self.payloads = bytearray(3 * num_envs), [None] * num_envs
+        self.homes = <uint8_t*><char*>self.storage
+        self.statuses, self.info_formats = self.homes + num_envs, self.homes + 2 * num_envs
+        memset(self.homes, BLANK_BUFFER, num_envs)
 
-    def __dealloc__(self):
-        PyMem_Free(self.cursors)
-
-    cdef int choose_frames(self, list slots) except -1:
-        """Point each request at a frame that is not on loan and does not hold that environment's last observation."""
-        cdef Slot slot
-        if self.frames is None:
-            return 0
-        cdef unsigned int lent = self.frames.on_loan(), taken = lent
-        for slot in slots:
-            taken |= home_bit(slot)
-        cdef int common = first_free(taken)  # only a batch that lies in one frame can be lent
-        for slot in slots:
-            if self.in_place and slot.in_lock_step:
-                request_of(slot).frame = 0
-            else:
-                request_of(slot).frame = common if common < FRAMES else first_free(lent | home_bit(slot))
+    cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1:
+        """Give each of `ids` the request, with a buffer that is not on loan and does not hold its last observation."""
+        cdef unsigned int lent = 0 if self.loans is None else self.loans.on_loan(), taken = lent
+        cdef const uint8_t* homes = self.homes
+        cdef Py_ssize_t env_id
+        request.in_place, request.info_format = self.in_place and request.in_lock_step, self.info_chooser.current
+        if not request.in_place:
+            for env_id in ids.data[:ids.count]:
+                taken |= 1u << homes[env_id]
+            request.buffer = first_free(taken)  # a batch that lies in one buffer is a single block
+        for env_id in ids.data[:ids.count]:
+            requests[env_id] = request
+            if request.buffer >= BUFFERS:
+                requests[env_id].buffer = first_free(lent | 1u << homes[env_id])
         return 0
 
-    cdef object batch(self, list slots, bint is_whole):
-        """The last observations of `slots`. `is_whole` says that they are all the environments, in order."""
-        cdef Py_ssize_t i
-        cdef LeafNode leaf
-        cdef list parts = self.hand_over(slots) if is_whole and self.frames is not None else None
-        cdef bint has_arrays = parts is not None
-        if not has_arrays:
-            parts = [None] * len(self.tree.leaves)
-        for i in range(len(slots)):
-            self.cursors[i] = observation_of(<Slot>slots[i])
-        for leaf in self.tree.leaves:
-            if not leaf.is_array:
-                parts[leaf.index] = leaf.rebatch([next_value(leaf, self.cursors + i) for i in range(len(slots))])
-            elif has_arrays:
+    cdef dict accept(self, EnvIds ids, const Request* requests):
+        """Make each good reply its environment's last result. Returns the failures by id, or None."""
+        cdef dict failures = None
+        cdef const uint8_t* statuses = self.batches.statuses
+        cdef uint8_t* homes = self.homes
+        cdef uint8_t* accepted = self.statuses
+        cdef uint8_t status
+        cdef Py_ssize_t env_id
+        for env_id in ids.data[:ids.count]:
+            status = statuses[env_id]
+            if status & Status.FAILED:
+                failures = failures or {}
+                failures[env_id] = self.batches.reply_payloads[env_id]
                 continue
-            elif is_whole and self.in_place:
-                self.kept[leaf.index] = self.stack(<ArrayLeaf>leaf, slots, self.kept[leaf.index])
-                parts[leaf.index] = self.kept[leaf.index].view()  # ours stays safe from `resize`
-            else:
-                parts[leaf.index] = self.stack(<ArrayLeaf>leaf, slots, None)
-        return self.tree.root.join(parts)
+            if (status | accepted[env_id]) & Status.HAS_PAYLOAD:
+                self.payloads[env_id], self.batches.reply_payloads[env_id] = self.batches.reply_payloads[env_id], None
+            if status & Status.INFO_IN_COLUMNS:
+                self.info_formats[env_id] = requests[env_id].info_format
+            homes[env_id], accepted[env_id] = requests[env_id].buffer, status
+        return failures
 
-    cdef object hand_over(self, list slots):
-        """Views of the array leaves, or None unless they lie in one frame that the caller can be given."""
-        cdef Slot slot = slots[0]
-        cdef unsigned int home = home_bit(slot)
+    cdef int blank_if_torn(self, Py_ssize_t env_id) except -1:
+        """For an environment whose worker is gone. Only a write in place can have damaged its last observation."""
         cdef LeafNode leaf
-        for slot in slots:
-            if home == 0 or home_bit(slot) != home:
-                return None
-        cdef int frame = last_of(slot).frame
-        if self.in_place and frame != 0:
-            return None
-        cdef Region region = self.frames.region if self.in_place else self.frames.lend(frame)
-        if region is None:
-            return None
-        cdef char* base = region.data + (self.frames.start if self.in_place else 0)
-        cdef Layout layout = self.frames.layout
+        if self.batches.statuses[env_id] & Status.OVERWRITING:
+            for leaf in self.observations.tree.leaves:
+                if leaf.is_array:
+                    memset(column(self, self.batches.observations, leaf, env_id), 0, leaf.packed_size)
+        return 0
+
+    cdef Sections sections(self, Py_ssize_t env_id) except *:
+        cdef Sections sections
+        cdef uint8_t status = self.statuses[env_id]
+        memset(&sections, 0, sizeof(Sections))
+        if status & Status.HAS_PAYLOAD:
+            sections.observation = reader(self.payloads[env_id], len(<bytes>self.payloads[env_id]))
+            if status & Status.HAS_FINAL:
+                take_block(&sections.observation, &sections.final_info)
+                take_block(&sections.observation, &sections.final_observation)
+            if status & Status.INFO_IN_PAYLOAD:
+                take_block(&sections.observation, &sections.info)
+        return sections
+
+    cdef object value_at(self, Py_ssize_t buffer, Py_ssize_t env_id, Reader* rest):
+        """The leaves of one observation: copies of its rows, and the others from `rest`."""
+        cdef LeafNode leaf
+        cdef Py_ssize_t slot = buffer * self.batches.num_envs + env_id
         return [
-            (<ArrayLeaf>leaf).view_batch(base + layout.columns[leaf.index].offset, &layout.header.shape, NULL, region)
-            if leaf.is_array else None
-            for leaf in self.tree.leaves
+            (<ArrayLeaf>leaf).detached(column(self, self.batches.observations, leaf, slot)) if leaf.is_array
+            else leaf.blank() if rest.at == NULL else leaf.unpack(rest)
+            for leaf in self.observations.tree.leaves
         ]
 
-    cdef object stack(self, ArrayLeaf leaf, list slots, object out):
-        cdef Py_ssize_t i, size = leaf.packed_size
-        cdef Shape rows
-        if out is None:
-            out = leaf.empty_batch(one_axis(&rows, len(slots)))
-        cdef char* data = data_of(out)
-        cdef Reader* cursors = self.cursors
-        for i in range(len(slots)):
-            if cursors[i].at == NULL:
-                memset(data + i * size, 0, size)
-            elif self.frames is None:
-                copy(data + i * size, take(cursors + i, size), size)
-            else:
-                copy(data + i * size, self.row_in_frame(leaf, <Slot>slots[i]), size)
-        return out
+    cdef object observation(self, Py_ssize_t env_id):
+        cdef Sections sections = self.sections(env_id)
+        return self.observations.tree.root.join(self.value_at(self.homes[env_id], env_id, &sections.observation))
 
-    cdef char* row_in_frame(self, LeafNode leaf, Slot slot) noexcept:
-        return self.frames.row(last_of(slot).frame, leaf, slot.id)
-
-    cdef object single(self, Slot slot):
-        """The last observation of one environment, which must have one."""
+    cdef object batch(self, EnvIds ids, bint is_whole):
+        """The last observations of `ids`. `is_whole` says that they are all, and may be lent or reused."""
+        cdef Selection rows = self.select_rows(ids)
+        cdef Region memory = self.batches.observations, loan = None
+        cdef list parts = [None] * len(self.observations.tree.leaves)
+        cdef bytearray cursors = None
         cdef LeafNode leaf
-        cdef Reader cursor = observation_of(slot)
-        return self.tree.root.join([
-            (<ArrayLeaf>leaf).detached(self.row_in_frame(leaf, slot)) if leaf.is_array and self.frames is not None
-            else leaf.unpack(&cursor)
-            for leaf in self.tree.leaves
-        ])
+        if is_whole and rows.is_view and self.loans is not None:
+            loan = self.loans.lend(self.homes[0])
+        for leaf in self.observations.tree.leaves:
+            if not leaf.is_array:
+                cursors = cursors or start_cursors(self, ids)
+                part = next_values(leaf, <Reader*><char*>cursors, ids.count)
+            elif loan is not None and is_lent(leaf, ids.count):
+                part = (<ArrayLeaf>leaf).view_batch(column(self, loan, leaf, rows.first), &rows.shape, NULL, loan)
+            elif is_whole and self.in_place and rows.is_view and rows.first == 0:
+                part = (<ArrayLeaf>leaf).view_batch(column(self, memory, leaf, 0), &rows.shape, NULL, memory)
+            else:
+                if is_whole and self.reused is not None:
+                    if self.reused[leaf.index] is None:
+                        self.reused[leaf.index] = (<ArrayLeaf>leaf).empty_batch(&rows.shape)
+                    part = self.reused[leaf.index].view()  # ours stays safe from `resize`
+                else:
+                    part = (<ArrayLeaf>leaf).empty_batch(&rows.shape)
+                rows.gather(data_of(part), column(self, memory, leaf, 0), leaf.packed_size)
+            parts[leaf.index] = part
+        return self.observations.tree.root.join(parts)
+
+    cdef Selection select_rows(self, EnvIds ids):
+        cdef EnvIds slots = empty_ids(ids.count)
+        cdef Py_ssize_t i, num_envs = self.batches.num_envs
+        for i in range(ids.count):
+            slots.data[i] = self.homes[ids.data[i]] * num_envs + ids.data[i]
+        return select_slots(slots.data, ids.count)
 
 
-cdef inline unsigned int home_bit(Slot slot) noexcept:
-    return 1u << last_of(slot).frame if slot.last.size else 0
+cdef inline char* column(LastResults results, Region memory, LeafNode leaf, Py_ssize_t slot) noexcept:
+    return memory.data + results.observations.columns[leaf.index].offset + slot * leaf.packed_size
 
 
 cdef inline int first_free(unsigned int taken) noexcept:
-    cdef int frame = 0
-    while taken & (1u << frame):
-        frame += 1
-    return frame
+    cdef int buffer = 0
+    while taken & (1u << buffer):
+        buffer += 1
+    return buffer
 
 
-cdef inline Reader section(Slot slot, Py_ssize_t start, Py_ssize_t end) noexcept:
-    return reader(slot.last.data + start, end - start)
+cdef bytearray start_cursors(LastResults results, EnvIds ids):
+    """A Reader for each of `ids`, at the leaves of its observation that are not arrays."""
+    cdef bytearray cursors = bytearray(ids.count * sizeof(Reader))
+    for i in range(ids.count):
+        (<Reader*><char*>cursors)[i] = results.sections(ids.data[i]).observation
+    return cursors
 
 
-cdef inline Reader observation_of(Slot slot) noexcept:
-    return section(slot, last_of(slot).observation_at, last_of(slot).info_at) if slot.last.size else Reader(NULL, NULL)
-
-
-cdef inline object next_value(LeafNode leaf, Reader* cursor):
-    return leaf.blank() if cursor.at == NULL else leaf.unpack(cursor)
-
-
-cdef tuple outcomes(list slots):
-    """Rewards, terminations and truncations."""
-    cdef cnp.npy_intp i, count = len(slots)
-    cdef cnp.ndarray rewards = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, False)
-    cdef cnp.ndarray terminations = cnp.PyArray_EMPTY(1, &count, cnp.NPY_BOOL, False)
-    cdef cnp.ndarray truncations = cnp.PyArray_EMPTY(1, &count, cnp.NPY_BOOL, False)
-    cdef Reply* reply
-    for i in range(count):
-        reply = last_of(<Slot>slots[i])
-        (<double*>rewards.data)[i] = reply.reward
-        terminations.data[i], truncations.data[i] = reply.terminated, reply.truncated
-    return rewards, terminations, truncations
-
-
-cdef dict batched_infos(list slots, Py_ssize_t rows, bint by_id):
-    """An environment's row is its id if `by_id`, and otherwise its place in `slots`."""
-    cdef InfoBatch batch = None
+cdef object next_values(LeafNode leaf, Reader* cursors, Py_ssize_t count):
     cdef Py_ssize_t i
-    cdef Slot slot
-    cdef Reply* reply
-    for i in range(len(slots)):
-        slot = <Slot>slots[i]
-        reply = last_of(slot)
-        if reply.observation_at == sizeof(Reply) and slot.last.size - reply.info_at == EMPTY_DICT_BYTES:
-            continue
-        if batch is None:
-            batch = InfoBatch(rows)
-        if reply.observation_at > <Py_ssize_t>sizeof(Reply):
-            batch.add(slot.id if by_id else i, section(slot, sizeof(Reply), reply.observation_at))
-        batch.add(slot.id if by_id else i, section(slot, reply.info_at, slot.last.size))
-    return {} if batch is None else batch.build()
-
-
-cdef list separate_infos(list slots):
-    """For each environment, its info, and the dict of "final_info" and "final_obs" or None."""
-    cdef Slot slot
-    cdef Reader final, info
-    infos = []
-    for slot in slots:
-        final = section(slot, sizeof(Reply), last_of(slot).observation_at)
-        info = section(slot, last_of(slot).info_at, slot.last.size)
-        infos.append((unpack_value(&info), unpack_value(&final) if final.at < final.end else None))
-    return infos
+    return leaf.rebatch([leaf.blank() if cursors[i].at == NULL else leaf.unpack(cursors + i) for i in range(count)])

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spacecodec._engine.parent.workers import Loss, Workers, uninterrupted
-from spacecodec._engine.protocol.setup import Setup
+from spacecodec._engine.parent.backend import Backend, Loss, uninterrupted
 from spacecodec.errors import WorkerError
 
 if TYPE_CHECKING:
@@ -20,23 +19,22 @@ MIN_START_SECONDS = 10
 
 
 class Supervisor:
-    def __init__(self, workers: Workers, setup: Setup, max_restarts: int, step_timeout: float | None) -> None:
-        self.workers = workers
+    def __init__(self, backend: Backend, max_restarts: int, step_timeout: float | None) -> None:
+        self.backend = backend
         self.step_timeout = step_timeout
         self.losses: dict[int, Loss] = {}
         """The workers that are gone for good."""
-        self._setup = setup
         self._max_restarts = max_restarts
-        self._restarts = [0] * len(workers.shares)
-        self._allowance = max(MIN_START_SECONDS, 5 * (time.monotonic() - workers.created_at))
+        self._restarts = [0] * len(backend.env_ranges)
+        self._allowance = max(MIN_START_SECONDS, 5 * (time.monotonic() - backend.created_at))
         self._seeds: dict[int, int] = {}
 
     def note_seeds(self, keywords: dict[int, dict[str, Any]]) -> None:
-        self._seeds.update({env_id: own["seed"] for env_id, own in keywords.items() if own["seed"] is not None})
+        self._seeds.update({env_id: own["seed"] for env_id, own in keywords.items() if own.get("seed") is not None})
 
     def check(self, dispatcher: Dispatcher) -> None:
         """Replace the workers that are dead or stuck. Raise WorkerError for any that may not be replaced."""
-        losses = self._overdue(dispatcher) | self.workers.losses()
+        losses = self._overdue(dispatcher) | self.backend.losses()
         if not losses:
             return
         with uninterrupted():
@@ -45,7 +43,7 @@ class Supervisor:
         self.refuse_lost(losses)
         for worker, loss in losses.items():
             warnings.warn(
-                f"{self.workers.account(worker, loss)}, and was replaced "
+                f"{self.backend.account(worker, loss)}, and was replaced "
                 f"(restart {self._restarts[worker]} of {self._max_restarts}).",
                 RuntimeWarning,
                 stacklevel=4,
@@ -54,9 +52,9 @@ class Supervisor:
     def refuse_lost(self, workers: Iterable[int]) -> None:
         lost = {worker: self.losses[worker] for worker in sorted(workers) if worker in self.losses}
         if lost:
-            account = "; ".join(self.workers.account(worker, loss) for worker, loss in lost.items())
+            account = "; ".join(self.backend.account(worker, loss) for worker, loss in lost.items())
             advice = f"The limit of max_restarts={self._max_restarts} allows no replacement."
-            env_ids = [env_id for worker in lost for env_id in self.workers.shares[worker]]
+            env_ids = [env_id for worker in lost for env_id in self.backend.env_ranges[worker]]
             raise WorkerError(f"{account}. {advice}", env_ids, next(iter(lost.values())).exitcode)
 
     def _overdue(self, dispatcher: Dispatcher) -> dict[int, Loss]:
@@ -65,17 +63,17 @@ class Supervisor:
         return {
             worker: Loss(f"took longer than step_timeout={self.step_timeout} seconds over a step")
             for worker, since in dispatcher.stepping_since(self._allowance).items()
-            if time.monotonic() - max(since, self.workers.last_traffic(worker)) > self.step_timeout
+            if time.monotonic() - max(since, self.backend.last_traffic(worker)) > self.step_timeout
         }
 
     def _recover(self, dispatcher: Dispatcher, worker: int, loss: Loss) -> None:
         self.losses[worker] = loss  # until a replacement has started, which can fail
-        self.workers.kill(worker)
+        self.backend.kill(worker)
         requests = dispatcher.withdraw(worker)
         if self._restarts[worker] < self._max_restarts:
             self._restarts[worker] += 1
-            seeds = {env_id: self._derive_seed(env_id, worker) for env_id in self.workers.shares[worker]}
-            self.workers.replace(worker, self._setup._replace(seeds=seeds))
+            seeds = {env_id: self._derive_seed(env_id, worker) for env_id in self.backend.env_ranges[worker]}
+            self.backend.replace(worker, seeds)
             del self.losses[worker]
             dispatcher.repeat(requests)
 

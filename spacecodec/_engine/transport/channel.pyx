@@ -5,15 +5,17 @@ it moved, so an interrupted wait loses no byte.
 """
 
 cimport cython
-from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from cpython.object cimport PyObject
 from libc.errno cimport EAGAIN, ECONNRESET, EINTR, EPIPE, errno
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 from posix.uio cimport iovec
 
+from spacecodec._engine.transport.interface cimport Messenger
 from spacecodec._os.platform cimport MSG_NOSIGNAL, now
-from spacecodec._wire.stream cimport Writer
 
 import os
 import select
@@ -21,6 +23,9 @@ from collections import deque
 
 from spacecodec._os.platform import make_poller
 
+
+cdef extern from "Python.h":
+    Py_ssize_t Py_REFCNT(PyObject* value)
 
 cdef extern from "<sys/socket.h>" nogil:
     int MSG_DONTWAIT
@@ -65,17 +70,17 @@ cdef class Channel:
             raise OSError(error, os.strerror(error))
         return self.is_open
 
-    cdef bint write(self, int64_t* words, Py_ssize_t head_size, const char* data, Py_ssize_t size) except -1:
-        """Go on sending `words` and then `data`. Returns whether all of it is sent."""
+    cdef bint send_now(self, const char* data, int64_t size) except -1:
+        """Go on sending a message, after its size. Returns whether all of it is sent, as it is at the blocking end."""
         cdef Py_ssize_t count, head
         cdef iovec[2] parts
         cdef msghdr message
         cdef int error
         memset(&message, 0, sizeof(message))
         message.msg_iov, message.msg_iovlen = parts, 2
-        while self.sent < head_size + size:
-            head = min(self.sent, head_size)
-            parts[0] = iovec(<char*>words + head, head_size - head)
+        while self.sent < 8 + size:
+            head = min(self.sent, 8)
+            parts[0] = iovec(<char*>&size + head, 8 - head)
             parts[1] = iovec(<char*>data + self.sent - head, min(size - (self.sent - head), 1 << 30))
             with nogil:
                 count = sendmsg(self.fd, &message, self.flags | MSG_NOSIGNAL)
@@ -86,24 +91,12 @@ cdef class Channel:
         self.sent = 0
         return True
 
-    cdef int send_now(self, Writer message) except -1:
-        """For the blocking end."""
-        cdef int64_t length = message.size
-        return self.write(&length, sizeof(length), message.data, message.size)
-
-    cdef int send_record(self, Py_ssize_t env_id, Writer body) except -1:
-        """For the blocking end: send a message of one record, without copying `body` into it."""
-        cdef int64_t[3] words = [16 + body.size, env_id, body.size]
-        return self.write(words, sizeof(words), body.data, body.size)
-
     cdef bint flush(self) except -1:
         """Send as much of the queue as will go. Returns whether any is left to send."""
         cdef bytes message
-        cdef int64_t length
         while self.is_open and self.queue:
             message = self.queue[0]
-            length = len(message)
-            if not self.write(&length, sizeof(length), message, length):
+            if not self.send_now(message, len(message)):
                 return self.is_open
             self.queue.popleft()
         return False
@@ -121,20 +114,27 @@ cdef class Channel:
         self.received = 0
         return True
 
-    cpdef bytes receive(self):
+    cpdef object receive(self):
         """The next message, or None if it is not all here or the other end is gone."""
         if self.incoming is None:
             if not self.read(<char*>&self.incoming_size, 8):
                 return None
-            self.incoming = PyBytes_FromStringAndSize(NULL, self.incoming_size)
-        if not self.read(self.incoming, self.incoming_size):
+            self.incoming = self.room_for(self.incoming_size)
+            self.incoming_data = <char*>PyMemoryView_GET_BUFFER(self.incoming).buf
+        if not self.read(self.incoming_data, self.incoming_size):
             return None
         message, self.incoming = self.incoming, None
         return message
 
+    cdef object room_for(self, Py_ssize_t size):
+        """The room of the last message if nothing refers to it any more, since fresh pages cost more than the copy."""
+        if self.spare is None or Py_REFCNT(<PyObject*>self.spare) > 1 or not size <= len(self.spare) <= 2 * size:
+            self.spare = PyByteArray_FromStringAndSize(NULL, size)
+        return memoryview(self.spare)[:size]
+
 
 @cython.final
-cdef class Switchboard:
+cdef class Channels(Messenger):
     """The parent's ends of all channels, with one wait for them all."""
 
     cdef dict channels  # by worker
@@ -170,11 +170,11 @@ cdef class Switchboard:
         if hasattr(self.poller, "close"):
             self.poller.close()
 
-    def exchange(self, outbox, inbox, double timeout):
-        """See `Workers.exchange`."""
+    cpdef exchange(self, double timeout, Py_ssize_t wanted):
         cdef Channel channel
-        while outbox:
-            worker, message = outbox.popleft()
+        self.is_sending = True  # for all that we know, if Ctrl-C comes now
+        while self.outbox:
+            worker, message = self.outbox.popleft()
             if worker in self.channels:
                 (<Channel>self.channels[worker]).queue.append(message)
                 self.flush(worker)
@@ -185,9 +185,9 @@ cdef class Switchboard:
                     continue
                 channel = self.channels[worker]
                 while (message := channel.receive()) is not None:
-                    inbox.append((worker, message))
+                    self.inbox.append((worker, message))
                 self.flush(worker)
-        return bool(self.sending)
+        self.is_sending = bool(self.sending)
 
     cdef int flush(self, object worker) except -1:
         cdef Channel channel = self.channels[worker]

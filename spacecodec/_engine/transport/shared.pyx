@@ -1,238 +1,255 @@
-"""The shared-memory transport: the parent's side, then the worker's.
+"""The transport over shared memory, where both sides see the same batches and only runs and payloads have to move.
 
-Requests and replies pass through mailboxes. One that does not fit leaves IN_PIPE there and goes as a message.
+After the batches come the Signals, a ring of runs for each worker, and two mailboxes for each environment. A payload
+that does not fit its mailbox leaves IN_MESSAGE there, and goes as a message.
 """
 
 cimport cython
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
-from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._os.platform cimport load, now, prefetch, publish, store
-from spacecodec._wire.stream cimport Reader, Writer, reader
-from spacecodec._engine.transport.board cimport IN_PIPE, Board, Desk, Mailbox, bell_bit, reply_box, request_box, stamp
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.ids cimport EnvIds, append_run
+from spacecodec._engine.protocol.requests cimport Run, Status
 from spacecodec._engine.transport.channel cimport Channel
-from spacecodec._engine.transport.frames cimport Frames
-from spacecodec._engine.protocol.protocol cimport Request
-from spacecodec._engine.parent.slot cimport Slot
-from spacecodec._engine.worker.stepper cimport Stepper
-from spacecodec._engine.transport.transport cimport Transport
+from spacecodec._engine.transport.interface cimport Messenger, Transport, WorkerEnd
+from spacecodec._engine.transport.signals cimport CommonWords, Signals, WorkerWords
+from spacecodec._engine.transport.spinning cimport SpinPolicy
+from spacecodec._os.memory cimport map_file, round_up
+from spacecodec._os.platform cimport load, now, publish, store
+
+from collections import deque
 
 from spacecodec._os.platform import anonymous_file
-from spacecodec._engine.transport.frames import wants_frames
 
 
 cdef enum:
-    SIZE_BYTES = 8
-    RAGGED_BYTES = 1 << 20
-    CALL_BYTES = 8 << 10  # room in a request, beyond the action
-    INFO_BYTES = 48 << 10  # room in a reply, beyond the observation
-    PREFETCHED_BOXES = 64
-    PREFETCHED_BYTES = 512
+    IN_MESSAGE = -1
 
-cdef double PIPE_POLL = 0.001
+cdef double MESSAGE_POLL = 0.001
 
 
 @cython.final
-cdef class Queue:
-    """One side's place in a worker's ring of environment ids, which has room for each of its environments."""
+cdef class SharedMemory:
+    cdef Py_ssize_t signals_at, rings_at, mailboxes_at, nbytes
+    cdef Py_ssize_t request_room, reply_room
+    cdef Batches batches
+    cdef Signals signals
+    cdef char* data
 
-    cdef Desk* desk
-    cdef uint32_t* ids
-    cdef Py_ssize_t length
-    cdef Py_ssize_t head
-    cdef Py_ssize_t tail
-    cdef uint32_t pushed
-    cdef uint32_t popped
-    cdef uint32_t published
+    def __init__(self, geometry):
+        cdef Py_ssize_t num_envs = sum(map(len, geometry.env_ranges)), workers = len(geometry.env_ranges)
+        # An odd number of lines from one mailbox to the next spreads them over the cache's sets.
+        self.request_room = round_up(geometry.request_room, 256)
+        self.reply_room = round_up(geometry.reply_room, 256) + 128
+        self.signals_at = max(geometry.ends)
+        self.rings_at = self.signals_at + sizeof(CommonWords) + workers * sizeof(WorkerWords)
+        self.mailboxes_at = round_up(self.rings_at + num_envs * sizeof(Run), 128)
+        self.nbytes = self.mailboxes_at + num_envs * (self.request_room + self.reply_room)
+
+    cdef int attach(self, object geometry, int fd) except -1:
+        self.batches, self.signals = Batches(geometry, map_file(fd, self.nbytes)), Signals()
+        self.data, self.signals.count = self.batches.memory.data, len(geometry.env_ranges)
+        self.signals.common = <CommonWords*>(self.data + self.signals_at)
+        self.signals.workers = <WorkerWords*>(self.signals.common + 1)
+        return 0
+
+    cdef inline int64_t* request_box(self, Py_ssize_t env_id) noexcept:
+        return <int64_t*>(self.data + self.mailboxes_at + env_id * (self.request_room + self.reply_room))
+
+    cdef inline int64_t* reply_box(self, Py_ssize_t env_id) noexcept:
+        return <int64_t*>(<char*>self.request_box(env_id) + self.request_room)
+
+
+cdef inline bint fill(int64_t* box, Py_ssize_t room, bytes payload) noexcept:
+    box[0] = len(payload) if len(payload) <= room - 8 else IN_MESSAGE
+    if box[0] != IN_MESSAGE:
+        memcpy(box + 1, <const char*>payload, len(payload))
+    return box[0] != IN_MESSAGE
+
+
+cdef inline bytes contents(int64_t* box):
+    return (<char*>(box + 1))[:box[0]]
+
+
+@cython.final
+cdef class Ring:
+    """One side's place in a worker's runs. Each of them has an unanswered environment, so they cannot overflow."""
+
     cdef Py_ssize_t worker
-    cdef Py_ssize_t in_pipe  # replies that were announced as IN_PIPE and have not come
+    cdef WorkerWords* words
+    cdef Run* runs
+    cdef Py_ssize_t length, head, tail
+    cdef uint32_t pushed, published, popped  # counts of runs
+    cdef uint32_t answered  # a count of environments
+    cdef uint32_t done  # of the run at the head
+    cdef object in_messages  # the environments whose payloads are still to come that way, in order
 
-    def __init__(self, Board board, Py_ssize_t worker):
-        share = board.shares[worker]
-        self.worker, self.desk = worker, board.desks + worker
-        self.ids, self.length = board.queues + <Py_ssize_t>share.start, len(share)
+    def __init__(self, SharedMemory memory, Py_ssize_t worker):
+        env_ids = memory.batches.geometry.env_ranges[worker]
+        self.worker, self.words, self.in_messages = worker, memory.signals.workers + worker, deque()
+        self.runs, self.length = <Run*>(memory.data + memory.rings_at) + <Py_ssize_t>env_ids.start, len(env_ids)
 
-    cdef inline void push(self, uint32_t env_id) noexcept:
-        if self.ids[self.tail] != env_id:  # in lock step it is there already, and the worker's cache keeps it
-            self.ids[self.tail] = env_id
-        self.tail = self.tail + 1 if self.tail + 1 < self.length else 0
-        self.pushed += 1
+    cdef inline void push(self, const Run* run) noexcept:
+        self.runs[self.tail] = run[0]
+        self.tail, self.pushed = self.after(self.tail), self.pushed + 1
 
-    cdef inline void fetch_ahead(self, uint32_t until, char* boxes, Board board, Py_ssize_t size) noexcept:
-        """Ask for the mailboxes up to `until` all at once. Each is in another core's cache, a long wait if in turn."""
-        cdef Py_ssize_t line, position = self.head
-        for _ in range(min(<Py_ssize_t>(until - self.popped), PREFETCHED_BOXES)):
-            for line in range((SIZE_BYTES + min(size, PREFETCHED_BYTES)) // 64 + 1):
-                prefetch(boxes + self.ids[position] * (board.request_bytes + board.reply_bytes) + 64 * line)
-            position = position + 1 if position + 1 < self.length else 0
+    cdef inline void pop(self) noexcept:
+        self.head, self.popped, self.done = self.after(self.head), self.popped + 1, 0
 
-    cdef inline uint32_t pop(self) noexcept:
-        cdef uint32_t env_id = self.ids[self.head]
-        self.head = self.head + 1 if self.head + 1 < self.length else 0
-        self.popped += 1
-        return env_id
-
-
-cdef inline bint fill(Mailbox* box, Py_ssize_t room, Writer message) noexcept:
-    if message.size > room - SIZE_BYTES:
-        box.size = IN_PIPE
-        return False
-    box.size = message.size
-    memcpy(<char*>box + SIZE_BYTES, message.data, message.size)
-    return True
-
-
-cdef inline Reader contents(Mailbox* box) noexcept:
-    return reader(<char*>box + SIZE_BYTES, box.size)
-
-
-cdef object room_for(Tree tree, bint with_arrays, bint as_given):
-    """Mailbox bytes for a value. One that goes `as_given` may have eight bytes an element, and has tags."""
-    room = 0
-    for leaf in tree.leaves:
-        if not (<LeafNode>leaf).is_array:
-            room += RAGGED_BYTES if leaf.packed_size < 0 else leaf.packed_size
-        elif as_given:
-            room += leaf.packed_size // leaf.dtype.itemsize * 8 + 3 + 8 * len(leaf.shape)
-        elif with_arrays:
-            room += leaf.packed_size
-    return room
+    cdef inline Py_ssize_t after(self, Py_ssize_t position) noexcept:
+        return position + 1 if position + 1 < self.length else 0
 
 
 @cython.final
 cdef class SharedTransport(Transport):
-    cdef readonly Board board
-    cdef readonly int fd
-    cdef readonly Py_ssize_t nbytes
-    cdef list queues
+    cdef SharedMemory memory
+    cdef Signals signals
+    cdef SpinPolicy policy
+    cdef list rings
     cdef list unpublished
-    cdef Py_ssize_t reply_size  # of the last one, as a guess at the next
-    cdef Py_ssize_t in_pipe
+    cdef Py_ssize_t in_messages
 
-    def __cinit__(self):
-        self.fd = -1
-
-    def __init__(self, workers, Tree observations, Tree actions):
-        Transport.__init__(self, workers)
-        if wants_frames(observations):
-            self.frames = Frames(observations, len(self.slots))
-        self.board = Board(
-            workers.shares,
-            CALL_BYTES + room_for(actions, True, True),
-            INFO_BYTES + room_for(observations, self.frames is None, False),
-        )
-        self.nbytes = self.board.nbytes + (0 if self.frames is None else self.frames.nbytes)
-        self.fd = anonymous_file(self.nbytes)
-        self.board.attach(self.fd, self.nbytes)
-        if self.frames is not None:
-            self.frames.attach(self.board.region, self.board.nbytes, self.fd)
-        self.queues = [Queue(self.board, worker) for worker in range(len(workers.shares))]
-        self.unpublished = []
+    def __init__(self, Messenger messenger, geometry):
+        self.messenger, self.memory, self.policy = messenger, SharedMemory(geometry), SpinPolicy()
+        self.fd = anonymous_file(self.memory.nbytes)
+        self.memory.attach(geometry, self.fd)
+        self.batches, self.signals, self.unpublished = self.memory.batches, self.memory.signals, []
+        self.rings = [Ring(self.memory, worker) for worker in range(self.signals.count)]
 
     def __dealloc__(self):
         if self.fd >= 0:
             close(self.fd)
 
-    def forget(self, Py_ssize_t worker):
-        Transport.forget(self, worker)
-        self.in_pipe -= (<Queue>self.queues[worker]).in_pipe
-        self.queues[worker] = Queue(self.board, worker)
-        memset(self.board.desks + worker, 0, sizeof(Desk))
+    def dismiss(self):
+        self.signals.dismiss()
 
-    cdef int post(self, Slot slot) except -1:
-        cdef Queue queue = <Queue>self.queues[slot.worker]
-        if not fill(request_box(self.board, slot.id), self.board.request_bytes, slot.request):
-            self.outbox.append((slot.worker, slot.request.to_bytes()))
-        if queue.pushed == queue.published:
-            self.unpublished.append(queue)
-        queue.push(slot.id)
+    def forget(self, Py_ssize_t worker):
+        self.messenger.forget(worker)
+        self.in_messages -= len((<Ring>self.rings[worker]).in_messages)
+        self.rings[worker] = Ring(self.memory, worker)
+        memset(self.signals.workers + worker, 0, sizeof(WorkerWords))
+
+    cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
+        cdef Ring ring = <Ring>self.rings[worker]
+        cdef Py_ssize_t env_id
+        if run.request.has_payload:
+            for env_id in range(run.first, run.first + run.count):
+                payload = self.batches.request_payloads[env_id]
+                if not fill(self.memory.request_box(env_id), self.memory.request_room, payload):
+                    self.messenger.outbox.append((worker, payload))
+        if ring.pushed == ring.published:
+            self.unpublished.append(ring)
+        ring.push(run)
         return 0
 
     cdef int flush(self) except -1:
-        cdef Queue queue
-        cdef uint32_t sleepers = 0
+        cdef Ring ring
         cdef double moment = now()
-        self.board.adapt_spin(moment)
-        for queue in self.unpublished:
-            queue.published = queue.pushed
-            stamp(&queue.desk.posted, moment)
-            store(&queue.desk.posted.value, queue.published)
-            if load(&queue.desk.asleep):
-                sleepers |= bell_bit(queue.worker)
-        self.unpublished.clear()
+        cdef uint32_t sleepers = 0, may_spin = self.policy.allows_spinning(moment, load(&self.signals.common.stalls))
+        if load(&self.signals.common.may_spin) != may_spin:
+            store(&self.signals.common.may_spin, may_spin)
+        for ring in self.unpublished:
+            ring.published = ring.pushed
+            sleepers |= self.signals.publish_runs(ring.worker, ring.published, moment)
+        del self.unpublished[:]
         if sleepers:
-            self.board.ring(sleepers)
-        return Transport.flush(self)
-
-    cdef int collect(self, list arrived, Py_ssize_t wanted, double timeout) except -1:
-        # Read before the desks are: each reply that they do not show yet will then raise it, so we never oversleep.
-        cdef uint32_t finished = load(&self.board.hub.finished.value)
-        wanted -= self.scan(arrived)
-        if self.in_pipe or self.is_sending:
-            self.pump(min(timeout, PIPE_POLL) if wanted > 0 else 0, 1)
-            self.scan(arrived)  # a message must not overtake its IN_PIPE, or that would be taken for a later reply's
-            for worker, _ in self.inbox:
-                (<Queue>self.queues[worker]).in_pipe -= 1
-                self.in_pipe -= 1
-            self.deliver(arrived)
-        elif wanted > 0:
-            self.board.await_replies(finished + wanted, timeout)
-            self.scan(arrived)
-        self.board.collected_at = now()
+            self.signals.wake_workers(sleepers)
+        if self.messenger.outbox:
+            self.messenger.exchange(-1, 0)
         return 0
 
-    cdef Py_ssize_t scan(self, list arrived) except -1:
-        cdef Py_ssize_t before = len(arrived)
-        cdef Queue queue
-        cdef Slot slot
-        cdef Mailbox* box
-        cdef uint32_t answered
-        for queue in self.queues:
-            answered = queue.popped if queue.popped == queue.published else load(&queue.desk.answered)
-            queue.fetch_ahead(answered, <char*>reply_box(self.board, 0), self.board, self.reply_size)
-            while queue.popped != answered:
-                slot = <Slot>self.slots[queue.pop()]
-                box = reply_box(self.board, slot.id)
-                if box.size == IN_PIPE:
-                    queue.in_pipe += 1
-                    self.in_pipe += 1
-                else:
-                    slot.reply.assign(contents(box).at, box.size)
-                    arrived.append(slot)
-                    self.reply_size = box.size
-        return len(arrived) - before
+    cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
+        # Read before the workers' counts: each reply that they do not show yet will raise it, so we never oversleep.
+        cdef uint32_t finished = load(&self.signals.common.finished.value)
+        wanted -= self.scan(answered)
+        if self.in_messages or self.messenger.is_sending or self.messenger.outbox:
+            self.messenger.exchange(min(timeout, MESSAGE_POLL) if wanted > 0 else 0, 1)
+            self.scan(answered)  # a message must not overtake its IN_MESSAGE
+            while self.messenger.inbox:
+                worker, payload = self.messenger.inbox.popleft()
+                env_id = (<Ring>self.rings[worker]).in_messages.popleft()
+                self.batches.reply_payloads[env_id] = bytes(payload)
+                self.in_messages -= 1
+                append_run(answered, env_id, 1)
+        elif wanted > 0:
+            self.signals.await_replies(finished + wanted, timeout)
+            self.scan(answered)
+        self.policy.note_collection(now())
+        return 0
 
+    cdef Py_ssize_t scan(self, EnvIds answered) except -1:
+        cdef Py_ssize_t before = answered.count
+        cdef Ring ring
+        cdef uint32_t count, step
+        for ring in self.rings:
+            count = 0 if ring.popped == ring.published else load(&ring.words.answered) - ring.answered
+            while count:
+                step = min(count, ring.runs[ring.head].count - ring.done)
+                self.take_replies(ring, ring.runs[ring.head].first + ring.done, step, answered)
+                count, ring.answered, ring.done = count - step, ring.answered + step, ring.done + step
+                if ring.done == ring.runs[ring.head].count:
+                    ring.pop()
+        return answered.count - before
 
-def serve(Stepper stepper, Channel channel, Board board, Py_ssize_t worker):
-    """A worker's loop over shared memory, until the parent dismisses it."""
-    cdef Queue queue = Queue(board, worker)
-    cdef uint32_t env_id, posted, unannounced = 0
-    cdef Reader request
-    cdef bint eager, fits
-    cdef bytes piped
-    if stepper.observations is not None and wants_frames(stepper.observations):
-        stepper.frames = Frames(stepper.observations, board.num_envs)
-        stepper.frames.attach(board.region, board.nbytes)
-    while board.await_work(worker, queue.popped):
-        posted = load(&queue.desk.posted.value)
-        queue.fetch_ahead(posted, <char*>request_box(board, 0), board, 0)
-        while queue.popped != posted and not load(&board.hub.closing):
-            env_id = queue.pop()
-            if request_box(board, env_id).size != IN_PIPE:
-                request = contents(request_box(board, env_id))
-            elif (piped := channel.receive()) is not None:
-                request = reader(piped, len(piped))
+    cdef int take_replies(self, Ring ring, Py_ssize_t first, Py_ssize_t count, EnvIds answered) except -1:
+        cdef const uint8_t* statuses = self.batches.statuses
+        cdef Py_ssize_t env_id, end = first + count
+        for env_id in range(first, end):
+            if not statuses[env_id] & Status.HAS_PAYLOAD:
+                continue
+            if self.memory.reply_box(env_id)[0] != IN_MESSAGE:
+                self.batches.reply_payloads[env_id] = contents(self.memory.reply_box(env_id))
             else:
-                return
-            eager = (<const Request*>request.at).eager
-            stepper.handle(env_id, request)
-            fits = fill(reply_box(board, env_id), board.reply_bytes, stepper.reply)
-            publish(&queue.desk.answered, queue.popped)
-            unannounced += 1 if fits else board.num_envs  # enough to wake the parent, who must empty the pipe
-            if eager or not fits or queue.popped == posted:
-                board.announce(unannounced)
-                unannounced = 0
-            if not fits:
-                channel.send_record(env_id, stepper.reply)
+                append_run(answered, first, env_id - first)
+                ring.in_messages.append(env_id)
+                first, self.in_messages = env_id + 1, self.in_messages + 1
+        return append_run(answered, first, end - first)
+
+
+@cython.final
+cdef class SharedEnd(WorkerEnd):
+    cdef SharedMemory memory
+    cdef Channel channel
+    cdef Ring ring
+    cdef uint32_t unannounced
+
+    def __init__(self, geometry, int fd, Channel channel, Py_ssize_t worker):
+        self.memory, self.channel = SharedMemory(geometry), channel
+        self.memory.attach(geometry, fd)
+        self.batches, self.ring = self.memory.batches, Ring(self.memory, worker)
+
+    cdef bint next_run(self, Run* run) except -1:
+        cdef Ring ring = self.ring
+        cdef Py_ssize_t env_id
+        if ring.popped == ring.published:
+            if not self.memory.signals.await_work(ring.worker, ring.popped):
+                return False
+            ring.published = load(&ring.words.posted.value)
+        run[0] = ring.runs[ring.head]
+        ring.pop()
+        if run.request.has_payload:
+            for env_id in range(run.first, run.first + run.count):
+                if self.memory.request_box(env_id)[0] != IN_MESSAGE:
+                    self.batches.request_payloads[env_id] = contents(self.memory.request_box(env_id))
+                elif (message := self.channel.receive()) is not None:
+                    self.batches.request_payloads[env_id] = bytes(message)
+                else:
+                    return False
+        return True
+
+    cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
+        cdef bytes payload = None
+        if self.batches.statuses[env_id] & Status.HAS_PAYLOAD:
+            payload, self.batches.reply_payloads[env_id] = self.batches.reply_payloads[env_id], None
+        cdef bint fits = payload is None or fill(self.memory.reply_box(env_id), self.memory.reply_room, payload)
+        self.ring.answered += 1
+        publish(&self.ring.words.answered, self.ring.answered)
+        self.unannounced += 1 if fits else self.batches.num_envs  # enough to wake the parent, who must empty the pipe
+        if run.request.report_each or not fits or env_id + 1 == run.first + run.count:
+            self.memory.signals.announce(self.unannounced)
+            self.unannounced = 0
+        if not fits:
+            self.channel.send_now(payload, len(payload))
+        return not load(&self.memory.signals.common.closing)

@@ -1,0 +1,213 @@
+"""Worker processes: starting, watching, replacing and stopping them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import math
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Iterator, Sequence
+from multiprocessing import forkserver, resource_tracker
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from gymnasium.vector.utils import clear_mpi_env_vars
+
+from spacecodec._engine.parent.backend import GRACE, Backend, Loss
+from spacecodec._engine.protocol.batches import plan
+from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup, ShippedEnvFns, send_memory
+from spacecodec._engine.transport.channel import Channels
+from spacecodec._engine.transport.interface import Transport
+from spacecodec._engine.transport.messages import MessageTransport
+from spacecodec._engine.transport.shared import SharedTransport
+from spacecodec._engine.worker.driver import Driver
+from spacecodec._engine.worker.process import run
+from spacecodec._os import processes
+from spacecodec._wire.pickling import dumps, prepare_to_fork
+
+SOCKET_BYTES = 4 << 20
+
+_backends: weakref.WeakSet[ProcessBackend] = weakref.WeakSet()
+_this_thread = threading.local()
+
+
+class ProcessBackend(Backend):
+    is_local = True
+
+    def __init__(
+        self,
+        driver_class: type[Driver],
+        env_fns: Sequence[EnvFn],
+        count: int,
+        context: str | None,
+        daemon: bool,
+        shared_memory: bool,
+    ) -> None:
+        super().__init__(driver_class, env_fns, count)
+        self.processes: list[BaseProcess] = []
+        self.shared_memory = shared_memory
+        self._context: Any = multiprocessing.get_context(context)
+        self._daemon = daemon
+        self._living: dict[int, BaseProcess] = {}
+        self._channels = Channels()
+        self._transport: Transport | None = None
+        self._pickled_setup = b""
+        _backends.add(self)
+
+    def start(self) -> list[Any]:
+        with self._launching():
+            for worker in range(len(self.env_ranges)):
+                self._launch(worker, None)
+        described: dict[int, list[Any]] = {}
+        next_check = 0.0
+        while len(described) < len(self.env_ranges):
+            self._channels.exchange(0.05, 1)
+            while self._channels.inbox:
+                worker, message = self._channels.inbox.popleft()
+                described[worker] = self.read_descriptions(worker, pickle.loads(message))
+            if time.monotonic() > next_check:
+                next_check = time.monotonic() + 0.05
+                self.require_no_losses()
+        return [description for worker in sorted(described) for description in described[worker]]
+
+    def connect(self, setup: Setup) -> Transport:
+        geometry, self._pickled_setup = plan(setup, self.env_ranges), dumps(setup)
+        if self.shared_memory:
+            try:
+                self._transport = SharedTransport(self._channels, geometry)
+            except OSError as error:
+                self.shared_memory = False
+                warnings.warn(
+                    f"Shared memory cannot be had ({error}), so pipes are used.", RuntimeWarning, stacklevel=4
+                )
+        self._transport = self._transport or MessageTransport(self._channels, geometry, one_reply=False)
+        for worker in range(len(self.env_ranges)):
+            self._greet(worker, {})
+        return self._transport
+
+    def losses(self) -> dict[int, Loss]:
+        ended = {worker: process for worker, process in self._living.items() if processes.has_ended(process)}
+        return {worker: Loss(processes.describe_exit(each.exitcode), each.exitcode) for worker, each in ended.items()}
+
+    def last_traffic(self, worker: int) -> float:
+        return self._channels[worker].last_traffic
+
+    def kill(self, worker: int) -> None:
+        processes.kill([self._living.pop(worker)])
+        self._channels.disconnect(worker)
+
+    def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
+        processes.close_descriptors(self.processes[worker])
+        with self._launching():
+            self._launch(worker, seeds)
+
+    def stop(self, timeout: float | None, stuck: set[int]) -> None:
+        started = time.monotonic()
+        deadline = math.inf if timeout is None else started + timeout
+        living, self._living = self._living, {}
+        try:
+            if timeout != 0:
+                self._dismiss(living)
+                if deadline > started + GRACE + processes.SIGNAL_SECONDS:
+                    given_up = [living[worker] for worker in stuck & living.keys()]
+                    processes.terminate(processes.await_end(given_up, started + GRACE))
+                processes.await_end(list(living.values()), deadline)
+        finally:
+            processes.terminate(list(living.values()))
+
+    def release(self) -> None:
+        self.stop(0, set())
+        for process in self.processes:
+            processes.close_descriptors(process)
+        self._channels.close()
+        self._transport, self.env_fns = None, []
+
+    def _dismiss(self, living: dict[int, BaseProcess]) -> None:
+        if living and isinstance(self._transport, SharedTransport):
+            self._transport.dismiss()
+        for worker in living:
+            with contextlib.suppress(OSError):
+                # Unlike closing, this reaches the worker even if some forked process has a copy of our end.
+                self._channels[worker].socket.shutdown(socket.SHUT_RDWR)
+
+    @contextlib.contextmanager
+    def _launching(self) -> Iterator[None]:
+        """Workers are born with Ctrl-C blocked, so that one which is still importing prints no traceback."""
+        try:
+            method = self._context.get_start_method()
+            if method == "fork":
+                prepare_to_fork()
+            else:  # multiprocessing's own helpers must not inherit the mask
+                (forkserver if method == "forkserver" else resource_tracker).ensure_running()
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            try:
+                _this_thread.is_launching = True
+                with clear_mpi_env_vars():
+                    yield
+            finally:
+                _this_thread.is_launching = False
+                signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
+            raise OSError(
+                error.errno,
+                f"Too many open files: {len(self.env_ranges)} workers need three descriptors each. "
+                'Pack the environments into fewer with num_workers="auto" or num_workers=k, or raise `ulimit -n`',
+            ) from error
+
+    def _launch(self, worker: int, seeds: dict[int, int | None] | None) -> None:
+        """Only a replacement has `seeds`."""
+        env_ids = self.env_ranges[worker]
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._channels.connect(worker, ours)
+            for end in (ours, theirs):
+                with contextlib.suppress(OSError):
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BYTES)
+            env_fns = ShippedEnvFns(self.env_fns[env_ids.start : env_ids.stop])
+            process: BaseProcess = self._context.Process(
+                target=run,
+                name=f"Worker<AsyncVectorEnv>-{worker}",
+                args=(worker, self.driver_class, env_fns, env_ids.start, theirs, seeds is not None),
+                daemon=self._daemon,
+            )
+            process.start()
+        self._living[worker] = process
+        self.processes[worker : worker + 1] = [process]
+        if seeds is not None:
+            self._greet(worker, seeds)
+        if env_fns.message is not None:
+            self._channels.send(worker, env_fns.message)
+
+    def _greet(self, worker: int, seeds: dict[int, int | None]) -> None:
+        assert self._transport is not None
+        greeting = Greeting(self._pickled_setup, self._transport.batches.geometry, seeds)
+        with contextlib.suppress(ConnectionError):  # the next wait reports a worker that is dead already
+            send_memory(self._channels[worker].socket, self._transport.fd if self.shared_memory else None)
+            self._channels.send(worker, pickle.dumps(greeting))
+
+    def disown(self) -> None:
+        """In a forked child: let go of the parent's workers."""
+        processes.disown(self.processes)
+        self._channels.close()
+        self._living, self.processes, self._transport = {}, [], None
+
+
+def _disown_workers() -> None:
+    # A worker needs none of this, as multiprocessing clears its list of children. It would only slow the start.
+    if not getattr(_this_thread, "is_launching", False):
+        for backend in _backends:
+            backend.disown()
+    _this_thread.is_launching = False
+
+
+os.register_at_fork(after_in_child=_disown_workers)

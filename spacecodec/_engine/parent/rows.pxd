@@ -1,0 +1,23 @@
+cimport cython
+
+from spacecodec._codec.selection cimport Selection
+from spacecodec._engine.parent.results cimport LastResults
+from spacecodec._engine.protocol.ids cimport EnvIds
+
+
+@cython.final
+cdef class Rows:
+    cdef LastResults results
+    cdef EnvIds ids
+    cdef EnvIds fresh  # those that have just answered: `ids` itself, or some of all after a partial reset
+    cdef bint is_whole
+    cdef Selection selection
+    cdef int statuses  # the bits of all the fresh ones
+
+    cpdef observations(self)
+    cpdef outcomes(self)
+    cpdef dict infos(self, tuple unbatched_keys)
+    cpdef list final_observations(self)
+
+
+cdef Rows rows_of(LastResults results, EnvIds ids, EnvIds fresh, bint is_whole)

@@ -1,9 +1,0 @@
-from typing import final
-
-@final
-class Slot:
-    def __init__(self, id: int, worker: int, rank: int) -> None: ...
-    @property
-    def id(self) -> int: ...
-    @property
-    def worker(self) -> int: ...

@@ -1,0 +1,103 @@
+"""How a worker starts.
+
+1. It makes its environments, and sends the parent a description of each.
+2. The front end looks at those, and decides on a Setup.
+3. The parent sends a Greeting with that Setup, and the worker begins to serve requests.
+
+A replacement is not asked for descriptions, and is greeted at once. A process that did not inherit its `env_fns`
+from a fork gets them in a message before all this, or after its greeting if it is a replacement.
+"""
+
+from __future__ import annotations
+
+import pickle
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from spacecodec._codec.node import Tree
+from spacecodec._engine.protocol.failure import rebuild, unreadable
+from spacecodec._wire.pickling import UnportableError, ship
+
+EnvFn = Callable[[], Any]
+Descriptions = list[tuple[bool, bytes]]
+"""For each of a worker's environments, whether it works, and its pickled description or Failure."""
+
+
+class Setup(NamedTuple):
+    """The trees are compiled in the parent, so a worker needs none of the parent's registrations."""
+
+    observations: Tree
+    outcomes: Tree
+    """The arrays that a result has beside its observation, such as a reward."""
+    actions: Tree
+    driver_options: dict[str, Any]
+    batch_infos: bool
+    """Whether infos are to be batched, for which tensors become arrays and dicts of any class plain ones."""
+
+
+class Geometry(NamedTuple):
+    """Where things lie in the memory. A worker that cannot unpickle its Setup still needs this, to say so."""
+
+    env_ranges: list[range]
+    ends: tuple[int, ...]
+    """Of the observations, outcomes, actions, infos, finish times and statuses."""
+    observation_columns: list[tuple[int, int]]
+    """The offset of each array leaf's column, and the size of a row."""
+    outcome_columns: list[tuple[int, int]]
+    action_room: int
+    request_room: int
+    reply_room: int
+
+
+class Greeting(NamedTuple):
+    pickled_setup: bytes
+    geometry: Geometry
+    seeds: dict[int, int | None]
+    """The environments that replace lost ones, each with a seed for its first reset."""
+
+
+class ShippedEnvFns(list[EnvFn]):
+    """A process's `env_fns`. A fork inherits them; any other gets None, and `message` is then to be sent to it.
+
+    They are pickled while the process is being started, the one time that a `multiprocessing` lock allows it. But a
+    large argument would block `Process.start` for ever if the child died before reading it.
+    """
+
+    message: bytes | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.message = pickle.dumps([ship(env_fn) for env_fn in self])
+        return pickle.loads, (pickle.dumps(None),)
+
+
+def read_descriptions(env_ids: range, descriptions: Descriptions, load: Callable[[bytes], Any]) -> list[Any]:
+    """Unpickle a worker's descriptions, or raise what went wrong in a constructor."""
+    failures = {env_id: data for env_id, (works, data) in zip(env_ids, descriptions, strict=True) if not works}
+    if failures:
+        raise rebuild(failures)
+    try:
+        return [load(data) for _, data in descriptions]
+    except UnportableError as error:
+        raise unreadable(list(env_ids), error) from error
+
+
+def send_memory(sock: socket.socket, fd: int | None) -> None:
+    """Precedes the greeting of a process: one byte, with the descriptor of the shared memory if there is any."""
+    socket.send_fds(sock, [b"m"], [fd]) if fd is not None else sock.send(b"m")
+
+
+def receive_greeting(channel: Any) -> tuple[Greeting, int | None]:
+    try:
+        _, fds, _, _ = socket.recv_fds(channel.socket, 1, 1)
+    except ConnectionError:
+        sys.exit()
+    return receive(channel), fds[0] if fds else None
+
+
+def receive(channel: Any) -> Any:
+    message = channel.receive()
+    if message is None:  # closed before we were needed
+        sys.exit()
+    return pickle.loads(message)

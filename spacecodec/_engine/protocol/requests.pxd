@@ -1,0 +1,54 @@
+# A request and its reply. Most of both lies in the rows of the batches; what does not is a payload of bytes.
+#
+# The payload of a request, if it has one, is for
+#     STEP     the action's leaves as values, where they are in no columns
+#     RESET    a pickle of the keyword arguments
+#     CALL     a pickle of a function and its arguments
+#     REVIVE   the last observation of an environment whose worker was replaced
+#
+# The payload of a reply is a pickled Failure, or the pickled result of a call, or else any of
+#     a block with the final info, and one with what the batches do not hold of the final observation
+#     a block with the info
+#     the observation's leaves that are not arrays
+
+from libc.stdint cimport uint8_t, uint32_t
+
+
+cdef enum Op:
+    STEP
+    RESET
+    CALL
+    REVIVE
+    OP_COUNT
+
+cdef struct Request:
+    uint8_t op
+    uint8_t buffer  # where the observation goes
+    uint8_t in_place  # that buffer also holds the last observation
+    uint8_t action_format  # the RowFormat whose columns hold the action, or 0
+    uint8_t info_format  # the one whose columns take an info that fits it, or 0
+    uint8_t has_payload
+    uint8_t in_lock_step
+    uint8_t report_each  # as soon as it is done, without waiting for the worker's other environments
+
+cdef struct Run:
+    # One request for neighbouring environments of one worker. A lock step is one run for each worker.
+    Request request
+    uint32_t first
+    uint32_t count
+
+cdef enum Status:
+    # The bits of a reply.
+    FAILED = 1
+    HAS_PAYLOAD = 2
+    HAS_FINAL = 4
+    INFO_IN_PAYLOAD = 8
+    INFO_IN_COLUMNS = 16
+    OVERWRITING = 32  # no reply yet: the worker is in the middle of the last observation's row
+
+cdef enum:
+    # Each environment has a row in each buffer of observations. Its next observation goes to one that neither holds
+    # its last nor is lent to the caller.
+    BUFFERS = 5
+    FINAL_BUFFER = BUFFERS  # for the last observation of an episode, where the reply has the next one's first
+    BLANK_BUFFER = BUFFERS + 1  # never written

@@ -1,0 +1,28 @@
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.protocol.requests cimport Run
+
+
+cdef class Messenger:
+    cdef readonly object outbox
+    cdef readonly object inbox
+    cdef public bint is_sending
+
+    cpdef exchange(self, double timeout, Py_ssize_t wanted)
+
+
+cdef class Transport:
+    cdef readonly Batches batches
+    cdef Messenger messenger
+    cdef readonly int fd  # of the memory, if it is shared
+
+    cdef int post(self, Py_ssize_t worker, const Run* run) except -1
+    cdef int flush(self) except -1
+    cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1
+
+
+cdef class WorkerEnd:
+    cdef readonly Batches batches
+
+    cdef bint next_run(self, Run* run) except -1
+    cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1

@@ -1,0 +1,18 @@
+from typing import final
+
+from spacecodec._engine.protocol.handshake import Geometry
+from spacecodec._engine.transport.channel import Channel
+from spacecodec._engine.transport.interface import Messenger, Transport, WorkerEnd
+
+@final
+class Mirror: ...
+
+@final
+class MessageTransport(Transport):
+    def __init__(self, messenger: Messenger, geometry: Geometry, one_reply: bool) -> None: ...
+
+@final
+class MessageEnd(WorkerEnd):
+    def __init__(self, geometry: Geometry, channel: Channel | None) -> None: ...
+    def open(self, message: bytes) -> None: ...
+    def take_replies(self) -> bytes: ...

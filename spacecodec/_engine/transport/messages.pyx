@@ -1,0 +1,225 @@
+"""The transport for pipes and for Ray. Each side has batches of its own, and messages carry rows between them.
+
+A message to a worker has the formats that are new to it, and then runs, each with its actions. A message back has
+runs, each with its results. Either way, a column's rows for a run are one block.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.formats cimport Field, RowFormat, RowFormats, column_at
+from spacecodec._engine.protocol.ids cimport EnvIds, append_run
+from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Run, Status
+from spacecodec._engine.transport.channel cimport Channel
+from spacecodec._engine.transport.interface cimport Messenger, Transport, WorkerEnd
+from spacecodec._os.memory cimport map_private
+from spacecodec._wire.stream cimport Reader, Writer, put, put_int, reader, take, take_block, take_rest
+
+
+@cython.final
+cdef class Mirror:
+    """Copies between the batches and a message. One order of parts serves for writing it and for reading it."""
+
+    cdef Batches batches
+    cdef list observation_columns
+    cdef list outcome_columns
+    cdef Writer out  # None while reading
+    cdef Reader source
+    cdef const unsigned char[::1] message  # owns `source`
+
+    def __init__(self, Batches batches, Writer out):
+        self.batches, self.out = batches, out
+        self.observation_columns = batches.geometry.observation_columns
+        self.outcome_columns = batches.geometry.outcome_columns
+
+    cdef int open(self, object message) except -1:
+        self.message = message
+        self.source = reader(<const char*>&self.message[0], self.message.shape[0])
+        return 0
+
+    cdef inline bint has_more(self) except -1:
+        if self.source.at == self.source.end:
+            self.message = None
+        return self.source.at != self.source.end
+
+    cdef inline int block(self, void* data, Py_ssize_t size) except -1:
+        if self.out is not None:
+            return put(self.out, data, size)
+        memcpy(data, take(&self.source, size), size)
+        return 0
+
+    cdef int payload(self, list payloads, Py_ssize_t env_id) except -1:
+        cdef Reader block
+        if self.out is not None:
+            put_int(self.out, len(<bytes>payloads[env_id]))
+            return put(self.out, <const char*>payloads[env_id], len(<bytes>payloads[env_id]))
+        take_block(&self.source, &block)
+        payloads[env_id] = take_rest(&block)
+        return 0
+
+    cdef int columns(self, char* memory, list columns, Py_ssize_t first, Py_ssize_t count) except -1:
+        cdef Py_ssize_t offset, size
+        for offset, size in columns:
+            self.block(memory + offset + first * size, count * size)
+        return 0
+
+    cdef int observations(self, Py_ssize_t buffer, Py_ssize_t first, Py_ssize_t count) except -1:
+        first += buffer * self.batches.num_envs
+        return self.columns(self.batches.observations.data, self.observation_columns, first, count)
+
+    cdef int fields(self, RowFormat format, const Run* run) except -1:
+        cdef Field field
+        for field in format.fields[:format.count]:
+            self.block(column_at(format, field.offset) + run.first * field.size, run.count * field.size)
+        return 0
+
+    cdef int templates(self, RowFormats formats, int64_t start) except -1:
+        cdef int64_t[2] span = [start, formats.used]
+        self.block(span, sizeof(span))
+        return self.block(formats.templates + span[0], span[1] - span[0])
+
+    cdef int request(self, Run* run) except -1:
+        cdef Py_ssize_t env_id
+        self.block(run, sizeof(Run))
+        if run.request.action_format:
+            self.fields(self.batches.action_formats.get(run.request.action_format), run)
+        if run.request.has_payload:
+            for env_id in range(run.first, run.first + run.count):
+                self.payload(self.batches.request_payloads, env_id)
+        return 0
+
+    cdef int reply(self, Run* run) except -1:
+        cdef Batches batches = self.batches
+        cdef Py_ssize_t env_id
+        self.block(run, sizeof(Run))
+        self.block(batches.statuses + run.first, run.count)
+        if run.request.report_each:
+            self.block(batches.finish_times + run.first, run.count * sizeof(double))
+        if run.request.op != Op.CALL:
+            self.observations(run.request.buffer, run.first, run.count)
+            self.columns(batches.outcomes.data, self.outcome_columns, run.first, run.count)
+            if run.request.info_format:
+                self.fields(batches.info_formats.get(run.request.info_format), run)
+        for env_id in range(run.first, run.first + run.count):
+            if batches.statuses[env_id] & Status.HAS_PAYLOAD:
+                self.payload(batches.reply_payloads, env_id)
+            if batches.statuses[env_id] & Status.HAS_FINAL:
+                self.observations(FINAL_BUFFER, env_id, 1)
+        return 0
+
+
+cdef Batches private_batches(object geometry):
+    return Batches(geometry, map_private(max(geometry.ends)))
+
+
+@cython.final
+cdef class MessageTransport(Transport):
+    """With `one_reply`, a worker can send only one message for each that it gets, as an actor can."""
+
+    cdef Mirror outgoing
+    cdef Mirror incoming
+    cdef Py_ssize_t addressee  # of the outgoing message
+    cdef bint one_reply
+    cdef dict taught  # by worker, how many bytes it has of the templates of actions and of infos
+
+    def __init__(self, Messenger messenger, geometry, bint one_reply):
+        self.messenger, self.one_reply, self.taught = messenger, one_reply, {}
+        self.batches = private_batches(geometry)
+        self.outgoing, self.incoming = Mirror(self.batches, Writer()), Mirror(self.batches, None)
+
+    def forget(self, Py_ssize_t worker):
+        self.messenger.forget(worker)
+        self.taught.pop(worker, None)
+
+    cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
+        cdef Run part = run[0]
+        cdef bint is_alone = self.one_reply and run.request.report_each
+        if is_alone:
+            part.count = 1
+        while part.first < run.first + run.count:
+            if worker != self.addressee or is_alone:
+                self.seal()
+            if self.outgoing.out.size == 0:
+                self.start_message(worker)
+            self.outgoing.request(&part)
+            part.first += part.count
+        return self.seal() if is_alone else 0
+
+    cdef int start_message(self, Py_ssize_t worker) except -1:
+        actions, infos = self.taught.get(worker, (0, 0))
+        self.outgoing.templates(self.batches.action_formats, actions)
+        self.outgoing.templates(self.batches.info_formats, infos)
+        self.taught[worker] = self.batches.action_formats.used, self.batches.info_formats.used
+        self.addressee = worker
+        return 0
+
+    cdef int seal(self) except -1:
+        if self.outgoing.out.size:
+            self.messenger.outbox.append((self.addressee, self.outgoing.out.to_bytes()))
+            self.outgoing.out.clear()
+        return 0
+
+    cdef int flush(self) except -1:
+        self.seal()
+        if self.messenger.outbox:
+            self.messenger.exchange(-1, 0)
+        return 0
+
+    cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
+        cdef Run run
+        inbox = self.messenger.inbox
+        self.messenger.exchange(0 if inbox else timeout, wanted)
+        while inbox:
+            self.incoming.open(inbox.popleft()[1])
+            while self.incoming.has_more():
+                self.incoming.reply(&run)
+                append_run(answered, run.first, run.count)
+        return 0
+
+
+@cython.final
+cdef class MessageEnd(WorkerEnd):
+    """Without a channel, it is given each message by `open`, and `take_replies` has the answer to it."""
+
+    cdef Channel channel
+    cdef Mirror incoming
+    cdef Mirror outgoing
+    cdef Py_ssize_t unreported  # the first environment of the run that is in no reply yet
+
+    def __init__(self, geometry, Channel channel):
+        self.batches, self.channel = private_batches(geometry), channel
+        self.incoming, self.outgoing = Mirror(self.batches, None), Mirror(self.batches, Writer())
+
+    def open(self, message):
+        self.incoming.open(message)
+        self.incoming.templates(self.batches.action_formats, 0)
+        self.incoming.templates(self.batches.info_formats, 0)
+
+    def take_replies(self):
+        message = self.outgoing.out.to_bytes()
+        self.outgoing.out.clear()
+        return message
+
+    cdef bint next_run(self, Run* run) except -1:
+        if not self.incoming.has_more():
+            if self.channel is None or (message := self.channel.receive()) is None:
+                return False
+            self.open(message)
+        self.incoming.request(run)
+        self.unreported = run.first
+        return True
+
+    cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
+        # A failure goes at once, lest the next environment take the worker down and hide it.
+        cdef bint is_urgent = run.request.report_each or self.batches.statuses[env_id] & Status.FAILED
+        cdef Run done = Run(run.request, self.unreported, env_id + 1 - self.unreported)
+        if is_urgent or env_id + 1 == run.first + run.count:
+            self.outgoing.reply(&done)
+            self.batches.reply_payloads[done.first:env_id + 1] = [None] * done.count
+            self.unreported = env_id + 1
+            if self.channel is not None and (is_urgent or not self.incoming.has_more()):
+                self.channel.send_now(self.outgoing.out.data, self.outgoing.out.size)
+                self.outgoing.out.clear()
+        return True

@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class SpinPolicy:
+    def note_collection(self, moment: float) -> None: ...
+    def allows_spinning(self, moment: float, stalls: int) -> bool: ...

@@ -1,0 +1,12 @@
+from spacecodec._engine.worker.driver cimport Driver, ResultWriter
+
+
+cdef class GymnasiumDriver(Driver):
+    cdef bint resets_next_step
+    cdef bint resets_same_step
+    cdef bint needs_reset  # its episode is over, in next-step mode
+    cdef bint is_fresh  # it replaces a lost environment, and has not been reset
+    cdef object seed  # for the first reset of a fresh environment
+
+    cpdef tuple start_episode(self, dict keywords)
+    cpdef conclude(self, observation, reward, bint terminated, bint truncated, info, ResultWriter result)

@@ -1,0 +1,21 @@
+from typing import Any
+
+from gymnasium import Space
+from typing_extensions import disjoint_base
+
+from spacecodec._engine.worker.driver import Driver, ResultWriter
+
+OUTCOME_SPACE: Space[Any]
+
+@disjoint_base
+class GymnasiumDriver(Driver):
+    def start_episode(self, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]: ...
+    def conclude(
+        self,
+        observation: Any,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        info: dict[str, Any],
+        result: ResultWriter,
+    ) -> None: ...
