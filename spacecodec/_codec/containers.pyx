@@ -1,10 +1,10 @@
 """The nodes of Dict and Tuple."""
 
 cimport cython
-from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
+from cpython.dict cimport PyDict_GetItem, PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject
 
-from spacecodec._codec.node cimport Node
+from spacecodec._codec.node cimport Node, Piece
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -25,11 +25,13 @@ cdef str spelling(object key):
 @cython.final
 cdef class DictNode(Node):
     cdef tuple keys
+    cdef dict positions  # of the keys that are plain strings
     cdef tuple children
 
     def __init__(self, keys, children):
         # An environment's keys are mostly literals, and a lookup of the very same string skips the comparison.
         self.keys = tuple([sys.intern(key) if type(key) is str else key for key in keys])
+        self.positions = {key: i for i, key in enumerate(self.keys) if type(key) is str}
         self.children = tuple(children)
 
     cdef list stored_order(self):
@@ -62,6 +64,25 @@ cdef class DictNode(Node):
             child = <object>item  # owned from here on: splitting it can run code that changes `entries`
             (<Node>self.children[i]).split(child, parts)
         return 0
+
+    cdef bint point(self, object value, Piece* pieces) noexcept:
+        cdef Py_ssize_t i, found = 0, position = 0
+        cdef PyObject* key
+        cdef PyObject* item
+        cdef PyObject* index
+        if type(value) is not dict:
+            return False
+        while found < len(self.keys) and PyDict_Next(value, &position, &key, &item):
+            i = found
+            if key != <PyObject*>self.keys[i]:
+                index = PyDict_GetItem(self.positions, <object>key) if type(<object>key) is str else NULL
+                if index == NULL:
+                    return False
+                i = <object>index
+            if not (<Node>self.children[i]).point(<object>item, pieces):
+                return False
+            found += 1
+        return found == len(self.keys)
 
     cdef dict entries_of(self, object value):
         if not isinstance(value, dict) and not isinstance(value, Mapping):
@@ -100,6 +121,15 @@ cdef class TupleNode(Node):
         for i in range(len(items)):
             (<Node>self.children[i]).split(items[i], parts)
         return 0
+
+    cdef bint point(self, object value, Piece* pieces) noexcept:
+        cdef Py_ssize_t i
+        if type(value) is not tuple or len(<tuple>value) != len(self.children):
+            return False
+        for i in range(len(self.children)):
+            if not (<Node>self.children[i]).point((<tuple>value)[i], pieces):
+                return False
+        return True
 
     cdef tuple items_of(self, object value):
         if isinstance(value, (tuple, list)):

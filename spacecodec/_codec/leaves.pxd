@@ -3,15 +3,8 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from spacecodec._wire.arrays cimport scalar_data
-from spacecodec._codec.node cimport LeafNode
+from spacecodec._codec.node cimport LeafNode, Piece
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape
-
-
-cdef struct Piece:
-    # Bytes that are ready to be copied into a slot.
-    const char* data
-    Py_ssize_t size
-    int64_t scratch  # holds a converted scalar
 
 
 @cython.final
@@ -29,7 +22,7 @@ cdef class ArrayLeaf(LeafNode):
     cdef uint64_t high
 
     cdef object stage(self, object value, Piece* piece)
-    cdef bint stage_number(self, object value, Piece* piece) except -1
+    cdef bint stage_number(self, object value, Piece* piece) noexcept
     cdef cnp.ndarray numbers_of(self, object value)
     cdef cnp.ndarray convert(self, cnp.ndarray array)
     cdef cnp.ndarray fit(self, object value)

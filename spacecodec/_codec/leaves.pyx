@@ -3,13 +3,12 @@
 cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport fabs, floor
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from spacecodec._wire.arrays cimport cast, data_of, new_array, new_scalar, new_view
-from spacecodec._codec.node cimport LeafNode
+from spacecodec._codec.node cimport LeafNode, Piece
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, one_axis, shapes_agree
 from spacecodec._wire.stream cimport Reader, Writer, copy, corrupt, put, take
 
@@ -22,6 +21,9 @@ from spacecodec._codec.exact import exact_array
 from spacecodec._wire.tensors import to_numpy
 from spacecodec._codec.messages import located, misfit, show, wrong_number
 from spacecodec.errors import LayoutError
+
+cdef extern from "Python.h":
+    int64_t as_int64 "PyLong_AsLongLongAndOverflow"(object number, int* overflow)  # cannot fail for an int
 
 cnp.import_array()
 
@@ -52,6 +54,11 @@ cdef class ArrayLeaf(LeafNode):
     def describe(self):
         return f"{self.dtype.str}{self.shape}"
 
+    cdef bint point(self, object value, Piece* pieces) noexcept:
+        cdef Piece* piece = pieces + self.index
+        piece.data, piece.size = clean_data(self, value), self.packed_size
+        return piece.data != NULL or self.scalar_type is not None and self.stage_number(value, piece)
+
     cdef object stage(self, object value, Piece* piece):
         """Check `value` and point `piece` at the bytes of its slot. Returns the object that owns them."""
         cdef cnp.ndarray array
@@ -64,7 +71,7 @@ cdef class ArrayLeaf(LeafNode):
         piece.data = array.data
         return array
 
-    cdef bint stage_number(self, object value, Piece* piece) except -1:
+    cdef bint stage_number(self, object value, Piece* piece) noexcept:
         """Convert a Python number in the common cases. `fit` takes the others, and words the errors."""
         cdef int64_t whole
         cdef int overflow
@@ -72,7 +79,7 @@ cdef class ArrayLeaf(LeafNode):
         cdef double real
         piece.data = <const char*>&piece.scratch
         if self.kind != c"f" and (type(value) is int or type(value) is bool):
-            whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+            whole = as_int64(value, &overflow)
             if overflow or not in_range(whole, self):
                 return False
             store_integer(&piece.scratch, whole, self.packed_size)

@@ -1,6 +1,14 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from spacecodec._wire.stream cimport Reader, Writer
+
+
+cdef struct Piece:
+    # Bytes that are ready to be copied into a slot.
+    const char* data
+    Py_ssize_t size
+    int64_t scratch  # holds a converted scalar
 
 
 cdef class Node:
@@ -10,6 +18,7 @@ cdef class Node:
     cdef int bind(self, tuple path, list leaves) except -1
     cdef int split(self, object value, list parts) except -1
     cdef object join(self, list parts)
+    cdef bint point(self, object value, Piece* pieces) noexcept
 
 
 cdef class LeafNode(Node):

@@ -5,7 +5,6 @@ serve both, and all other work is a flat loop over the leaves.
 """
 
 cimport cython
-from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from spacecodec._wire.stream cimport Reader, Writer, put_int, reader
@@ -44,6 +43,13 @@ cdef class Node:
 
     cdef object join(self, list parts):
         raise NotImplementedError
+
+    cdef bint point(self, object value, Piece* pieces) noexcept:
+        """Point each leaf's piece at its bytes in `value`, if all are arrays or numbers in their clean form.
+
+        It must run no Python code, since the pieces hold no references.
+        """
+        return False
 
 
 cdef class LeafNode(Node):

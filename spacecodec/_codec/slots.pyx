@@ -9,8 +9,8 @@ from libc.string cimport memcpy
 
 from spacecodec._codec.batches cimport batch_of, fit_rows, rows_of
 from spacecodec._codec.layout cimport LENGTH_BYTES, Column, Layout, length_offset, value_offset
-from spacecodec._codec.leaves cimport ArrayLeaf, Piece, clean_data, is_clean_batch
-from spacecodec._codec.node cimport LeafNode
+from spacecodec._codec.leaves cimport ArrayLeaf, is_clean_batch
+from spacecodec._codec.node cimport LeafNode, Piece
 from spacecodec._codec.selection cimport Selection, slot_at
 from spacecodec._codec.shapes cimport Shape, as_tuple
 from spacecodec._os.memory cimport Region
@@ -31,28 +31,30 @@ cdef int write_slot(Layout layout, Region region, object value, Py_ssize_t slot,
     cdef Piece[PIECES_ON_STACK] on_stack
     cdef Piece* pieces = on_stack
     cdef list leaves = layout.tree.leaves
+    cdef const Column* columns = layout.columns
+    cdef char* data = region.data
     cdef Py_ssize_t i, count = len(leaves)
-    if count == 1 and leaves[0] is layout.tree.root:
-        _owner = stage_value(layout, region, <LeafNode>leaves[0], value, pieces, aside)
-        store_value(layout, region, <LeafNode>leaves[0], pieces, slot)
-        return 0
-    cdef list parts = layout.tree.split(value)
     if count > PIECES_ON_STACK:
         _on_heap = bytearray(count * sizeof(Piece))
         pieces = <Piece*><char*>_on_heap
+    if layout.tree.root.point(value, pieces) and lie_outside(pieces, count, region):
+        for i in range(count):
+            copy_bytes(data + columns[i].offset + slot * pieces[i].size, pieces[i].data, pieces[i].size)
+        return 0
+    cdef list parts = layout.tree.split(value)
     for i in range(count):
-        if not stage_as_it_is(<LeafNode>leaves[i], parts[i], pieces + i, region):
-            parts[i] = stage_value(layout, region, <LeafNode>leaves[i], parts[i], pieces + i, aside)
+        parts[i] = stage_value(layout, region, <LeafNode>leaves[i], parts[i], pieces + i, aside)
     for i in range(count):
         store_value(layout, region, <LeafNode>leaves[i], pieces + i, slot)
     return 0
 
 
-cdef inline bint stage_as_it_is(LeafNode leaf, object value, Piece* piece, Region region) noexcept:
-    if not leaf.is_array:
-        return False
-    piece.data, piece.size = clean_data(<ArrayLeaf>leaf, value), leaf.packed_size
-    return piece.data != NULL and not overlaps(piece.data, piece.size, region)
+cdef inline bint lie_outside(const Piece* pieces, Py_ssize_t count, Region region) noexcept:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if overlaps(pieces[i].data, pieces[i].size, region):
+            return False
+    return True
 
 
 cdef object stage_value(Layout layout, Region region, LeafNode leaf, object value, Piece* piece, Writer aside):

@@ -28,14 +28,23 @@ cdef bytes take_rest(Reader* source)
 
 cdef inline void copy(void* target, const void* source, Py_ssize_t size) noexcept nogil:
     """A memcpy that spares short rows the call: two moves of a fixed size, which may overlap, cover them."""
-    if size > 32 or size < 8:
+    if size > 32:
         memcpy(target, source, size)
     elif size >= 16:
-        memcpy(target, source, 16)
-        memcpy(<char*>target + size - 16, <const char*>source + size - 16, 16)
-    else:
-        memcpy(target, source, 8)
-        memcpy(<char*>target + size - 8, <const char*>source + size - 8, 8)
+        copy_ends(target, source, size, 16)
+    elif size >= 8:
+        copy_ends(target, source, size, 8)
+    elif size >= 4:
+        copy_ends(target, source, size, 4)
+    elif size >= 2:
+        copy_ends(target, source, size, 2)
+    elif size:
+        memcpy(target, source, 1)
+
+
+cdef inline void copy_ends(void* target, const void* source, Py_ssize_t size, Py_ssize_t width) noexcept nogil:
+    memcpy(target, source, width)
+    memcpy(<char*>target + size - width, <const char*>source + size - width, width)
 
 
 cdef inline char* reserve(Writer out, Py_ssize_t size) except NULL:

@@ -205,7 +205,7 @@ cdef object unpack_numbers(Reader* source):
             memcpy(&whole, numbers.data, 8)
             return whole
         return numbers.data[0] != 0
-    copy(aligned, numbers.data, numbers.nbytes)
+    memcpy(aligned, numbers.data, numbers.nbytes)
     return new_scalar(aligned, <cnp.dtype>dtypes[numbers.typenum], NULL)
 
 

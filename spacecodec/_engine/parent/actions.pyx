@@ -22,13 +22,12 @@ cnp.import_array()
 cdef str ADVICE = "Pass one action for each environment"
 
 
-cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches) except -1:
+cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1:
     """Write row `i` of a batch for the `i`th of `ids`, of which there is at least one.
 
-    Returns the format whose columns hold the rows, or 0 if they went into payloads.
+    Returns the format whose columns hold the rows, or 0 if they went into payloads. `packed` is scratch.
     """
     cdef list parts = tree.split(actions)
-    cdef Writer packed = Writer()
     cdef RowFormat format = None
     cdef LeafNode leaf
     cdef bint are_arrays = True
@@ -39,7 +38,8 @@ cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches) e
     if are_arrays:
         pack_action(tree, parts, 0, ids.data[0], packed)
         format = batches.action_formats.find(packed.data, packed.size)
-        format = format or batches.action_formats.define(packed.data, packed.size)
+        if format is None:
+            format = batches.action_formats.define(packed.data, packed.size)
     if format is None:
         for i in range(ids.count):
             pack_action(tree, parts, i, ids.data[i], packed)
@@ -66,7 +66,7 @@ cdef object rows_in(LeafNode leaf, object batch, Py_ssize_t count):
             raise TypeError(located(leaf.path, f"expected a batch of {count} actions, got {show(batch)}")) from None
         if is_torch(batch):  # the pickle of a row would hold the storage of them all
             rows = [row.clone() for row in rows]
-    if len(rows) != count:
+    if (len(<list>rows) if type(rows) is list else (<cnp.ndarray>rows).shape[0]) != count:
         raise misfit(leaf.path, f"{count} actions", str(len(rows)), ADVICE)
     return rows
 

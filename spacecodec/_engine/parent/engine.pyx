@@ -15,6 +15,7 @@ from spacecodec._engine.parent.table cimport RequestTable, is_awaited
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.ids cimport EnvIds, empty_ids, ids_of
 from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status
+from spacecodec._wire.stream cimport Writer
 
 import multiprocessing
 import os
@@ -60,6 +61,7 @@ cdef class Engine:
     cdef dict losses
     cdef Tree actions
     cdef EnvIds everyone
+    cdef Writer scratch
 
     # None once released.
     cdef Dispatcher dispatcher
@@ -86,7 +88,7 @@ cdef class Engine:
         self.results = LastResults(transport, setup, copy or max_restarts)
         self.dispatcher = Dispatcher(transport, self.results, self.supervisor, max_concurrency)
         self.table, self.batches, self.losses = self.dispatcher.table, transport.batches, self.supervisor.losses
-        self.everyone, self.survivors = ids_of(range(self.table.size)), []
+        self.everyone, self.survivors, self.scratch = ids_of(range(self.table.size)), [], Writer()
 
     def start_steps(self, actions, EnvIds env_ids, str caller):
         """`env_ids` is None for a lock step."""
@@ -94,7 +96,8 @@ cdef class Engine:
         with self.guard(caller):
             self.admit(ids, Op.STEP)
             if ids.count:
-                self.ask(ids, Op.STEP, env_ids is None, write_actions(self.actions, actions, ids, self.batches))
+                action_format = write_actions(self.actions, actions, ids, self.batches, self.scratch)
+                self.ask(ids, Op.STEP, env_ids is None, action_format)
             elif isinstance(actions, (list, np.ndarray)) and len(actions):
                 raise ValueError(f"got {len(actions)} actions for no environments")
 

@@ -68,7 +68,10 @@ cdef class Column:
         cdef cnp.npy_intp rows = self.steady.selection.count
         cdef cnp.ndarray mask = cnp.PyArray_EMPTY(1, &rows, cnp.NPY_BOOL, False)
         cdef Entry entry
-        memset(mask.data, 0, rows) if self.steady_value == NULL else memcpy(mask.data, self.steady.mask, rows)
+        if self.steady_value == NULL:
+            memset(mask.data, 0, rows)
+        else:
+            memcpy(mask.data, self.steady.mask, rows)
         for entry in self.entries[:self.count]:
             if entry.row != STEADY:
                 mask.data[entry.row] = True

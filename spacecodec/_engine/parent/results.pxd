@@ -35,6 +35,7 @@ cdef class LastResults:
     cdef uint8_t* statuses
     cdef uint8_t* info_formats
     cdef list payloads
+    cdef EnvIds slots  # scratch
 
     cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1
     cdef dict accept(self, EnvIds ids, const Request* requests)

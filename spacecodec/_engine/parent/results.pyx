@@ -34,7 +34,7 @@ cdef class LastResults:
         self.loans = loans_for(self.observations, transport.fd) if copy else None
         self.reused = None if copy else [None] * len(setup.observations.leaves)
         self.in_place = not copy and setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
-        self.storage, self.payloads = bytearray(3 * num_envs), [None] * num_envs
+        self.storage, self.payloads, self.slots = bytearray(3 * num_envs), [None] * num_envs, empty_ids(num_envs)
         self.homes = <uint8_t*><char*>self.storage
         self.statuses, self.info_formats = self.homes + num_envs, self.homes + 2 * num_envs
         memset(self.homes, BLANK_BUFFER, num_envs)
@@ -141,11 +141,13 @@ cdef class LastResults:
         return self.observations.tree.root.join(parts)
 
     cdef Selection select_rows(self, EnvIds ids):
-        cdef EnvIds slots = empty_ids(ids.count)
-        cdef Py_ssize_t i, num_envs = self.batches.num_envs
-        for i in range(ids.count):
-            slots.data[i] = self.homes[ids.data[i]] * num_envs + ids.data[i]
-        return select_slots(slots.data, ids.count)
+        cdef const uint8_t* homes = self.homes
+        cdef const Py_ssize_t* env_ids = ids.data
+        cdef Py_ssize_t* slots = self.slots.data
+        cdef Py_ssize_t i, count = ids.count, num_envs = self.batches.num_envs
+        for i in range(count):
+            slots[i] = homes[env_ids[i]] * num_envs + env_ids[i]
+        return select_slots(slots, count)
 
 
 cdef inline char* column(LastResults results, Region memory, LeafNode leaf, Py_ssize_t slot) noexcept:

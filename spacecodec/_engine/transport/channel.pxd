@@ -1,5 +1,6 @@
 cimport cython
 from libc.stdint cimport int64_t
+from posix.uio cimport iovec
 
 
 @cython.final
@@ -20,7 +21,8 @@ cdef class Channel:
     cdef Py_ssize_t received
 
     cdef Py_ssize_t moved(self, Py_ssize_t count, int error) except -1
-    cdef bint send_now(self, const char* data, int64_t size) except -1
+    cdef bint send_now(self, const char* data, Py_ssize_t size) except -1
+    cdef bint send_parts(self, const iovec* parts, Py_ssize_t count) except -1
     cdef bint flush(self) except -1
     cdef bint read(self, char* data, Py_ssize_t size) except -1
     cpdef object receive(self)

@@ -37,6 +37,9 @@ cdef extern from "<sys/socket.h>" nogil:
     Py_ssize_t sendmsg(int fd, const msghdr* message, int flags)
     Py_ssize_t recv(int fd, void* data, size_t size, int flags)
 
+cdef enum:
+    MAX_PARTS = 16  # in one system call
+
 
 @cython.final
 cdef class Channel:
@@ -70,24 +73,36 @@ cdef class Channel:
             raise OSError(error, os.strerror(error))
         return self.is_open
 
-    cdef bint send_now(self, const char* data, int64_t size) except -1:
+    cdef bint send_now(self, const char* data, Py_ssize_t size) except -1:
+        cdef iovec whole = iovec(<char*>data, size)
+        return self.send_parts(&whole, 1)
+
+    cdef bint send_parts(self, const iovec* parts, Py_ssize_t count) except -1:
         """Go on sending a message, after its size. Returns whether all of it is sent, as it is at the blocking end."""
-        cdef Py_ssize_t count, head
-        cdef iovec[2] parts
+        cdef iovec[MAX_PARTS] rest
+        cdef iovec part
         cdef msghdr message
+        cdef int64_t size = 0
+        cdef Py_ssize_t i, skip, room, result
         cdef int error
+        for i in range(count):
+            size += parts[i].iov_len
         memset(&message, 0, sizeof(message))
-        message.msg_iov, message.msg_iovlen = parts, 2
         while self.sent < 8 + size:
-            head = min(self.sent, 8)
-            parts[0] = iovec(<char*>&size + head, 8 - head)
-            parts[1] = iovec(<char*>data + self.sent - head, min(size - (self.sent - head), 1 << 30))
+            message.msg_iov, message.msg_iovlen, skip, room = rest, 0, self.sent, 1 << 30
+            for i in range(-1, count):
+                part = iovec(&size, 8) if i < 0 else parts[i]
+                if skip < <Py_ssize_t>part.iov_len and message.msg_iovlen < MAX_PARTS and room:
+                    part = iovec(<char*>part.iov_base + skip, min(<Py_ssize_t>part.iov_len - skip, room))
+                    rest[message.msg_iovlen], room, skip = part, room - part.iov_len, 0
+                    message.msg_iovlen += 1
+                skip = max(skip - <Py_ssize_t>part.iov_len, 0)
             with nogil:
-                count = sendmsg(self.fd, &message, self.flags | MSG_NOSIGNAL)
+                result = sendmsg(self.fd, &message, self.flags | MSG_NOSIGNAL)
                 error = errno
-            if not self.moved(count, error):
+            if not self.moved(result, error):
                 return False
-            self.sent += max(count, 0)
+            self.sent += max(result, 0)
         self.sent = 0
         return True
 

@@ -7,6 +7,7 @@ runs, each with its results. Either way, a column's rows for a run are one block
 cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
+from posix.uio cimport iovec
 
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.formats cimport Field, RowFormat, RowFormats, column_at
@@ -18,6 +19,16 @@ from spacecodec._os.memory cimport map_private
 from spacecodec._wire.stream cimport Reader, Writer, put, put_int, reader, take, take_block, take_rest
 
 
+cdef enum:
+    # A larger block is sent from where it lies. A larger row goes in a message of its own, while it is in the cache,
+    # for the parent to take in during the next environment's step.
+    LARGE_BYTES = 32 << 10
+
+cdef struct Insert:
+    Py_ssize_t position  # among the bytes that were copied
+    iovec block
+
+
 @cython.final
 cdef class Mirror:
     """Copies between the batches and a message. One order of parts serves for writing it and for reading it."""
@@ -26,6 +37,7 @@ cdef class Mirror:
     cdef list observation_columns
     cdef list outcome_columns
     cdef Writer out  # None while reading
+    cdef Writer inserts  # None unless the message is for `send`
     cdef Reader source
     cdef const unsigned char[::1] message  # owns `source`
 
@@ -45,10 +57,28 @@ cdef class Mirror:
         return self.source.at != self.source.end
 
     cdef inline int block(self, void* data, Py_ssize_t size) except -1:
+        cdef Insert insert
+        if self.inserts is not None and size > LARGE_BYTES:
+            insert = Insert(self.out.size, iovec(data, size))
+            return put(self.inserts, &insert, sizeof(Insert))
         if self.out is not None:
             return put(self.out, data, size)
         memcpy(data, take(&self.source, size), size)
         return 0
+
+    cdef int send(self, Channel channel) except -1:
+        cdef Writer parts = Writer()
+        cdef iovec[2] pair
+        cdef Insert insert = Insert(self.out.size, iovec(NULL, 0))
+        cdef Py_ssize_t start = 0
+        put(self.inserts, &insert, sizeof(Insert))
+        for insert in (<Insert*>self.inserts.data)[:self.inserts.size // sizeof(Insert)]:
+            pair[0], pair[1] = iovec(self.out.data + start, insert.position - start), insert.block
+            put(parts, pair, sizeof(pair))
+            start = insert.position
+        channel.send_parts(<const iovec*>parts.data, parts.size // sizeof(iovec))
+        self.inserts.clear()
+        return self.out.clear()
 
     cdef int payload(self, list payloads, Py_ssize_t env_id) except -1:
         cdef Reader block
@@ -186,11 +216,14 @@ cdef class MessageEnd(WorkerEnd):
     cdef Channel channel
     cdef Mirror incoming
     cdef Mirror outgoing
+    cdef bint has_large_rows
     cdef Py_ssize_t unreported  # the first environment of the run that is in no reply yet
 
     def __init__(self, geometry, Channel channel):
         self.batches, self.channel = private_batches(geometry), channel
         self.incoming, self.outgoing = Mirror(self.batches, None), Mirror(self.batches, Writer())
+        self.outgoing.inserts = None if channel is None else Writer()
+        self.has_large_rows = sum([size for _, size in geometry.observation_columns]) > LARGE_BYTES
 
     def open(self, message):
         self.incoming.open(message)
@@ -214,12 +247,12 @@ cdef class MessageEnd(WorkerEnd):
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
         # A failure goes at once, lest the next environment take the worker down and hide it.
         cdef bint is_urgent = run.request.report_each or self.batches.statuses[env_id] & Status.FAILED
+        is_urgent |= self.has_large_rows and run.request.op != Op.CALL
         cdef Run done = Run(run.request, self.unreported, env_id + 1 - self.unreported)
         if is_urgent or env_id + 1 == run.first + run.count:
             self.outgoing.reply(&done)
             self.batches.reply_payloads[done.first:env_id + 1] = [None] * done.count
             self.unreported = env_id + 1
             if self.channel is not None and (is_urgent or not self.incoming.has_more()):
-                self.channel.send_now(self.outgoing.out.data, self.outgoing.out.size)
-                self.outgoing.out.clear()
+                self.outgoing.send(self.channel)
         return True

@@ -85,6 +85,9 @@ cdef class ResultWriter:
 
     cdef int pack_info(self, object info) except -1:
         cdef Py_ssize_t start = begin_block(self.payload)
-        pack_as_numpy(self.payload, info) if self.batch_infos else pack_value(self.payload, info)
+        if self.batch_infos:
+            pack_as_numpy(self.payload, info)
+        else:
+            pack_value(self.payload, info)
         end_block(self.payload, start)
         return 0
