@@ -106,6 +106,29 @@ class Scenarios:
         few, many = (AsyncVectorEnv([cartpole] * count, num_workers="auto") for count in (32, 320))
         yield "cost of a step of one environment among 320, against 32", self._steps_ratio(few, many) / 10, None, 1
 
+    def parent(self):
+        def cpu_seconds(envs, actions):
+            """The caller's own time for a step. It sleeps while the workers step, so that it does not spin."""
+            start = time.thread_time()
+            envs.step_async(actions)
+            time.sleep(0.05)
+            envs.step_wait()
+            return time.thread_time() - start
+
+        counts = (2, 4) if self._once else (128, 2176)
+        both = [self._open(AsyncVectorEnv([cartpole] * count, num_workers="auto")) for count in counts]
+        for envs in both:
+            envs.reset(seed=0)
+        turns = [[cpu_seconds(envs, np.zeros(envs.num_envs, int)) for envs in both] for _ in range(4 * self._rounds)]
+        figure = 1e9 * statistics.median(many - few for few, many in turns) / (counts[1] - counts[0])
+        yield "nanoseconds of the caller's CPU for one more CartPole in a step", figure, None, 100
+
+    def lending(self):
+        lent, copied = (self._open(AsyncVectorEnv(WORKLOADS["cameras-16"], num_workers="auto")) for _ in range(2))
+        step = stepping(copied)
+        self._loans = [step() for _ in range(3)]  # while these are held, no more is lent
+        yield "cameras-16 with its batches lent, against copied", self._ratio(stepping(lent), step), 1.2, None
+
     def start_up(self):
         for context, count in [("fork", 32), ("spawn", 4)]:
 
@@ -128,7 +151,7 @@ class Scenarios:
                 used = sum(each.pss for process in processes for each in process.memory_maps() if "memfd" in each.path)
             batch = spacecodec.nbytes(SPACES[name](), 16)
             figure = (used - pool * batch) / (1.25 * batch + 16 * 65536)
-            yield f"shared memory for {name}, less {pool} spare frames, as a share of the budget", figure, None, 1
+            yield f"shared memory for {name}, less {pool} spare batches, as a share of the budget", figure, None, 1
 
     def flatten(self):
         env_fns = WORKLOADS["nested-64"]

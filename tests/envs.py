@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 WIDE = 20_000
-"""A width at which observations go into frames, and batches are lent."""
+"""A width at which batches are lent, or with `copy=False` written in place."""
 
 
 class Counter(gymnasium.Env):

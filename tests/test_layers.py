@@ -14,6 +14,11 @@ LAYERS = [
     ["_cli"],
     ["sb3", "ray"],
     ["vector"],
+    ["_engine.backends"],
+    ["_engine.parent"],
+    ["_engine.worker"],
+    ["_engine.transport"],
+    ["_engine.protocol"],
     ["_engine"],
     ["", "api"],
     ["_codec"],
@@ -32,14 +37,18 @@ def rooms_used(source, package):
             levels = len(origin) - len(origin.lstrip("."))
             origin = ".".join([*package[: len(package) - levels + 1], origin[levels:]])
         for name in re.findall(r"([\w.*]+)(?:\s+as\s+\w+)?", re.sub("#.*", "", names)):
-            top, room, *_ = *filter(None, f"{origin}.{name}".split(".")), ""
+            top, *parts = filter(None, f"{origin}.{name}".split("."))
             if top == "spacecodec":
-                yield room if room in DEPTHS else ""
+                yield room_of(parts)
+
+
+def room_of(parts):
+    return next(room for room in (".".join(parts[:2]), ".".join(parts[:1]), "") if room in DEPTHS)
 
 
 def upward(path, source):
     """The rooms that the file at `path`, within the package, uses and may not."""
-    own = path.split("/")[0].split(".")[0].replace("__init__", "")
+    own = room_of(path.split(".")[0].split("/"))
     used = rooms_used(source, ["spacecodec", *path.split("/")[:-1]])
     return {room for room in used if room != own and DEPTHS[room] <= DEPTHS[own]}
 
@@ -60,6 +69,7 @@ def test_no_import_or_cimport_runs_upward():
         ("from spacecodec import (\n    errors,  # fine\n    sb3,\n)", {"sb3"}),
         ("from spacecodec import read", {""}),
         ("import spacecodec", {""}),
+        ("from spacecodec._engine.parent import table", {"_engine.parent"}),
         ("from .._codec import node", {"_codec"}),
         ("from .. cimport api", {"api"}),
         ("from . import cores\nfrom spacecodec._wire.stream cimport copy\nimport ray", set()),

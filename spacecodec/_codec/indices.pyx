@@ -57,7 +57,7 @@ cdef object parse_item(object item):
         array = as_array(item)
     except (TypeError, ValueError, RuntimeError) as error:
         raise no_index(item) from error
-    if array.size == 0 and array.dtype.kind == "f" and not cnp.PyArray_Check(item):  # an empty list has floats, to NumPy
+    if array.size == 0 and array.dtype.kind == "f" and not cnp.PyArray_Check(item):  # as an empty list gives
         return array.astype(np.intp)
     if array.dtype.kind not in "biu":
         raise no_index(item)

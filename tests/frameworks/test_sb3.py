@@ -11,6 +11,7 @@ from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
 from spacecodec.sb3 import SubprocVecEnv
 from tests.envs import Counter, Sampler, counters, kill_self
@@ -99,3 +100,14 @@ def test_a_restart_looks_like_a_time_limit():
     assert infos[1]["restarted"]
     assert infos[1]["TimeLimit.truncated"]
     assert_same(infos[1]["terminal_observation"], before[1])
+
+
+def test_the_private_names_that_the_adapter_uses_are_still_there():
+    envs, env = DummyVecEnv([Counter] * 2), Counter()
+    envs.seed(3)
+    envs.set_options({"a": 1})
+    assert (envs._seeds, envs._options, envs._get_indices(1)) == ([3, 4], [{"a": 1}] * 2, [1])
+    envs._reset_seeds()
+    envs._reset_options()
+    assert (envs._seeds, envs._options) == ([None] * 2, [{}] * 2)
+    assert _patch_env(env) is env

@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import dataclasses
 import enum
@@ -17,9 +18,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.error import NoAsyncCallError
 
-from spacecodec import EncodeError, WorkerError
+from spacecodec import EncodeError, WorkerError, register
 from spacecodec.vector import AsyncVectorEnv
-from tests.envs import WIDE, Counter, Gate, PointSpace, Scripted, counters, fail, hang, kill_self
+from tests.envs import POINT_MAPPING, WIDE, Counter, Gate, PointSpace, Scripted, counters, fail, hang, kill_self
 from tests.helpers import is_gone, shown, wait_until
 
 ONES = np.ones(3, np.int64)
@@ -243,3 +244,33 @@ def test_a_failed_step_leaves_no_half_written_row_without_copy(make):
     with pytest.raises(EncodeError):
         envs.step([0, 0])
     assert envs.reset(options={"reset_mask": np.array([True, False])})[0] in envs.observation_space
+
+
+@pytest.mark.parametrize("options", [{"copy": True}, {"copy": False}, {"copy": False, "max_restarts": 1}], ids=str)
+@pytest.mark.filterwarnings("ignore:The worker of")
+def test_a_worker_that_dies_in_the_middle_of_a_row_shows_no_torn_observation(make, tmp_path, options):
+    def half_readable():
+        faulthandler.disable()
+        array = np.memmap(tmp_path / "row", np.int64, "w+", shape=WIDE)
+        array[:] = 2
+        os.truncate(tmp_path / "row", array.nbytes // 2)
+        return array
+
+    envs = make([partial(Scripted, Counter(width=WIDE).observation_space, obs=np.ones(WIDE, int))] * 2, **options)
+    envs.reset()
+    held = envs.step([0, 0])[0]
+    envs.set_attr("results", {**envs.get_attr("results")[0], "obs": half_readable}, env_ids=[1])
+    with contextlib.nullcontext() if "max_restarts" in options else pytest.raises(WorkerError, match="SIGBUS"):
+        envs.step([0, 0])
+    is_in_place = options == {"copy": False} and envs.shared_memory
+    for batch in (held, envs.observations):
+        assert set(batch[1].tolist()) == {0 if is_in_place else 1}
+
+
+def test_a_setup_that_a_worker_cannot_rebuild_is_reported_at_the_first_request(make):
+    class Odd(PointSpace):
+        pass
+
+    register(Odd, **{**POINT_MAPPING, "encode": partial(print, Unbuildable())})
+    with pytest.raises(WorkerError, match="cannot be rebuilt.*the simulator broke"):
+        make([lambda: Scripted(Odd())] * 2).reset()

@@ -7,6 +7,7 @@ from gymnasium import wrappers
 from gymnasium.vector import SyncVectorEnv
 
 from spacecodec.vector import AsyncVectorEnv, make_vec
+from spacecodec.vector._make import find_spec
 from tests.envs import Counter
 from tests.helpers import assert_same, assert_same_rollout
 
@@ -88,3 +89,7 @@ def test_make_vec_works_under_spawn(env_id, monkeypatch):
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     with make_vec(env_id, 2, vector_kwargs={"context": "spawn"}) as envs:
         assert envs.reset()[0] in envs.observation_space
+
+
+def test_gymnasium_still_has_the_private_function_that_finds_a_spec():
+    assert find_spec("gymnasium.envs:CartPole-v1") == gymnasium.spec("CartPole-v1")

@@ -9,6 +9,8 @@ from gymnasium.vector import AutoresetMode
 
 from spacecodec import WorkerError
 from spacecodec._engine.parent import supervisor
+from spacecodec._os.platform import PORTABLE
+from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, Sampler, Scripted, counters, fail, hang, kill_self, ragged_space
 from tests.helpers import assert_same, is_gone, wait_until
 
@@ -175,3 +177,21 @@ def test_a_replacement_that_hangs_as_it_starts_is_timed_too(make, tmp_path, monk
     kill(envs, 0)
     with pytest.raises(WorkerError, match="step_timeout"):
         envs.step([0])
+
+
+@pytest.mark.skipif(PORTABLE, reason="batches are lent only on Linux")
+def test_lent_batches_outlast_restarts_and_the_callers_changes_reach_no_replacement():
+    with AsyncVectorEnv(counters(3, width=WIDE), max_restarts=9, autoreset_mode="Disabled") as envs:
+        envs.reset()
+        kept = []
+        for turn in range(9):
+            before = envs.step([turn] * 3)[0]
+            assert turn > 0 or not before.flags.owndata
+            truth = before.copy()
+            if turn == 7:
+                before[:] = -1
+            kill(envs, turn % 3)
+            after = envs.step([turn] * 3)[0]
+            assert_same(after[turn % 3], truth[turn % 3])
+            kept = [*kept[-1:], (after, after.copy())]
+            assert all(np.array_equal(batch, original) for batch, original in kept)

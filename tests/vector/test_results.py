@@ -96,7 +96,7 @@ def test_without_copy_each_batch_is_in_the_same_memory(make, width):
     assert rewards.tolist() == [0.5] * 3
 
 
-@pytest.mark.skipif(PORTABLE, reason="frames are lent only on Linux")
+@pytest.mark.skipif(PORTABLE, reason="batches are lent only on Linux")
 def test_large_batches_are_lent_from_a_bounded_pool():
     with AsyncVectorEnv(counters(3, width=WIDE)) as envs:
         envs.reset()

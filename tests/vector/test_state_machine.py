@@ -17,6 +17,8 @@ from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, counters, fail, kill_self
 from tests.helpers import assert_same
 
+pytestmark = pytest.mark.timeout(300)
+
 N = 4
 ALL = list(range(N))
 subsets = st.lists(st.sampled_from(ALL), unique=True)

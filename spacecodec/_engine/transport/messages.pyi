@@ -1,11 +1,14 @@
 from typing import final
 
+from spacecodec._engine.protocol.batches import Batches
 from spacecodec._engine.protocol.handshake import Geometry
 from spacecodec._engine.transport.channel import Channel
 from spacecodec._engine.transport.interface import Messenger, Transport, WorkerEnd
+from spacecodec._wire.stream import Writer
 
 @final
-class Mirror: ...
+class Mirror:
+    def __init__(self, batches: Batches, out: Writer | None) -> None: ...
 
 @final
 class MessageTransport(Transport):

@@ -5,10 +5,12 @@ from spacecodec._engine.transport.channel import Channel
 from spacecodec._engine.transport.interface import Messenger, Transport, WorkerEnd
 
 @final
-class SharedMemory: ...
+class SharedMemory:
+    def __init__(self, geometry: Geometry) -> None: ...
 
 @final
-class Ring: ...
+class Ring:
+    def __init__(self, memory: SharedMemory, worker: int) -> None: ...
 
 @final
 class SharedTransport(Transport):
