@@ -13,7 +13,8 @@ cdef class GymnasiumCollector:
         rewards, terminations, truncations = rows.outcomes()
         infos = rows.infos(UNBATCHED)
         for row, observation in rows.final_observations():
-            infos["final_obs"][row] = observation
+            if infos["final_obs"][row] is None:  # else the info of the reset has that key too, and wins
+                infos["final_obs"][row] = observation
         return rows.observations(), rewards, terminations, truncations, infos
 
     def resets(self, Rows rows not None):

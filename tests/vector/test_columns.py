@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from spacecodec import EncodeError, register
+from spacecodec import register
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import Point, Sampler, Scripted, counters
 from tests.helpers import assert_same
@@ -106,11 +106,11 @@ def test_a_final_observation_of_a_registered_space_needs_no_pickle(make):
     assert_same(envs.step([0, 0])[4]["final_obs"][1], {**last, "x": np.array([0.5], np.float32)})
 
 
-def test_a_final_observation_that_does_not_fit_is_refused(make):
-    envs = make([partial(Scripted, obs=np.ones(3), terminated=True)], autoreset_mode="SameStep")
+@pytest.mark.parametrize("last", [None, np.ones(3)])
+def test_a_final_observation_that_does_not_fit_arrives_as_it_was_given(make, last):
+    envs = make([partial(Scripted, obs=last, terminated=True)], autoreset_mode="SameStep")
     envs.reset()
-    with pytest.raises(EncodeError, match=r"expected shape \(2,\)"):
-        envs.step([0])
+    assert_same(envs.step([0])[4]["final_obs"][0], last)
 
 
 def test_a_large_final_observation_takes_no_pipe():

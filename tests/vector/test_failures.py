@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from gymnasium.error import NoAsyncCallError
 from spacecodec import EncodeError, WorkerError, register
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import POINT_MAPPING, WIDE, Counter, Gate, PointSpace, Scripted, counters, fail, hang, kill_self
-from tests.helpers import is_gone, shown, wait_until
+from tests.helpers import assert_same, is_gone, shown, wait_until
 
 ONES = np.ones(3, np.int64)
 
@@ -274,3 +275,13 @@ def test_a_setup_that_a_worker_cannot_rebuild_is_reported_at_the_first_request(m
     register(Odd, **{**POINT_MAPPING, "encode": partial(print, Unbuildable())})
     with pytest.raises(WorkerError, match="cannot be rebuilt.*the simulator broke"):
         make([lambda: Scripted(Odd())] * 2).reset()
+
+
+def test_without_copy_the_leaves_of_a_row_are_from_one_step(make):
+    space = spaces.Tuple([spaces.Box(0, 9, (WIDE,)), spaces.Text(3)])
+    env_fns = [partial(Scripted, space, obs=obs) for obs in ((np.full(WIDE, 9), "new"), kill_self)]
+    envs = make(env_fns, copy=False, num_workers=1)
+    before = deepcopy(envs.reset()[0])
+    with pytest.raises(WorkerError, match="SIGKILL"):
+        envs.step([0, 0])
+    assert_same(envs.observations, before)

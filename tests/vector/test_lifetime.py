@@ -316,16 +316,19 @@ def test_a_missing_main_guard_is_an_error_however_large_the_closure(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Calling `close`")
-@pytest.mark.parametrize("history", ["a poll", "a timeout, and then a wait that finished"])
+@pytest.mark.parametrize("history", ["a poll", "a timeout, and then a wait that finished", "a reset"])
 def test_close_waits_for_a_step_unless_the_latest_wait_was_given_up(make, tmp_path, history):
     gate = Gate(tmp_path)
     envs = make([Counter, partial(Counter, traps={"step": gate, "close": (tmp_path / "closed").touch})])
     envs.reset()
     envs.send([0], [1])
     wait_until(gate.is_reached)
-    with pytest.raises(multiprocessing.TimeoutError):
-        envs.recv(1, timeout=0 if history == "a poll" else 0.01)
-    if history != "a poll":
+    if history == "a reset":
+        envs.reset_async()
+    else:
+        with pytest.raises(multiprocessing.TimeoutError):
+            envs.recv(1, timeout=0 if history == "a poll" else 0.01)
+    if "finished" in history:
         envs.get_attr("label", env_ids=[0])
     threading.Timer(1.3, gate.open).start()  # after the grace for a step that was given up
     envs.close()

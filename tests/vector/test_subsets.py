@@ -89,7 +89,7 @@ def test_a_full_reset_waits_for_the_steps_that_send_started_and_discards_them(ma
 
 
 @pytest.mark.parametrize("timeout", [0, 0.01])
-def test_reset_replaces_a_lock_step_only_if_the_latest_wait_did_not_finish(make, tmp_path, timeout):
+def test_reset_replaces_a_lock_step_only_if_it_has_outlasted_a_wait(make, tmp_path, timeout):
     envs, gate = make(counters(2)), Gate(tmp_path)
     envs.reset()
     envs.call("arm", "step", gate)
@@ -103,3 +103,19 @@ def test_reset_replaces_a_lock_step_only_if_the_latest_wait_did_not_finish(make,
     envs.step_async([0, 0])
     with pytest.raises(AlreadyPendingCallError):
         envs.reset()
+
+
+@pytest.mark.parametrize("mask", [[False, True], [True, True]])
+def test_a_step_that_outlasted_a_wait_can_be_reset_after_the_others_are_received(make, tmp_path, mask):
+    envs, gate = make(counters(2)), Gate(tmp_path)
+    envs.reset()
+    envs.call_each("arm", [("step", gate)], env_ids=[1])
+    envs.step_async([0, 0])
+    with pytest.raises(multiprocessing.TimeoutError):
+        envs.step_wait(0.01)
+    envs.send([0], envs.recv(1).env_ids)
+    gate.open()
+    assert envs.reset(options={"reset_mask": np.array(mask)})[0][1, 1:3].tolist() == [2, 0]
+    envs.send([0], [1])
+    with pytest.raises(AlreadyPendingCallError):
+        envs.reset(options={"reset_mask": np.array([False, True])})

@@ -166,13 +166,9 @@ cdef class Dispatcher:
             sort_by_time(steps.data + before, count - before, self.batches.finish_times)
         return self.release() if self.held.count else 0
 
-    def busy_workers(self, bint abandoned_only):
+    def busy_workers(self):
         cdef Py_ssize_t env_id
-        cdef const uint8_t* states = self.table.states
-        return {
-            self.workers[env_id] for env_id in range(self.table.size)
-            if is_with_worker(states[env_id]) and not (abandoned_only and states[env_id] == State.RUNNING)
-        }
+        return {self.workers[env_id] for env_id in range(self.table.size) if is_with_worker(self.table.states[env_id])}
 
     def stepping_since(self, double allowance):
         """For each worker that is in the middle of a step, the latest time at which that can have begun.

@@ -28,13 +28,6 @@ from spacecodec._engine.parent.supervisor import Supervisor
 from spacecodec._engine.protocol.failure import rebuild, unreadable
 from spacecodec._wire.pickling import UnportableError, dumps, loads
 
-
-cdef enum Ending:
-    # Of the latest wait.
-    FINISHED
-    POLLED  # a timeout of zero ran out
-    GAVE_UP  # Ctrl-C, an error, or a longer timeout
-
 cdef dict NAMES = {Op.STEP: "step", Op.RESET: "reset", Op.CALL: "call"}  # in Gymnasium's words
 cdef unsigned long forks = 0  # how many forks lie between the first process and this one
 
@@ -74,7 +67,8 @@ cdef class Engine:
     cdef bint closed
     cdef unsigned long forks
 
-    cdef Ending ending
+    cdef bint gave_up  # the latest wait ended in Ctrl-C, an error or a timeout above zero
+    cdef bytearray outlasted  # by environment, whether its request has outlasted a wait; None if none has
     cdef Py_ssize_t[<int>OP_COUNT] asked  # how many of a kind were awaited after the last was asked for
     cdef EnvIds called
     cdef list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but nothing must
@@ -203,21 +197,20 @@ cdef class Engine:
 
     def pending(self):
         """The name of what is pending and not given up, or None."""
-        if not self.closed and self.ending != GAVE_UP:
-            for kind, name in NAMES.items():
-                if self.table.awaited(kind):
-                    return name
+        for kind, name in () if self.closed else NAMES.items():
+            if self.table.awaited(kind) and not (self.gave_up and self.has_outlasted(kind)):
+                return name
         return None
 
     def give_up(self):
         """Note that the caller was interrupted, and may not come back for what is pending."""
-        self.ending = GAVE_UP
+        self.note_unfinished_wait(True)
 
     def close(self, timeout=None, terminate=False):
         """A worker is waited for if the caller still wants what it is doing, and else has only a moment to finish."""
         if self.closed or self.dispatcher is None or self.forks != forks:
             return
-        stuck = self.dispatcher.busy_workers(self.caller is None and self.ending != GAVE_UP)
+        stuck = self.dispatcher.busy_workers() if self.gave_up or self.caller is not None else set()
         self.closed, self.dispatcher.closed, self.users = True, True, self.users + 1
         try:
             self.backend.stop(0 if terminate else timeout, stuck)
@@ -256,26 +249,37 @@ cdef class Engine:
         return 0
 
     cdef object failure(self, object error):
-        self.ending = GAVE_UP
+        self.note_unfinished_wait(True)
         return error
+
+    cdef int note_unfinished_wait(self, bint gave_up) except -1:
+        self.gave_up, self.outlasted = gave_up, bytearray(b"\1") * self.everyone.count
+        return 0
+
+    cdef bint has_outlasted(self, Op kind) except -1:
+        """Whether a request of this kind is still awaited after a wait that did not finish."""
+        cdef Py_ssize_t env_id
+        for env_id in range(0 if self.outlasted is None else self.everyone.count):
+            if self.outlasted[env_id] and self.is_awaiting(env_id, kind):
+                return True
+        return False
 
     cdef inline bint is_awaiting(self, Py_ssize_t env_id, Op kind) noexcept:
         return is_awaited(self.table.states[env_id]) and self.table.kinds[env_id] == kind
 
     cdef int admit(self, EnvIds ids, Op kind) except -1:
-        """Raise unless a request may start in `ids` now. A wait that did not finish lets a reset replace anything."""
-        cdef bint may_replace = kind == Op.RESET and self.ending != FINISHED
+        """Raise unless a request may start in `ids` now. A reset may replace what has outlasted a wait."""
         cdef bint is_full_reset = kind == Op.RESET and ids.count == self.everyone.count
         cdef Py_ssize_t env_id
         if self.losses:
             self.supervisor.refuse_lost({self.dispatcher.workers[<Py_ssize_t>each] for each in ids})
         if self.table.awaited(Op.CALL):
-            if self.ending == FINISHED:
+            if not self.has_outlasted(Op.CALL):
                 raise self.already_pending(Op.CALL, "")
             self.dispatcher.settle(self.called)
-        if self.table.awaited(Op.RESET) and not may_replace:
+        if self.table.awaited(Op.RESET) and not (kind == Op.RESET and self.has_outlasted(Op.RESET)):
             raise self.already_pending(Op.RESET, "")
-        if self.table.awaited(Op.STEP) and not may_replace:
+        if self.table.awaited(Op.STEP) and not (kind == Op.RESET and self.has_outlasted(Op.STEP)):
             for env_id in ids.data[:ids.count]:
                 if self.is_awaiting(env_id, Op.STEP):
                     if self.dispatcher.requests[env_id].in_lock_step or not is_full_reset:
@@ -295,8 +299,11 @@ cdef class Engine:
         if self.survivors and kind != Op.CALL:
             moving_on = set(ids)
             self.survivors = [env_id for env_id in self.survivors if env_id not in moving_on]
-        if not (self.table.awaited(Op.STEP) or self.table.awaited(Op.RESET)):
-            self.ending = FINISHED  # nothing is left that the latest wait was for
+        if not (self.table.running() or self.table.awaited(Op.STEP) or self.table.awaited(Op.RESET)):
+            self.gave_up, self.outlasted = False, None  # nothing is left that an earlier wait was for
+        elif self.outlasted is not None:
+            for i in range(ids.count):
+                self.outlasted[ids.data[i]] = False
         self.asked[<int>kind] = self.table.awaited(kind) + ids.count
         return self.dispatcher.ask(ids, kind, in_lock_step, action_format)
 
@@ -309,11 +316,15 @@ cdef class Engine:
         return 0
 
     cdef int wait(self, Op kind, Py_ssize_t spare, object timeout) except -1:
-        self.ending = GAVE_UP  # if anything is raised
-        if not self.dispatcher.wait(kind, spare, timeout):
-            self.ending = GAVE_UP if timeout > 0 else POLLED
+        try:
+            is_done = self.dispatcher.wait(kind, spare, timeout)
+        except BaseException:
+            self.note_unfinished_wait(True)
+            raise
+        if not is_done:
+            self.note_unfinished_wait(timeout > 0)
             raise multiprocessing.TimeoutError(f"The call to `{self.caller}` has timed out after {timeout} second(s).")
-        self.ending = FINISHED
+        self.gave_up = False
         return 0
 
     cdef dict accept(self, EnvIds ids):

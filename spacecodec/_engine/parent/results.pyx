@@ -24,7 +24,7 @@ cdef enum:
 
 @cython.final
 cdef class LastResults:
-    """Without `copy`, each whole batch of observations is in the same memory. Large ones are written there in place."""
+    """Without `copy`, each whole batch of observations is in the same memory. Large ones may be written in place."""
 
     def __init__(self, Transport transport, setup, bint copy):
         cdef Py_ssize_t num_envs = transport.batches.num_envs
@@ -33,7 +33,10 @@ cdef class LastResults:
         self.outcomes = outcome_layout(setup.outcomes, num_envs)
         self.loans = loans_for(self.observations, transport.fd) if copy else None
         self.reused = None if copy else [None] * len(setup.observations.leaves)
-        self.in_place = not copy and setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
+        # A leaf that is not an array would lag behind those written in place.
+        is_arrays = all([(<LeafNode>leaf).is_array for leaf in setup.observations.leaves])
+        is_large = setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
+        self.in_place = not copy and transport.fd >= 0 and is_arrays and is_large
         self.storage, self.payloads, self.slots = bytearray(3 * num_envs), [None] * num_envs, empty_ids(num_envs)
         self.homes = <uint8_t*><char*>self.storage
         self.statuses, self.info_formats = self.homes + num_envs, self.homes + 2 * num_envs

@@ -10,7 +10,7 @@ from spacecodec._engine.parent.infos cimport InfoBatch, SteadyRows
 from spacecodec._engine.parent.results cimport LastResults, Sections
 from spacecodec._engine.protocol.ids cimport EnvIds
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Status
-from spacecodec._wire.stream cimport Reader, Writer, reader, take
+from spacecodec._wire.stream cimport Reader, Writer, reader, take, take_byte
 from spacecodec._wire.values cimport unpack_value
 
 
@@ -90,22 +90,27 @@ cdef class Rows:
 
     cpdef list final_observations(self):
         """The row and the final observation of each environment that has one."""
-        cdef LastResults results = self.results
-        cdef Reader rest
-        cdef const char* is_int
         cdef Py_ssize_t i, env_id
-        cdef list finals = [], leaves = results.observations.tree.leaves, parts
+        cdef list finals = []
         for i in range(self.fresh.count if self.statuses & Status.HAS_FINAL else 0):
             env_id = self.fresh.data[i]
-            if results.statuses[env_id] & Status.HAS_FINAL:
-                rest = results.sections(env_id).final_observation
-                is_int = take(&rest, len(leaves))
-                parts = results.value_at(FINAL_BUFFER, env_id, &rest)
-                for leaf in range(len(leaves)):
-                    if is_int[leaf] and type(leaves[leaf]) is ArrayLeaf and (<ArrayLeaf>leaves[leaf]).reads_as_scalar:
-                        parts[leaf] = int(parts[leaf])
-                finals.append((i if self.fresh is self.ids else env_id, results.observations.tree.root.join(parts)))
+            if self.results.statuses[env_id] & Status.HAS_FINAL:
+                finals.append((i if self.fresh is self.ids else env_id, final_observation(self.results, env_id)))
         return finals
+
+
+cdef object final_observation(LastResults results, Py_ssize_t env_id):
+    """The inverse of `ResultWriter.write_final`."""
+    cdef Reader rest = results.sections(env_id).final_observation
+    cdef list leaves = results.observations.tree.leaves
+    if not take_byte(&rest):
+        return unpack_value(&rest)
+    cdef const char* is_int = take(&rest, len(leaves))
+    cdef list parts = results.value_at(FINAL_BUFFER, env_id, &rest)
+    for i in range(len(leaves)):
+        if is_int[i] and type(leaves[i]) is ArrayLeaf and (<ArrayLeaf>leaves[i]).reads_as_scalar:
+            parts[i] = int(parts[i])
+    return results.observations.tree.root.join(parts)
 
 
 cdef Writer load_info(LastResults results, Py_ssize_t env_id):

@@ -23,6 +23,7 @@ cdef class ResultWriter:
     cpdef write(self, observation, outcome, info)
     cpdef write_final(self, observation, info)
     cdef int pack_info(self, object info) except -1
+    cdef int pack_as_given(self, object value) except -1
 
 
 cdef class Driver:

@@ -9,6 +9,8 @@ from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Status
 from spacecodec._wire.stream cimport Writer, begin_block, end_block, put_byte
 from spacecodec._wire.values cimport pack_as_numpy, pack_value
 
+from spacecodec.errors import EncodeError
+
 
 cdef class Driver:
     """Drives one environment. `reset`, `step` and `revive` each end with one call of `result.write`."""
@@ -77,17 +79,23 @@ cdef class ResultWriter:
         self.status |= Status.HAS_FINAL
         self.pack_info(info)
         cdef Py_ssize_t start = begin_block(self.payload)
-        for part in self.observations.tree.split(observation):
-            put_byte(self.payload, type(part) is int)  # which is to stay one, as it is in no batch
         slot = <Py_ssize_t>FINAL_BUFFER * self.batches.num_envs + self.env_id
-        write_slot(self.observations, self.batches.observations, observation, slot, self.payload)
+        try:
+            put_byte(self.payload, True)  # it fits
+            for part in self.observations.tree.split(observation):
+                put_byte(self.payload, type(part) is int)  # which is to stay one, as it is in no batch
+            write_slot(self.observations, self.batches.observations, observation, slot, self.payload)
+        except EncodeError:  # some environments end with None, which no other vector environment minds here
+            self.payload.size = start
+            put_byte(self.payload, False)
+            self.pack_as_given(observation)
         end_block(self.payload, start)
 
     cdef int pack_info(self, object info) except -1:
         cdef Py_ssize_t start = begin_block(self.payload)
-        if self.batch_infos:
-            pack_as_numpy(self.payload, info)
-        else:
-            pack_value(self.payload, info)
+        self.pack_as_given(info)
         end_block(self.payload, start)
         return 0
+
+    cdef int pack_as_given(self, object value) except -1:
+        return pack_as_numpy(self.payload, value) if self.batch_infos else pack_value(self.payload, value)
