@@ -1,6 +1,6 @@
 """Fails if a case has slowed between two pytest-benchmark runs: python -m benchmarks.compare SAVED LATEST
 
-A case is judged by its speed-up over Gymnasium within each run, which a slow or busy machine changes little.
+A case is judged by its speed-up over its baseline within each run, which a slow or busy machine changes little.
 """
 
 import json
