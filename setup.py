@@ -13,7 +13,7 @@ from setuptools import Extension, setup
 
 JOBS = min(os.cpu_count() or 1, 8)
 macros = [("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")]
-compile_args, link_args = ["-O2", "-g0"], []
+compile_args, link_args = ["-O2", "-g0", "-fno-plt"], []
 if os.environ.get("SPACECODEC_PORTABLE") == "1":
     macros.append(("SPACECODEC_PORTABLE", "1"))
 if os.environ.get("SPACECODEC_SANITIZE") == "1":

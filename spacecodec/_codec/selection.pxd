@@ -25,7 +25,8 @@ cdef class Selection:
 
 
 cdef Selection select(object idx, const Shape* within)
-cdef Selection select_slots(const Py_ssize_t* slots, Py_ssize_t count)
+cdef Selection select_range(Py_ssize_t first, Py_ssize_t count)
+cdef Selection select_listed(Py_ssize_t count)
 cdef Py_ssize_t select_one(object idx, const Shape* within) except -1
 
 

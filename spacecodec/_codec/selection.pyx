@@ -9,7 +9,6 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.slice cimport PySlice_GetIndicesEx
-from libc.string cimport memcpy
 
 from spacecodec._codec.indices cimport axes_of, checked, is_mask, named_axes, out_of_range, parse
 from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, size_from
@@ -79,20 +78,21 @@ cdef Py_ssize_t select_one(object idx, const Shape* within) except -1:
     return selection.first
 
 
-cdef Selection select_slots(const Py_ssize_t* slots, Py_ssize_t count):
-    """A batch of slots that are known to exist, with its runs listed. It is a view if each follows the last."""
+cdef Selection select_range(Py_ssize_t first, Py_ssize_t count):
+    """A batch of neighbouring slots that are known to exist, with its one run listed."""
     cdef Selection selection = Selection.__new__(Selection)
-    cdef Py_ssize_t i, gaps = 0
-    for i in range(1, count):
-        gaps |= slots[i] - slots[0] - i
-    selection.count, selection.first, selection.is_view = 1, slots[0] if count else 0, gaps == 0
-    if selection.is_view:
-        add_axis(selection, count, 1)
-        selection.list_runs()
-    else:
-        make_room(selection, 0, count)
-        memcpy(selection.starts, slots, count * sizeof(Py_ssize_t))
-        add_axis(selection, count, 0)
+    selection.count, selection.first, selection.is_view = 1, first, True
+    add_axis(selection, count, 1)
+    selection.list_runs()
+    return selection
+
+
+cdef Selection select_listed(Py_ssize_t count):
+    """A batch of slots that the caller is to list in `starts`."""
+    cdef Selection selection = Selection.__new__(Selection)
+    selection.count = 1
+    make_room(selection, 0, count)
+    add_axis(selection, count, 0)
     return selection
 
 

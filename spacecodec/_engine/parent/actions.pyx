@@ -4,7 +4,7 @@ cimport numpy as cnp
 
 from spacecodec._codec.custom cimport RegisteredLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._codec.selection cimport Selection, select_slots
+from spacecodec._codec.selection cimport Selection
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.formats cimport Field, RowFormat, column_at
 from spacecodec._engine.protocol.ids cimport EnvIds
@@ -36,16 +36,16 @@ cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, W
         parts[leaf.index] = rows_in(leaf, parts[leaf.index], ids.count)
         are_arrays &= type(parts[leaf.index]) is not list
     if are_arrays:
-        pack_action(tree, parts, 0, ids.data[0], packed)
+        pack_action(tree, parts, 0, ids.spans[0].start, packed)
         format = batches.action_formats.find(packed.data, packed.size)
         if format is None:
             format = batches.action_formats.define(packed.data, packed.size)
     if format is None:
-        for i in range(ids.count):
-            pack_action(tree, parts, i, ids.data[i], packed)
-            batches.request_payloads[ids.data[i]] = packed.to_bytes()
+        for i, env_id in enumerate(ids):
+            pack_action(tree, parts, i, env_id, packed)
+            batches.request_payloads[env_id] = packed.to_bytes()
         return 0
-    cdef Selection selection = select_slots(ids.data, ids.count)
+    cdef Selection selection = ids.select()
     cdef Field field
     for i in range(format.count):
         field = format.fields[i]

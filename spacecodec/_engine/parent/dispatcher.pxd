@@ -23,6 +23,7 @@ cdef class Dispatcher:
     cdef bytearray storage
     cdef Request* requests  # the last that was asked for
     cdef int32_t* workers
+    cdef int32_t* worker_stops  # by worker, the id after its last
 
     cdef EnvIds held  # and blocked
     cdef EnvIds arrived

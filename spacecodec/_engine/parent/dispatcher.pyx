@@ -3,13 +3,12 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int32_t
 from libc.stdlib cimport qsort
-from libc.string cimport memcmp
 
 from spacecodec._engine.parent.results cimport LastResults
-from spacecodec._engine.parent.table cimport Event, RequestTable, State, is_awaited, is_with_worker
-from spacecodec._engine.protocol.ids cimport EnvIds, append_run, empty_ids, ids_of
+from spacecodec._engine.parent.table cimport AWAITED, WITH_WORKER, Event, RequestTable, State
+from spacecodec._engine.protocol.ids cimport EnvIds, alike, ids_of
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.platform cimport now
@@ -31,13 +30,14 @@ cdef class Dispatcher:
         self.transport, self.batches, self.results, self.supervisor = transport, transport.batches, results, supervisor
         self.table, self.env_ranges, self.lost = RequestTable(num_envs), self.batches.geometry.env_ranges, {}
         self.max_running = max_concurrency if max_concurrency and max_concurrency < num_envs else 0
-        self.held, self.arrived, self.answered_steps = empty_ids(num_envs), empty_ids(num_envs), empty_ids(num_envs)
-        self.storage = bytearray(num_envs * (sizeof(Request) + sizeof(int32_t)))
+        self.held, self.arrived, self.answered_steps = EnvIds(), EnvIds(), EnvIds()
+        self.storage = bytearray(num_envs * (sizeof(Request) + 2 * sizeof(int32_t)))
         self.requests = <Request*><char*>self.storage
         self.workers = <int32_t*>(self.requests + num_envs)
+        self.worker_stops = self.workers + num_envs
         for worker, env_ids in enumerate(self.env_ranges):
             for env_id in env_ids:
-                self.workers[env_id] = worker
+                self.workers[env_id], self.worker_stops[worker] = worker, env_id + 1
         if supervisor.step_timeout is not None:
             self.timed, self.progress_at = [{} for _ in self.env_ranges], [0] * len(self.env_ranges)
 
@@ -51,7 +51,7 @@ cdef class Dispatcher:
             report_each=not in_lock_step or self.timed is not None or self.max_running > 0,
         )
         if kind == Op.CALL:
-            for env_id in ids.data[:ids.count]:
+            for env_id in ids:
                 self.requests[env_id] = request
         else:
             self.results.choose_buffers(ids, request, self.requests)
@@ -62,46 +62,41 @@ cdef class Dispatcher:
                 self.batches.request_payloads[env_id] = packed.to_bytes()
                 self.requests[env_id].op, self.requests[env_id].has_payload = Op.REVIVE, True
         self.table.fire(ids, Event.ASK, kind)
-        if not self.max_running and self.table.running() == 0 and self.held.count == 0:
+        if not (self.max_running or self.held.count or self.table.counts[<int>kind][<int>State.BLOCKED]):
             return self.post(ids)
         if self.max_running:  # take from each worker in turn, or one would use up the limit on a queue of its own
             ranks = {env_id: env_id - self.env_ranges[self.workers[env_id]].start for env_id in ids}
             ids = ids_of(sorted(ranks, key=ranks.get))
-        for env_id in ids.data[:ids.count]:
-            append_run(self.held, env_id, 1)
+        for span in ids.spans[:ids.length]:
+            self.held.append(span.start, span.stop)
         return self.release()
 
     cdef int release(self) except -1:
         """Post every held request that may go."""
-        cdef EnvIds going = empty_ids(self.held.count)
-        cdef Py_ssize_t i, env_id, staying = 0, running = self.table.running()
-        for i in range(self.held.count):
-            env_id = self.held.data[i]
-            is_limited = 0 < self.max_running <= running + going.count and self.table.kinds[env_id] != Op.CALL
-            if self.table.states[env_id] == State.HELD and not is_limited:
-                append_run(going, env_id, 1)
-            else:
-                self.held.data[staying], staying = env_id, staying + 1
-        self.held.count = staying
+        cdef EnvIds going = EnvIds(), staying = EnvIds()
+        cdef Py_ssize_t env_id, room = self.max_running - self.table.running()
+        for span in self.held.spans[:self.held.length]:
+            for env_id in range(span.start, span.stop):
+                is_limited = self.max_running and going.count >= room and self.table.kinds[env_id] != Op.CALL
+                may_go = self.table.states[env_id] == State.HELD and not is_limited
+                (going if may_go else staying).append(env_id, env_id + 1)
+        self.held = staying
         return self.post(going) if going.count else 0
 
     cdef int post(self, EnvIds ids) except -1:
         cdef const Request* requests = self.requests
-        cdef Py_ssize_t i = 0, env_id, count, most
+        cdef Py_ssize_t env_id, start, stop, worker
         cdef Run run
         self.table.fire(ids, Event.POST)
-        while i < ids.count:
-            env_id, count, most = ids.data[i], 1, ids.count - i
-            while count < most and ids.data[i + count] == env_id + count:
-                if self.workers[env_id + count] != self.workers[env_id]:
-                    break
-                if memcmp(requests + env_id + count, requests + env_id, sizeof(Request)):
-                    break
-                count += 1
-            run, i = Run(requests[env_id], env_id, count), i + count
-            self.transport.post(self.workers[env_id], &run)
+        for span in ids.spans[:ids.length]:
+            stop = span.start
+            while stop < span.stop:
+                start, worker = stop, self.workers[stop]
+                stop = alike(requests, start, min(span.stop, self.worker_stops[worker]), sizeof(Request))
+                run = Run(requests[start], start, stop - start)
+                self.transport.post(worker, &run)
         if self.lost or self.timed is not None:
-            for env_id in ids.data[:ids.count]:
+            for env_id in ids:
                 if env_id in self.lost:
                     self.lost[env_id] = requests[env_id].op != Op.CALL
                 if self.timed is not None:
@@ -111,11 +106,12 @@ cdef class Dispatcher:
     cdef int settle(self, EnvIds ids) except -1:
         """Stop awaiting `ids`. A reply that has yet to come will be dropped."""
         self.table.fire(ids, Event.SETTLE)
-        keep_awaited(self.held, self.table.states)
+        if self.held.count:
+            self.held = self.table.pick(self.held, AWAITED)
         if self.table.awaited(Op.STEP):
-            keep_awaited(self.answered_steps, self.table.states)
+            self.answered_steps = self.table.pick(self.answered_steps, AWAITED)
         else:
-            self.answered_steps.count = 0
+            self.answered_steps.clear()
         return 0
 
     cdef bint wait(self, Op kind, Py_ssize_t spare, object timeout) except -1:
@@ -143,32 +139,26 @@ cdef class Dispatcher:
         return True
 
     cdef int file_replies(self) except -1:
-        cdef EnvIds arrived = self.arrived, steps = self.answered_steps
-        cdef const uint8_t* states = self.table.states
-        cdef const uint8_t* kinds = self.table.kinds
-        cdef Py_ssize_t env_id, before = steps.count, count = steps.count
-        cdef bint in_lock_step = True
-        self.table.fire(arrived, Event.ANSWER)
-        for env_id in arrived.data[:arrived.count]:
-            if states[env_id] == State.ANSWERED and kinds[env_id] == Op.STEP:
-                steps.data[count], count = env_id, count + 1
-                in_lock_step &= self.requests[env_id].in_lock_step
-        steps.count = count
+        cdef Py_ssize_t env_id
+        self.table.fire(self.arrived, Event.ANSWER)
+        cdef EnvIds steps = self.table.pick(self.arrived, 1 << State.ANSWERED, Op.STEP)
+        if not are_in_lock_step(steps, self.requests):
+            steps = by_time(steps, self.batches.finish_times)
+        for span in steps.spans[:steps.length]:
+            self.answered_steps.append(span.start, span.stop)
         if self.lost or self.timed is not None:
-            for env_id in arrived.data[:arrived.count]:
+            for env_id in self.arrived:
                 if self.lost.get(env_id) and not self.batches.statuses[env_id] & Status.FAILED:
                     del self.lost[env_id]
                 if self.timed is not None:
                     del self.timed[self.workers[env_id]][env_id]
                     self.progress_at[self.workers[env_id]] = now()
-        arrived.count = 0
-        if not in_lock_step:
-            sort_by_time(steps.data + before, count - before, self.batches.finish_times)
+        self.arrived.clear()
         return self.release() if self.held.count else 0
 
     def busy_workers(self):
         cdef Py_ssize_t env_id
-        return {self.workers[env_id] for env_id in range(self.table.size) if is_with_worker(self.table.states[env_id])}
+        return {self.workers[env_id] for env_id in self.table.pick(ids_of(range(self.table.size)), WITH_WORKER)}
 
     def stepping_since(self, double allowance):
         """For each worker that is in the middle of a step, the latest time at which that can have begun.
@@ -193,7 +183,7 @@ cdef class Dispatcher:
         for env_id in self.env_ranges[worker]:
             request, state = self.requests[env_id], self.table.states[env_id]
             has_failed = self.batches.statuses[env_id] & Status.FAILED
-            if is_awaited(state) and (state != State.ANSWERED or request.in_lock_step and not has_failed):
+            if AWAITED >> state & 1 and (state != State.ANSWERED or request.in_lock_step and not has_failed):
                 withdrawn[env_id] = self.table.kinds[env_id], request.in_lock_step, request.action_format
             self.results.blank_if_torn(env_id)
             if self.results.homes[env_id] != BLANK_BUFFER:
@@ -211,23 +201,27 @@ cdef class Dispatcher:
             self.ask(ids_of([env_id]), kind, in_lock_step, action_format)
 
 
-cdef void keep_awaited(EnvIds ids, const uint8_t* states) noexcept:
-    cdef Py_ssize_t i, kept = 0
-    for i in range(ids.count):
-        if is_awaited(states[ids.data[i]]):
-            ids.data[kept], kept = ids.data[i], kept + 1
-    ids.count = kept
+cdef bint are_in_lock_step(EnvIds ids, const Request* requests) noexcept:
+    for span in ids.spans[:ids.length]:
+        while span.start < span.stop:
+            if not requests[span.start].in_lock_step:
+                return False
+            span.start = alike(requests, span.start, span.stop, sizeof(Request))
+    return True
 
 
-cdef int sort_by_time(Py_ssize_t* env_ids, Py_ssize_t count, const double* times) except -1:
-    cdef bytearray storage = bytearray(count * sizeof(Finish))
+cdef EnvIds by_time(EnvIds ids, const double* times):
+    cdef bytearray storage = bytearray(ids.count * sizeof(Finish))
     cdef Finish* finishes = <Finish*><char*>storage
-    for i in range(count):
-        finishes[i] = Finish(times[env_ids[i]], env_ids[i])
+    cdef EnvIds ordered = EnvIds.__new__(EnvIds)
+    cdef Py_ssize_t env_id, count = 0
+    for span in ids.spans[:ids.length]:
+        for env_id in range(span.start, span.stop):
+            finishes[count], count = Finish(times[env_id], env_id), count + 1
     qsort(finishes, count, sizeof(Finish), compare_times)
-    for i in range(count):
-        env_ids[i] = finishes[i].env_id
-    return 0
+    for finish in finishes[:count]:
+        ordered.append(finish.env_id, finish.env_id + 1)
+    return ordered
 
 
 cdef int compare_times(const void* one, const void* other) noexcept nogil:

@@ -4,16 +4,15 @@ It also enforces their order. No front end keeps that state, so an interruption 
 """
 
 cimport cython
-from libc.string cimport memcpy
 
 from spacecodec._codec.node cimport Tree
 from spacecodec._engine.parent.actions cimport write_actions
 from spacecodec._engine.parent.dispatcher cimport Dispatcher
 from spacecodec._engine.parent.results cimport LastResults
 from spacecodec._engine.parent.rows cimport Rows, rows_of
-from spacecodec._engine.parent.table cimport RequestTable, is_awaited
+from spacecodec._engine.parent.table cimport AWAITED, RequestTable
 from spacecodec._engine.protocol.batches cimport Batches
-from spacecodec._engine.protocol.ids cimport EnvIds, empty_ids, ids_of
+from spacecodec._engine.protocol.ids cimport EnvIds, ids_of
 from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status
 from spacecodec._wire.stream cimport Writer
 
@@ -68,7 +67,7 @@ cdef class Engine:
     cdef unsigned long forks
 
     cdef bint gave_up  # the latest wait ended in Ctrl-C, an error or a timeout above zero
-    cdef bytearray outlasted  # by environment, whether its request has outlasted a wait; None if none has
+    cdef set outlasted  # the environments whose requests have outlasted a wait, or None
     cdef Py_ssize_t[<int>OP_COUNT] asked  # how many of a kind were awaited after the last was asked for
     cdef EnvIds called
     cdef list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but nothing must
@@ -119,12 +118,11 @@ cdef class Engine:
             if wanted > stepping:
                 raise NoAsyncCallError(f"`{caller}` was asked for {wanted} steps, but {stepping} are pending.", "step")
             self.wait(Op.STEP, stepping - wanted, timeout)
-            ids = empty_ids(wanted)
-            ids.count = max(wanted - len(self.survivors), 0)
-            memcpy(ids.data, self.dispatcher.answered_steps.data, ids.count * sizeof(Py_ssize_t))
-            for env_id in ids.data[:ids.count]:
-                if self.batches.statuses[env_id] & Status.FAILED:
-                    raise self.failure(rebuild(self.accept(ids_of([env_id]))))
+            ids = self.dispatcher.answered_steps.head(wanted - len(self.survivors))
+            for span in ids.spans[:ids.length]:
+                for env_id in range(span.start, span.stop):
+                    if self.batches.statuses[env_id] & Status.FAILED:
+                        raise self.failure(rebuild(self.accept(ids_of([env_id]))))
             self.accept(ids)
             if self.survivors or count is None:
                 chosen, self.survivors = self.survivors[:wanted] + list(ids), self.survivors[wanted:]
@@ -143,12 +141,10 @@ cdef class Engine:
 
     def finish_resets(self, timeout, str caller):
         """What the collector makes of all environments, of which those that were reset have infos."""
-        cdef Py_ssize_t i
-        cdef EnvIds ids
         with self.guard(caller):
             self.expect(Op.RESET)
             self.wait(Op.RESET, 0, timeout)
-            ids = ids_of([i for i in range(self.table.size) if self.is_awaiting(i, Op.RESET)])
+            ids = self.table.pick(self.everyone, AWAITED, Op.RESET)
             if failures := self.accept(ids):
                 raise self.failure(rebuild(failures))
             return self.collect(Op.RESET, self.everyone, ids, True)
@@ -253,19 +249,12 @@ cdef class Engine:
         return error
 
     cdef int note_unfinished_wait(self, bint gave_up) except -1:
-        self.gave_up, self.outlasted = gave_up, bytearray(b"\1") * self.everyone.count
+        self.gave_up, self.outlasted = gave_up, set(range(self.everyone.count))
         return 0
 
     cdef bint has_outlasted(self, Op kind) except -1:
         """Whether a request of this kind is still awaited after a wait that did not finish."""
-        cdef Py_ssize_t env_id
-        for env_id in range(0 if self.outlasted is None else self.everyone.count):
-            if self.outlasted[env_id] and self.is_awaiting(env_id, kind):
-                return True
-        return False
-
-    cdef inline bint is_awaiting(self, Py_ssize_t env_id, Op kind) noexcept:
-        return is_awaited(self.table.states[env_id]) and self.table.kinds[env_id] == kind
+        return bool(self.outlasted) and not self.outlasted.isdisjoint(self.table.pick(self.everyone, AWAITED, kind))
 
     cdef int admit(self, EnvIds ids, Op kind) except -1:
         """Raise unless a request may start in `ids` now. A reset may replace what has outlasted a wait."""
@@ -280,10 +269,9 @@ cdef class Engine:
         if self.table.awaited(Op.RESET) and not (kind == Op.RESET and self.has_outlasted(Op.RESET)):
             raise self.already_pending(Op.RESET, "")
         if self.table.awaited(Op.STEP) and not (kind == Op.RESET and self.has_outlasted(Op.STEP)):
-            for env_id in ids.data[:ids.count]:
-                if self.is_awaiting(env_id, Op.STEP):
-                    if self.dispatcher.requests[env_id].in_lock_step or not is_full_reset:
-                        raise self.already_pending(Op.STEP, f" Environment {env_id} is still stepping.")
+            for env_id in self.table.pick(ids, AWAITED, Op.STEP) or ():
+                if self.dispatcher.requests[env_id].in_lock_step or not is_full_reset:
+                    raise self.already_pending(Op.STEP, f" Environment {env_id} is still stepping.")
         return 0
 
     cdef object already_pending(self, Op kind, str detail):
@@ -301,9 +289,8 @@ cdef class Engine:
             self.survivors = [env_id for env_id in self.survivors if env_id not in moving_on]
         if not (self.table.running() or self.table.awaited(Op.STEP) or self.table.awaited(Op.RESET)):
             self.gave_up, self.outlasted = False, None  # nothing is left that an earlier wait was for
-        elif self.outlasted is not None:
-            for i in range(ids.count):
-                self.outlasted[ids.data[i]] = False
+        elif self.outlasted:
+            self.outlasted.difference_update(ids)
         self.asked[<int>kind] = self.table.awaited(kind) + ids.count
         return self.dispatcher.ask(ids, kind, in_lock_step, action_format)
 

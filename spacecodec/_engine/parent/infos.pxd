@@ -9,12 +9,13 @@ from spacecodec._wire.stream cimport Reader, Writer
 @cython.final
 cdef class SteadyRows:
     cdef Selection selection  # the environments of all rows
-    cdef RowFormat format  # None while `count` is 0
+    cdef RowFormat format  # None until one of them is added
     cdef bytearray storage
     cdef char* mask
     cdef Py_ssize_t count
     cdef Writer loaded
 
+    cdef int start(self, Selection selection, bint are_all) except -1
     cdef Reader value_in(self, Py_ssize_t row, Reader in_template) except *
 
 
@@ -26,7 +27,7 @@ cdef class InfoBatch:
     cdef dict by_key
 
     cdef int add(self, Py_ssize_t row, Reader source) except -1
-    cdef int add_steady(self) except -1
+    cdef int add_steady(self, RowFormat format) except -1
     cdef object column_for(self, Reader key, Py_ssize_t guess)
     cdef dict build(self)
 

@@ -29,9 +29,13 @@ cdef struct Entry:
 cdef class SteadyRows:
     """The rows of a batch whose infos lie in the columns of one format."""
 
-    def __cinit__(self, Selection selection):
-        self.selection, self.storage = selection, bytearray(selection.count)
-        self.mask = self.storage
+    cdef int start(self, Selection selection, bint are_all) except -1:
+        """Begin a batch with all of its rows steady, or with none so far."""
+        if self.storage is None or len(self.storage) < selection.count:
+            self.storage = bytearray(selection.count)
+        self.selection, self.count, self.mask, self.loaded = selection, selection.count * are_all, self.storage, None
+        memset(self.mask, are_all, selection.count)
+        return 0
 
     cdef Reader value_in(self, Py_ssize_t row, Reader in_template) except *:
         """What a row has where the template has the value given."""
@@ -50,6 +54,7 @@ cdef class Column:
     """One key, and where its packed values are, by the order of their rows."""
 
     cdef object key
+    cdef str mask_key
     cdef Reader packed_key
     cdef SteadyRows steady
     cdef Writer storage
@@ -160,9 +165,10 @@ cdef class InfoBatch:
             position += 1
         return 0
 
-    cdef int add_steady(self) except -1:
+    cdef int add_steady(self, RowFormat format) except -1:
         """Add the keys of the steady rows. They come in the order of their first rows, so call it at the first."""
-        return self.add(STEADY, reader(self.steady.format.template, len(self.steady.format.template)))
+        self.steady.format = format
+        return self.add(STEADY, reader(format.template, len(format.template)))
 
     cdef object column_for(self, Reader key, Py_ssize_t guess):
         cdef Column column
@@ -175,7 +181,8 @@ cdef class InfoBatch:
         column = self.by_key.get(name)
         if column is None:
             column = self.by_key[name] = Column.__new__(Column)
-            column.key, column.packed_key, column.steady, column.storage = name, key, self.steady, Writer()
+            column.key, column.mask_key, column.packed_key = name, f"_{name}", key
+            column.steady, column.storage = self.steady, Writer()
             self.columns.append(column)
         return column
 
@@ -184,9 +191,8 @@ cdef class InfoBatch:
         infos = {}
         for column in self.columns:
             infos[column.key] = column.batch(self.unbatched_keys)
-            mask_key = f"_{column.key}"
-            if mask_key not in self.by_key:  # an environment's own value wins over a mask of the same name
-                infos[mask_key] = column.mask()
+            if column.mask_key not in self.by_key:  # an environment's own value wins over a mask of the same name
+                infos[column.mask_key] = column.mask()
         return infos
 
 
@@ -204,7 +210,7 @@ cdef class FormatChooser:
     cdef int observe(self, Py_ssize_t in_columns, Py_ssize_t in_payloads, const Reader* example) except -1:
         """`example` is one of the infos in payloads, if there are any."""
         self.misses = max(self.misses + in_payloads - in_columns, 0)
-        if self.misses < 2 * self.formats.rows:
+        if in_payloads == 0 or self.misses < 2 * self.formats.rows:
             return 0
         cdef Py_ssize_t size = example.end - example.at
         cdef RowFormat format = self.formats.find(example.at, size)

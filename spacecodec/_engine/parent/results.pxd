@@ -3,7 +3,7 @@ from libc.stdint cimport uint8_t
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.selection cimport Selection
-from spacecodec._engine.parent.infos cimport FormatChooser
+from spacecodec._engine.parent.infos cimport FormatChooser, InfoBatch
 from spacecodec._engine.parent.loans cimport Loans
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.ids cimport EnvIds
@@ -26,6 +26,7 @@ cdef class LastResults:
     cdef Layout outcomes
     cdef Loans loans
     cdef FormatChooser info_chooser
+    cdef InfoBatch steady_infos  # kept from the last batch whose infos all had one format
     cdef list reused  # with `copy=False`, the arrays that each whole batch is copied into; else None
     cdef bint in_place
 
@@ -33,7 +34,7 @@ cdef class LastResults:
     cdef bytearray storage
     cdef uint8_t* homes  # the buffer that holds the observation
     cdef uint8_t* statuses
-    cdef uint8_t* info_formats
+    cdef uint8_t* info_formats  # 0 unless the info is in columns
     cdef list payloads
     cdef EnvIds slots  # scratch
 

@@ -6,11 +6,11 @@ from libc.string cimport memset
 
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode
-from spacecodec._codec.selection cimport Selection, select_slots
+from spacecodec._codec.selection cimport Selection
 from spacecodec._engine.parent.infos cimport FormatChooser
 from spacecodec._engine.parent.loans cimport is_lent, loans_for
 from spacecodec._engine.protocol.batches cimport observation_layout, outcome_layout
-from spacecodec._engine.protocol.ids cimport EnvIds, empty_ids
+from spacecodec._engine.protocol.ids cimport EnvIds, alike, bits_in
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, Request, Status
 from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.memory cimport Region
@@ -37,7 +37,7 @@ cdef class LastResults:
         is_arrays = all([(<LeafNode>leaf).is_array for leaf in setup.observations.leaves])
         is_large = setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
         self.in_place = not copy and transport.fd >= 0 and is_arrays and is_large
-        self.storage, self.payloads, self.slots = bytearray(3 * num_envs), [None] * num_envs, empty_ids(num_envs)
+        self.storage, self.payloads, self.slots = bytearray(3 * num_envs), [None] * num_envs, EnvIds()
         self.homes = <uint8_t*><char*>self.storage
         self.statuses, self.info_formats = self.homes + num_envs, self.homes + 2 * num_envs
         memset(self.homes, BLANK_BUFFER, num_envs)
@@ -45,38 +45,42 @@ cdef class LastResults:
     cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1:
         """Give each of `ids` the request, with a buffer that is not on loan and does not hold its last observation."""
         cdef unsigned int lent = 0 if self.loans is None else self.loans.on_loan(), taken = lent
-        cdef const uint8_t* homes = self.homes
         cdef Py_ssize_t env_id
         request.in_place, request.info_format = self.in_place and request.in_lock_step, self.info_chooser.current
         if not request.in_place:
-            for env_id in ids.data[:ids.count]:
-                taken |= 1u << homes[env_id]
+            for span in ids.spans[:ids.length]:
+                while span.start < span.stop:
+                    taken |= 1u << self.homes[span.start]
+                    span.start = alike(self.homes, span.start, span.stop, 1)
             request.buffer = first_free(taken)  # a batch that lies in one buffer is a single block
-        for env_id in ids.data[:ids.count]:
-            requests[env_id] = request
-            if request.buffer >= BUFFERS:
-                requests[env_id].buffer = first_free(lent | 1u << homes[env_id])
+        for span in ids.spans[:ids.length]:
+            for env_id in range(span.start, span.stop):
+                requests[env_id] = request
+            for env_id in range(span.start, span.stop if request.buffer >= BUFFERS else 0):
+                requests[env_id].buffer = first_free(lent | 1u << self.homes[env_id])
         return 0
 
     cdef dict accept(self, EnvIds ids, const Request* requests):
         """Make each good reply its environment's last result. Returns the failures by id, or None."""
         cdef dict failures = None
-        cdef const uint8_t* statuses = self.batches.statuses
-        cdef uint8_t* homes = self.homes
-        cdef uint8_t* accepted = self.statuses
+        cdef list payloads = self.batches.reply_payloads
+        cdef Py_ssize_t start, stop
         cdef uint8_t status
-        cdef Py_ssize_t env_id
-        for env_id in ids.data[:ids.count]:
-            status = statuses[env_id]
-            if status & Status.FAILED:
-                failures = failures or {}
-                failures[env_id] = self.batches.reply_payloads[env_id]
-                continue
-            if (status | accepted[env_id]) & Status.HAS_PAYLOAD:
-                self.payloads[env_id], self.batches.reply_payloads[env_id] = self.batches.reply_payloads[env_id], None
-            if status & Status.INFO_IN_COLUMNS:
-                self.info_formats[env_id] = requests[env_id].info_format
-            homes[env_id], accepted[env_id] = requests[env_id].buffer, status
+        for span in ids.spans[:ids.length]:
+            stop = span.start
+            while stop < span.stop:
+                start, status = stop, self.batches.statuses[stop]
+                stop = alike(requests, start, alike(self.batches.statuses, start, span.stop, 1), sizeof(Request))
+                if status & Status.FAILED:
+                    failures = (failures or {}) | dict(enumerate(payloads[start:stop], start))
+                    continue
+                if (status | bits_in(self.statuses, start, stop)) & Status.HAS_PAYLOAD:
+                    for env_id in range(start, stop):
+                        self.payloads[env_id], payloads[env_id] = payloads[env_id], None
+                memset(self.homes + start, requests[start].buffer, stop - start)
+                memset(self.statuses + start, status, stop - start)
+                info_format = requests[start].info_format if status & Status.INFO_IN_COLUMNS else 0
+                memset(self.info_formats + start, info_format, stop - start)
         return failures
 
     cdef int blank_if_torn(self, Py_ssize_t env_id) except -1:
@@ -144,13 +148,15 @@ cdef class LastResults:
         return self.observations.tree.root.join(parts)
 
     cdef Selection select_rows(self, EnvIds ids):
-        cdef const uint8_t* homes = self.homes
-        cdef const Py_ssize_t* env_ids = ids.data
-        cdef Py_ssize_t* slots = self.slots.data
-        cdef Py_ssize_t i, count = ids.count, num_envs = self.batches.num_envs
-        for i in range(count):
-            slots[i] = homes[env_ids[i]] * num_envs + env_ids[i]
-        return select_slots(slots, count)
+        cdef Py_ssize_t start, stop, offset
+        self.slots.clear()
+        for span in ids.spans[:ids.length]:
+            stop = span.start
+            while stop < span.stop:
+                start, stop = stop, alike(self.homes, stop, span.stop, 1)
+                offset = self.homes[start] * self.batches.num_envs
+                self.slots.append(offset + start, offset + stop)
+        return self.slots.select()
 
 
 cdef inline char* column(LastResults results, Region memory, LeafNode leaf, Py_ssize_t slot) noexcept:
@@ -167,8 +173,9 @@ cdef inline int first_free(unsigned int taken) noexcept:
 cdef bytearray start_cursors(LastResults results, EnvIds ids):
     """A Reader for each of `ids`, at the leaves of its observation that are not arrays."""
     cdef bytearray cursors = bytearray(ids.count * sizeof(Reader))
-    for i in range(ids.count):
-        (<Reader*><char*>cursors)[i] = results.sections(ids.data[i]).observation
+    cdef Py_ssize_t row
+    for row, env_id in enumerate(ids):
+        (<Reader*><char*>cursors)[row] = results.sections(env_id).observation
     return cursors
 
 

@@ -4,11 +4,10 @@ cimport cython
 from libc.stdint cimport uint8_t
 
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.selection cimport select_slots
 from spacecodec._codec.slots cimport read_slots
 from spacecodec._engine.parent.infos cimport InfoBatch, SteadyRows
 from spacecodec._engine.parent.results cimport LastResults, Sections
-from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.protocol.ids cimport EnvIds, alike, bits_in
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Status
 from spacecodec._wire.stream cimport Reader, Writer, reader, take, take_byte
 from spacecodec._wire.values cimport unpack_value
@@ -16,12 +15,9 @@ from spacecodec._wire.values cimport unpack_value
 
 cdef Rows rows_of(LastResults results, EnvIds ids, EnvIds fresh, bint is_whole):
     cdef Rows rows = Rows.__new__(Rows)
-    cdef Py_ssize_t env_id
-    cdef int statuses = 0
-    for env_id in fresh.data[:fresh.count]:
-        statuses |= results.statuses[env_id]
-    rows.results, rows.ids, rows.fresh, rows.is_whole, rows.statuses = results, ids, fresh, is_whole, statuses
-    rows.selection = select_slots(ids.data, ids.count)
+    rows.results, rows.ids, rows.fresh, rows.is_whole, rows.selection = results, ids, fresh, is_whole, ids.select()
+    for span in fresh.spans[:fresh.length]:
+        rows.statuses |= bits_in(results.statuses, span.start, span.stop)
     return rows
 
 
@@ -42,37 +38,8 @@ cdef class Rows:
         """
         if not self.statuses & (Status.HAS_FINAL | Status.INFO_IN_PAYLOAD | Status.INFO_IN_COLUMNS):
             return {}
-        cdef LastResults results = self.results
-        cdef SteadyRows steady = SteadyRows.__new__(SteadyRows, self.selection)
-        cdef InfoBatch batch = InfoBatch.__new__(InfoBatch, steady, unbatched_keys)
-        cdef Sections sections
-        cdef Py_ssize_t i, row, env_id, in_payloads = 0
-        cdef uint8_t status
-        cdef Reader unsteady
-        cdef Writer packed
-        owners = []
-        for i in range(self.fresh.count):
-            env_id = self.fresh.data[i]
-            row, status = i if self.fresh is self.ids else env_id, results.statuses[env_id]
-            if status & Status.INFO_IN_COLUMNS:
-                if steady.format is None:
-                    steady.format = results.batches.info_formats.get(results.info_formats[env_id])
-                    batch.add_steady()
-                if steady.format.id == results.info_formats[env_id]:
-                    steady.mask[row], steady.count = True, steady.count + 1
-                else:  # it was asked for before the format changed
-                    owners.append(packed := load_info(results, env_id))
-                    batch.add(row, reader(packed.data, packed.size))
-            elif status & (Status.HAS_FINAL | Status.INFO_IN_PAYLOAD):
-                sections = results.sections(env_id)
-                if status & Status.HAS_FINAL:
-                    batch.add(row, sections.final_info)
-                if status & Status.INFO_IN_PAYLOAD:
-                    batch.add(row, sections.info)
-                    if not status & Status.HAS_FINAL:
-                        unsteady, in_payloads = sections.info, in_payloads + 1
-        results.info_chooser.observe(steady.count, in_payloads, &unsteady)
-        return batch.build()
+        cdef int format_id = common_format(self.results, self.ids) if self.fresh is self.ids else 0
+        return steady_infos(self, format_id, unbatched_keys) if format_id else mixed_infos(self, unbatched_keys)
 
     def info_list(self):
         """For each row, its info, and its final info or None."""
@@ -92,11 +59,66 @@ cdef class Rows:
         """The row and the final observation of each environment that has one."""
         cdef Py_ssize_t i, env_id
         cdef list finals = []
-        for i in range(self.fresh.count if self.statuses & Status.HAS_FINAL else 0):
-            env_id = self.fresh.data[i]
+        for i, env_id in enumerate(self.fresh if self.statuses & Status.HAS_FINAL else ()):
             if self.results.statuses[env_id] & Status.HAS_FINAL:
                 finals.append((i if self.fresh is self.ids else env_id, final_observation(self.results, env_id)))
         return finals
+
+
+cdef int common_format(LastResults results, EnvIds ids) noexcept:
+    """The format whose columns hold the info of every one of `ids`, or 0."""
+    cdef uint8_t format_id = results.info_formats[ids.spans[0].start]
+    for span in ids.spans[:ids.length]:
+        if results.info_formats[span.start] != format_id:
+            return 0
+        if alike(results.info_formats, span.start, span.stop, 1) < span.stop:
+            return 0
+    return format_id
+
+
+cdef dict steady_infos(Rows rows, uint8_t format_id, tuple unbatched_keys):
+    cdef InfoBatch batch = rows.results.steady_infos
+    if batch is None or batch.steady.format.id != format_id or batch.unbatched_keys is not unbatched_keys:
+        batch = InfoBatch.__new__(InfoBatch, SteadyRows(), unbatched_keys)
+        batch.add_steady(rows.results.batches.info_formats.get(format_id))
+        rows.results.steady_infos = batch
+    batch.steady.start(rows.selection, True)
+    rows.results.info_chooser.observe(rows.ids.count, 0, NULL)
+    return batch.build()
+
+
+cdef dict mixed_infos(Rows rows, tuple unbatched_keys):
+    cdef LastResults results = rows.results
+    cdef SteadyRows steady = SteadyRows()
+    cdef InfoBatch batch = InfoBatch.__new__(InfoBatch, steady, unbatched_keys)
+    cdef Sections sections
+    cdef Py_ssize_t row = -1, env_id, in_payloads = 0
+    cdef uint8_t status, format_id
+    cdef Reader unsteady
+    cdef Writer packed
+    owners = []
+    steady.start(rows.selection, False)
+    for span in rows.fresh.spans[:rows.fresh.length]:
+        for env_id in range(span.start, span.stop):
+            row = row + 1 if rows.fresh is rows.ids else env_id
+            status, format_id = results.statuses[env_id], results.info_formats[env_id]
+            if format_id and steady.format is None:
+                batch.add_steady(results.batches.info_formats.get(format_id))
+            if format_id and steady.format.id == format_id:
+                steady.mask[row], steady.count = True, steady.count + 1
+            elif format_id:  # it was asked for before the format changed
+                owners.append(packed := load_info(results, env_id))
+                batch.add(row, reader(packed.data, packed.size))
+            elif status & Status.HAS_FINAL:
+                sections = results.sections(env_id)
+                batch.add(row, sections.final_info)
+                if status & Status.INFO_IN_PAYLOAD:
+                    batch.add(row, sections.info)
+            elif status & Status.INFO_IN_PAYLOAD:
+                unsteady, in_payloads = results.sections(env_id).info, in_payloads + 1
+                batch.add(row, unsteady)
+    results.info_chooser.observe(steady.count, in_payloads, &unsteady)
+    return batch.build()
 
 
 cdef object final_observation(LastResults results, Py_ssize_t env_id):

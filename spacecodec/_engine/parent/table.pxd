@@ -24,6 +24,10 @@ cdef enum:
     STATE_COUNT = BLOCKED + 1
     EVENT_COUNT = LOSE + 1
 
+    # Sets of states.
+    AWAITED = 1 << HELD | 1 << RUNNING | 1 << ANSWERED | 1 << BLOCKED
+    WITH_WORKER = 1 << RUNNING | 1 << ABANDONED | 1 << BLOCKED
+
 
 @cython.final
 cdef class RequestTable:
@@ -34,14 +38,7 @@ cdef class RequestTable:
     cdef Py_ssize_t counts[<int>OP_COUNT][<int>STATE_COUNT]
 
     cpdef int fire(self, EnvIds ids, Event event, int kind=*) except -1
+    cdef EnvIds pick(self, EnvIds ids, int states, int kind=*)
     cpdef Py_ssize_t awaited(self, int kind) noexcept
     cpdef Py_ssize_t unanswered(self, int kind) noexcept
     cpdef Py_ssize_t running(self) noexcept
-
-
-cdef inline bint is_awaited(uint8_t state) noexcept:
-    return state != IDLE and state != ABANDONED
-
-
-cdef inline bint is_with_worker(uint8_t state) noexcept:
-    return state == RUNNING or state == ABANDONED or state == BLOCKED

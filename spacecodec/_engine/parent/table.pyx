@@ -8,7 +8,7 @@ cimport cython
 from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
-from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.protocol.ids cimport EnvIds, alike
 from spacecodec._engine.protocol.requests cimport OP_COUNT
 
 TRANSITIONS = {
@@ -43,27 +43,33 @@ cdef class RequestTable:
 
     cpdef int fire(self, EnvIds ids, Event event, int kind=-1) except -1:
         """Move each of `ids` on to its next state. ASK also gives the `kind` of the new request."""
-        cdef const Py_ssize_t* env_ids = ids.data
-        cdef uint8_t* states = self.states
-        cdef uint8_t* kinds = self.kinds
         cdef uint8_t state, old_kind, new_kind, new_state
-        cdef Py_ssize_t i = 0, first, count, total = ids.count
-        while i < total:  # a whole run of neighbours that are alike at a time, which in lock step is all of them
-            first, count = env_ids[i], 1
-            state, old_kind = states[first], kinds[first]
-            while i + count < total and env_ids[i + count] == first + count:
-                if states[first + count] != state or kinds[first + count] != old_kind:
-                    break
-                count += 1
-            new_state, new_kind = next_states[<int>event][state], old_kind if kind < 0 else kind
-            if new_state == IMPOSSIBLE:
-                raise AssertionError(f"environment {first} cannot {Event(event).name} while {State(state).name}")
-            memset(states + first, new_state, count)
-            memset(kinds + first, new_kind, count)
-            self.counts[old_kind][state] -= count
-            self.counts[new_kind][new_state] += count
-            i += count
+        cdef Py_ssize_t start, stop
+        for span in ids.spans[:ids.length]:
+            stop = span.start
+            while stop < span.stop:
+                start, stop = stop, end_of_alike(self, stop, span.stop)
+                state, old_kind = self.states[start], self.kinds[start]
+                new_state, new_kind = next_states[<int>event][state], old_kind if kind < 0 else kind
+                if new_state == IMPOSSIBLE:
+                    raise AssertionError(f"environment {start} cannot {Event(event).name} while {State(state).name}")
+                memset(self.states + start, new_state, stop - start)
+                memset(self.kinds + start, new_kind, stop - start)
+                self.counts[old_kind][state] -= stop - start
+                self.counts[new_kind][new_state] += stop - start
         return 0
+
+    cdef EnvIds pick(self, EnvIds ids, int states, int kind=-1):
+        """Those of `ids` whose state has its bit in `states`, and whose request is of a `kind` if one is given."""
+        cdef EnvIds picked = EnvIds.__new__(EnvIds)
+        cdef Py_ssize_t start, stop
+        for span in ids.spans[:ids.length]:
+            stop = span.start
+            while stop < span.stop:
+                start, stop = stop, end_of_alike(self, stop, span.stop)
+                if states >> self.states[start] & 1 and kind in (-1, self.kinds[start]):
+                    picked.append(start, stop)
+        return picked
 
     cpdef Py_ssize_t awaited(self, int kind) noexcept:
         """How many requests of a kind the caller has asked for and not yet been given."""
@@ -79,3 +85,7 @@ cdef class RequestTable:
             count += self.counts[kind][<int>RUNNING] + self.counts[kind][<int>ABANDONED]
             count += self.counts[kind][<int>BLOCKED]
         return count
+
+
+cdef inline Py_ssize_t end_of_alike(RequestTable table, Py_ssize_t start, Py_ssize_t stop) noexcept:
+    return alike(table.kinds, start, alike(table.states, start, stop, 1), 1)

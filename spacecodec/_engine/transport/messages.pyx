@@ -11,7 +11,7 @@ from posix.uio cimport iovec
 
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.formats cimport Field, RowFormat, RowFormats, column_at
-from spacecodec._engine.protocol.ids cimport EnvIds, append_run
+from spacecodec._engine.protocol.ids cimport EnvIds
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Run, Status
 from spacecodec._engine.transport.channel cimport Channel
 from spacecodec._engine.transport.interface cimport Messenger, Transport, WorkerEnd
@@ -205,7 +205,7 @@ cdef class MessageTransport(Transport):
             self.incoming.open(inbox.popleft()[1])
             while self.incoming.has_more():
                 self.incoming.reply(&run)
-                append_run(answered, run.first, run.count)
+                answered.append(run.first, run.first + run.count)
         return 0
 
 

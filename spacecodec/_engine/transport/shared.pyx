@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
 from spacecodec._engine.protocol.batches cimport Batches
-from spacecodec._engine.protocol.ids cimport EnvIds, append_run
+from spacecodec._engine.protocol.ids cimport EnvIds, bits_in
 from spacecodec._engine.protocol.requests cimport Run, Status
 from spacecodec._engine.transport.channel cimport Channel
 from spacecodec._engine.transport.interface cimport Messenger, Transport, WorkerEnd
@@ -172,7 +172,7 @@ cdef class SharedTransport(Transport):
                 env_id = (<Ring>self.rings[worker]).in_messages.popleft()
                 self.batches.reply_payloads[env_id] = bytes(payload)
                 self.in_messages -= 1
-                append_run(answered, env_id, 1)
+                answered.append(env_id, env_id + 1)
         elif wanted > 0:
             self.signals.await_replies(finished + wanted, timeout)
             self.scan(answered)
@@ -196,16 +196,16 @@ cdef class SharedTransport(Transport):
     cdef int take_replies(self, Ring ring, Py_ssize_t first, Py_ssize_t count, EnvIds answered) except -1:
         cdef const uint8_t* statuses = self.batches.statuses
         cdef Py_ssize_t env_id, end = first + count
-        for env_id in range(first, end):
+        for env_id in range(first, end if bits_in(statuses, first, end) & Status.HAS_PAYLOAD else first):
             if not statuses[env_id] & Status.HAS_PAYLOAD:
                 continue
             if self.memory.reply_box(env_id)[0] != IN_MESSAGE:
                 self.batches.reply_payloads[env_id] = contents(self.memory.reply_box(env_id))
             else:
-                append_run(answered, first, env_id - first)
+                answered.append(first, env_id)
                 ring.in_messages.append(env_id)
                 first, self.in_messages = env_id + 1, self.in_messages + 1
-        return append_run(answered, first, end - first)
+        return answered.append(first, end)
 
 
 @cython.final
