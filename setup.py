@@ -25,7 +25,7 @@ extensions = [
         ".".join(source.with_suffix("").parts),
         [str(source)],
         include_dirs=[numpy.get_include(), "spacecodec/_os"],
-        depends=["spacecodec/_os/platform.h"],
+        depends=["spacecodec/_os/platform.h", "spacecodec/_os/owner.h"],
         define_macros=macros,
         extra_compile_args=compile_args,
         extra_link_args=link_args,

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from copy import deepcopy
 from dataclasses import dataclass
@@ -69,6 +70,16 @@ class Counter(gymnasium.Env):
         self._info.clear()
         self._info.update(info)
         return self._observation, self._info
+
+
+class Objectives(Counter):
+    """Its reward is a vector, in an array that it reuses."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.reward = getattr(self, "reward", np.zeros(2, np.float32))
+        self.reward[:] = reward, self.label
+        return observation, self.reward, *rest
 
 
 def counters(count, lengths=None, **options):
@@ -170,6 +181,15 @@ class Gate:
 
     def open(self):
         self._opened.touch()
+
+
+def save(path, seconds=0):
+    time.sleep(seconds)
+    path.touch()
+
+
+def save_in_background(path, seconds):
+    threading.Thread(target=save, args=(path, seconds)).start()
 
 
 def fail():

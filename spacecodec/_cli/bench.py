@@ -22,6 +22,10 @@ from spacecodec.vector._spaces import defines_equality
 TURNS = 3
 CHECK_STEPS = 200
 CHECK_SECONDS = 2
+"""The check goes on for so many steps, unless they take longer than this..."""
+EPISODE_SECONDS = 10
+"""...and in any case past the end of an episode in every environment, unless that takes longer than this."""
+STEPS_PAST_END = 5
 
 
 class Row(TypedDict):
@@ -118,27 +122,37 @@ def _rate(envs: VectorEnv[Any, Any, Any]) -> float:
 
 
 def _check_packing(env_fns: list[EnvFn], progress: Callable[[str], None]) -> tuple[bool | None, str]:
-    if _run_alike(env_fns, 1, progress):
-        return True, "Packing gives the same trajectory as one process for each environment."
-    if _run_alike(env_fns, None, progress):
+    matches = _run_alike(env_fns, 1, progress)
+    if matches:
+        return True, "Packing gives the same trajectory as one process for each environment, across an episode's end."
+    if matches is None:
+        return None, (
+            f"Packing could not be checked across an episode's end, as none came within {EPISODE_SECONDS} seconds. "
+            "Until then it gave the same trajectory."
+        )
+    if _run_alike(env_fns, None, progress) is not False:
         return False, "Packing gives a DIFFERENT trajectory: these environments share state. Leave num_workers unset."
     return None, "Packing cannot be checked: the same seed gives a different trajectory even without it."
 
 
-def _run_alike(env_fns: list[EnvFn], num_workers: int | None, progress: Callable[[str], None]) -> bool:
+def _run_alike(env_fns: list[EnvFn], num_workers: int | None, progress: Callable[[str], None]) -> bool | None:
+    """None if they do, but no episode has ended. Shared state often shows only in an autoreset."""
     with AsyncVectorEnv(env_fns) as apart, AsyncVectorEnv(env_fns, num_workers=num_workers) as other:
         progress(f"comparing trajectories with num_workers={num_workers}")
         if not _are_equal(apart.reset(seed=0)[0], other.reset(seed=0)[0]):
             return False
         apart.action_space.seed(0)
-        deadline = time.monotonic() + CHECK_SECONDS
-        for _ in range(CHECK_STEPS):
+        started, first_ends = time.monotonic(), np.full(len(env_fns), np.inf)
+        for step in itertools.count(1):
             actions = apart.action_space.sample()
-            if not _are_equal(apart.step(actions)[:4], other.step(actions)[:4]):  # infos can hold timings
+            expected = apart.step(actions)[:4]  # infos can hold timings
+            if not _are_equal(expected, other.step(actions)[:4]):
                 return False
-            if time.monotonic() > deadline:
+            first_ends[(expected[2] | expected[3]) & (first_ends > step)] = step
+            are_past, seconds = first_ends + STEPS_PAST_END <= step, time.monotonic() - started
+            if seconds > EPISODE_SECONDS or (are_past.all() and (step >= CHECK_STEPS or seconds > CHECK_SECONDS)):
                 break
-    return True
+    return True if are_past.any() else None
 
 
 def _are_equal(one: Any, other: Any) -> bool:

@@ -8,8 +8,6 @@ import os
 import sys
 from collections.abc import Sequence
 
-import gymnasium
-
 from spacecodec._cli.bench import Report, benchmark
 from spacecodec.vector._make import env_fn, find_spec
 
@@ -31,8 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         make = env_fn(args.env_id, find_spec(args.env_id), (), {})
         report = benchmark(args.env_id, make, args.num_envs, lambda line: print(line, file=sys.stderr, flush=True))
-    except (gymnasium.error.Error, ImportError) as error:
-        print(f"error: cannot make {args.env_id}: {' '.join(str(error).split())}", file=sys.stderr)
+    except Exception as error:
+        reason = " ".join(str(error).partition("\n\n")[0].split())  # a WorkerError goes on with a traceback
+        print(f"error: cannot run {args.env_id}: {type(error).__name__}: {reason}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

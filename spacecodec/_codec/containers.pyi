@@ -5,7 +5,9 @@ from spacecodec._codec.node import Node
 
 @final
 class DictNode(Node):
-    def __init__(self, keys: Iterable[Hashable], children: Iterable[Node]) -> None: ...
+    def __init__(
+        self, keys: Iterable[Hashable], children: Iterable[Node], stored_order: list[tuple[str, int]] | None = None
+    ) -> None: ...
 
 @final
 class TupleNode(Node):

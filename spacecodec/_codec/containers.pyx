@@ -6,20 +6,31 @@ from cpython.object cimport PyObject
 
 from spacecodec._codec.node cimport Node, Piece
 
+import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from enum import Enum
+from numbers import Integral, Real
 
 from spacecodec._codec.messages import misfit, show
 
 
 cdef str spelling(object key):
-    """The same text for equal keys, in any process."""
+    """The same text for equal keys, in any process. Where it is not, a buffer's fingerprint refuses the space."""
     if isinstance(key, str):
         return str.__repr__(key)
     if isinstance(key, tuple):
         return f"({','.join([spelling(item) for item in key])})"
-    return repr(int(key) if isinstance(key, Integral) else key)
+    if isinstance(key, frozenset):  # its own order follows the hashes, which differ between processes
+        return f"{{{','.join(sorted([spelling(item) for item in key]))}}}"
+    if isinstance(key, Real):
+        return repr(int(key) if isinstance(key, Integral) or float(key).is_integer() else float(key))
+    if isinstance(key, Enum) and key.name:
+        return f"{type(key).__qualname__}.{key.name}"
+    if dataclasses.is_dataclass(type(key)):
+        parts = [getattr(key, field.name) for field in dataclasses.fields(key) if field.compare]
+        return type(key).__qualname__ + spelling(tuple(parts))
+    return repr(key)
 
 
 @cython.final
@@ -27,26 +38,29 @@ cdef class DictNode(Node):
     cdef tuple keys
     cdef dict positions  # of the keys that are plain strings
     cdef tuple children
+    cdef list stored_order  # each key's spelling and position
 
-    def __init__(self, keys, children):
+    def __init__(self, keys, children, stored_order=None):
         # An environment's keys are mostly literals, and a lookup of the very same string skips the comparison.
         self.keys = tuple([sys.intern(key) if type(key) is str else key for key in keys])
         self.positions = {key: i for i, key in enumerate(self.keys) if type(key) is str}
         self.children = tuple(children)
+        # Equal Dicts can differ in the order of their keys, and must still share a buffer.
+        self.stored_order = stored_order or sorted([(spelling(key), i) for i, key in enumerate(self.keys)])
 
-    cdef list stored_order(self):
-        """Equal Dicts can differ in the order of their keys, and must still share a buffer."""
-        return sorted([(spelling(key), i) for i, key in enumerate(self.keys)])
+    def __reduce__(self):
+        """The order goes along, since a key's own `repr` may be another in another process."""
+        return DictNode, (self.keys, self.children, self.stored_order)
 
     def describe(self):
-        return "{" + ",".join([f"{name}:{self.children[i].describe()}" for name, i in self.stored_order()]) + "}"
+        return "{" + ",".join([f"{name}:{self.children[i].describe()}" for name, i in self.stored_order]) + "}"
 
     def members(self):
         return dict(zip(self.keys, self.children))
 
     cdef int bind(self, tuple path, list leaves) except -1:
         self.path = path
-        for _, i in self.stored_order():
+        for _, i in self.stored_order:
             (<Node?>self.children[i]).bind((*path, self.keys[i]), leaves)
         return 0
 

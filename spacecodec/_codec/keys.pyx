@@ -11,6 +11,8 @@ from spacecodec._codec.containers import DictNode, TupleNode
 from spacecodec._codec.messages import located
 from spacecodec.errors import LayoutError
 
+cdef tuple SINGLE_KEYS = (str, Integral)
+
 
 cpdef tuple normalize_keys(object keys):
     """`keys` as a hashable tuple, or None."""
@@ -18,7 +20,7 @@ cpdef tuple normalize_keys(object keys):
         return None
     if isinstance(keys, (set, frozenset)):
         raise TypeError("`keys` gives the order of flat columns, so it cannot be a set")
-    if type(keys) is not list and isinstance(keys, (str, Integral)):
+    if type(keys) is not list and isinstance(keys, SINGLE_KEYS):
         return (keys,)
     return tuple([tuple(key) if isinstance(key, list) else key for key in keys])
 

@@ -16,6 +16,8 @@ from hashlib import blake2b
 from spacecodec._codec.messages import misfit, show
 from spacecodec.errors import LayoutError
 
+cdef tuple WHOLES = (str, bytes, Mapping, Set)
+
 
 cdef class Node:
     def __cinit__(self, *arguments):
@@ -170,5 +172,4 @@ cdef bint has_members(object batch) except -1:
     """Whether `batch` can be an axis of a batch."""
     if type(batch) is tuple or type(batch) is list:
         return True
-    is_whole = isinstance(batch, (str, bytes, Mapping, Set))
-    return not is_whole and hasattr(batch, "__iter__") and getattr(batch, "ndim", 1) != 0
+    return not isinstance(batch, WHOLES) and hasattr(batch, "__iter__") and getattr(batch, "ndim", 1) != 0

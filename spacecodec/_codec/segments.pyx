@@ -23,6 +23,8 @@ from spacecodec.errors import EncodeError
 
 cnp.import_array()
 
+cdef tuple DISCRETES = (spaces.Discrete, spaces.MultiDiscrete)
+
 cdef cnp.dtype INT64 = np.dtype(np.int64)
 
 
@@ -141,7 +143,7 @@ cdef class ArraySegment(Segment):
         self.width = self.leaf.packed_size // space.dtype.itemsize
 
     def bounds(self):
-        if not isinstance(self.space, (spaces.Discrete, spaces.MultiDiscrete)):
+        if not isinstance(self.space, DISCRETES):
             return Segment.bounds(self)
         low = np.ravel(self.space.start)
         return low, low + (sizes_of(self.space) - 1).astype(low.dtype)

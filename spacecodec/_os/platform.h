@@ -1,13 +1,10 @@
-/* Atomics and system calls. All that is Linux-only is here and in platform.pyx, beside a POSIX version. */
+/* Atomics and system calls. All that is Linux-only is in this folder, beside a POSIX version. */
 #ifndef SPACECODEC_PLATFORM_H
 #define SPACECODEC_PLATFORM_H
 
 #include <errno.h>
 #include <limits.h>
-#include <poll.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <string.h>
@@ -101,6 +98,15 @@ static inline void sc_spread(int worker, int workers) {
 #endif
 }
 
+/* The C library may be too old to have memfd_create, as the one that conda's Python is built against is. */
+static inline int sc_memory_file(void) {
+#if SC_LINUX
+    return (int)syscall(SYS_memfd_create, "spacecodec", 1 /* MFD_CLOEXEC */);
+#else
+    return errno = ENOSYS, -1;
+#endif
+}
+
 /* Whether a private mapping of a file may have a page of its own, which no longer follows the file. */
 static inline int sc_has_diverged(int pagemap, const char *data, size_t size) {
 #if SC_LINUX
@@ -150,49 +156,6 @@ static inline void sc_zero_lazily(char *data, size_t size) {
     }
 #endif
     sc_zero_by_page(data, size, page);
-}
-
-/* Blocks until the process `owner` has ended. `sentinel` is a pipe whose other end it holds. */
-static inline void sc_await_exit(pid_t owner, int sentinel) {
-#if SC_LINUX && defined(SYS_pidfd_open)
-    struct pollfd process = {(int)syscall(SYS_pidfd_open, owner, 0), POLLIN, 0};
-    if (process.fd >= 0) {
-        while (poll(&process, 1, -1) < 0) {}
-        if (process.revents & POLLIN) return;
-    }
-#endif
-    /* An unreaped process still answers kill(). Then its children have a new parent, and its pipes hang up. */
-    pid_t parent = getppid();
-    struct pollfd peer = {sentinel, POLLIN, 0};
-    while ((kill(owner, 0) == 0 || errno != ESRCH) && getppid() == parent) {
-        if (poll(&peer, 1, 0) > 0 && (peer.revents & POLLHUP)) return;
-        poll(NULL, 0, 200);
-    }
-}
-
-static uint32_t sc_orphaned __attribute__((unused));
-
-static inline void *sc_watchdog(void *arguments) {
-    sc_await_exit(((int *)arguments)[0], ((int *)arguments)[1]);
-    sc_store(&sc_orphaned, 1);
-    kill(getpid(), SIGINT); /* the worker's handler then closes its environments, if Python gets to run */
-    poll(NULL, 0, 1000);
-    kill(getpid(), SIGKILL);
-    return NULL;
-}
-
-/* A native thread, as it must act while a step holds the GIL. PR_SET_PDEATHSIG would follow a thread's death. */
-static inline int sc_die_with(pid_t owner, int sentinel) {
-    static int arguments[2];
-    pthread_t thread;
-    sigset_t all, before;
-    arguments[0] = owner;
-    arguments[1] = sentinel;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, sc_watchdog, arguments);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error ? error : pthread_detach(thread);
 }
 
 #endif

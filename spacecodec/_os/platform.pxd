@@ -22,5 +22,4 @@ cdef extern from "platform.h" nogil:
     void spread "sc_spread"(int worker, int workers)
     bint has_diverged "sc_has_diverged"(int pagemap, const char* data, size_t size)
     void zero_lazily "sc_zero_lazily"(char* data, size_t size)
-    uint32_t sc_orphaned
-    int sc_die_with(int owner, int sentinel)
+    int sc_memory_file()

@@ -2,15 +2,85 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import multiprocessing.process
 import os
 import signal
+import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing import connection, forkserver, heap, popen_forkserver
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 SIGNAL_SECONDS = 0.4
 """How long a process gets to end after SIGTERM, and then after SIGKILL."""
+
+_HANDLE_MODULES = {f"multiprocessing.{name}" for name in ("connection", "queues", "sharedctypes", "synchronize")}
+
+
+def start_method(asked: str | None) -> str:
+    """In a worker of joblib the default is a method of its own, which we take as no choice."""
+    methods, default = multiprocessing.get_all_start_methods(), multiprocessing.get_start_method()
+    return asked or (default if default in methods else methods[0])
+
+
+@contextlib.contextmanager
+def allowing_children(method: str) -> Iterator[None]:
+    """Start processes from a worker of a pool, too.
+
+    A daemon may have no children, lest they be orphaned, but ours end with their parent. And a new interpreter is
+    told our default start method, which it does not know if that is joblib's.
+    """
+    me, default = multiprocessing.current_process(), multiprocessing.get_start_method()
+    with contextlib.ExitStack() as undo:
+        if me.daemon:
+            undo.callback(setattr, me, "daemon", True)
+            me.daemon = False
+        if default != start_method(None):
+            undo.callback(multiprocessing.set_start_method, default, force=True)
+            multiprocessing.set_start_method(method, force=True)
+        yield
+
+
+def start(process: BaseProcess) -> None:
+    process.start()
+    popen = vars(process)["_popen"]
+    if type(popen) is popen_forkserver.Popen:
+        popen.__class__, popen.birth = _ServedPopen, _birth(popen.pid)
+
+
+class _ServedPopen(popen_forkserver.Popen):
+    """The original takes a process for dead when the fork server is, since that is what reports its exit code."""
+
+    birth: str | None
+    has_no_code = False
+
+    def poll(self, flag: int = os.WNOHANG) -> int | None:
+        if self.returncode is None and connection.wait([self.sentinel], 0):  # type: ignore[list-item]
+            try:
+                self.returncode = forkserver.read_signed(self.sentinel)
+            except (OSError, EOFError):
+                if self.birth is None or _birth(self.pid) != self.birth:
+                    self.returncode, self.has_no_code = 255, True
+        return self.returncode
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        wait_until(lambda: self.poll() is not None, time.monotonic() + (math.inf if timeout is None else timeout))
+        return self.returncode
+
+
+def _birth(pid: int) -> str | None:
+    """What tells a running process from a later one with its id, or None if it has ended."""
+    try:
+        if Path("/proc/self/stat").exists():
+            state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+            return None if state in "ZX" else fields[18]
+        os.kill(pid, 0)
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return ""
 
 
 def has_ended(process: BaseProcess) -> bool:
@@ -25,6 +95,10 @@ def has_ended(process: BaseProcess) -> bool:
     return False
 
 
+def exit_code(process: BaseProcess) -> int | None:
+    return None if getattr(vars(process)["_popen"], "has_no_code", False) else process.exitcode
+
+
 def describe_exit(code: int | None) -> str:
     if code is None or code >= 0:
         return "has exited" if code is None else f"exited with code {code}"
@@ -32,13 +106,17 @@ def describe_exit(code: int | None) -> str:
     return f"was killed by {names.get(-code, f'signal {-code}')}"
 
 
-def await_end(processes: list[BaseProcess], deadline: float) -> list[BaseProcess]:
-    """Returns those that are still running at the deadline."""
+def wait_until(condition: Callable[[], bool], deadline: float) -> None:
     pause = 0.0005
-    while (processes := [process for process in processes if not has_ended(process)]) and time.monotonic() < deadline:
+    while not condition() and time.monotonic() < deadline:
         time.sleep(pause)
         pause = min(2 * pause, 0.02)
-    return processes
+
+
+def await_end(processes: list[BaseProcess], deadline: float) -> list[BaseProcess]:
+    """Returns those that are still running at the deadline."""
+    wait_until(lambda: all(map(has_ended, processes)), deadline)
+    return [process for process in processes if not has_ended(process)]
 
 
 def terminate(processes: list[BaseProcess]) -> None:
@@ -71,4 +149,9 @@ def disown(processes: Iterable[BaseProcess]) -> None:
 
 def is_shared_array(memory: object) -> bool:
     """Whether it is a `RawArray`, which `multiprocessing` shares with a new process and does not copy."""
-    return hasattr(memory, "_wrapper")
+    return isinstance(getattr(memory, "__dict__", {}).get("_wrapper"), heap.BufferWrapper)
+
+
+def is_handle(value: object) -> bool:
+    """Whether it reaches a new process only among the arguments of `multiprocessing`, as a Queue or a Lock does."""
+    return type(value).__module__ in _HANDLE_MODULES or isinstance(value, socket.socket) or is_shared_array(value)

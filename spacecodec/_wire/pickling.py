@@ -14,7 +14,7 @@ import os
 import pickle
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -34,21 +34,16 @@ class UnportableError(pickle.PickleError):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """With `by_value`, classes go as cloudpickle sends them, and `tokens` lists them for the receiver to learn."""
-
-    def __init__(self, file: io.BytesIO, *, handles: bool = False, by_value: bool = False) -> None:
+    def __init__(self, file: io.BytesIO, handles: bool) -> None:
         # Protocol 5 would keep a read-only array read-only, where Gymnasium's pipes hand over a writable one.
         super().__init__(file, 4)
-        self._handles, self._by_value = handles, by_value
-        self.tokens: list[tuple[bytes, type]] = []
+        self._handles = handles
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type) and _has_no_module(obj):
-            if not self._by_value:
-                name = obj.__qualname__ if _in_main(obj.__qualname__) is obj else None
-                return _find_class, (_token(obj), name, _definition(obj))
-            self.tokens.append((_token(obj), obj))
-        elif self._handles and (isinstance(obj, (Connection, socket.socket)) or (is_torch(obj) and obj.is_shared())):
+            name = obj.__qualname__ if _in_main(obj.__qualname__) is obj else None
+            return _find_class, (_token(obj), name, _definition(obj))
+        if self._handles and (isinstance(obj, (Connection, socket.socket)) or (is_torch(obj) and obj.is_shared())):
             return pickle.loads, (bytes(ForkingPickler.dumps(obj)),)
         return super().reducer_override(obj)
 
@@ -57,7 +52,7 @@ def dumps(value: object, handles: bool = False) -> bytes:
     """With `handles`, connections and shared tensors go as handles, for one receiver on this machine."""
     file = io.BytesIO()
     try:
-        _Pickler(file, handles=handles).dump(value)
+        _Pickler(file, handles).dump(value)
     except Exception as error:
         raise UnportableError(f"a {type(value).__name__} cannot be pickled: {error!r}") from error
     return file.getvalue()
@@ -83,19 +78,58 @@ def prepare_to_fork() -> None:
                         _token(cls)
 
 
-def ship(function: Callable[[], Any]) -> Callable[[], Any]:
-    """`function` as a plain cloudpickle, which is loaded when it is called, along with the tokens of its classes."""
-    file = io.BytesIO()
-    pickler = _Pickler(file, by_value=True)
-    pickler.dump(function)
-    pickler.dump(tuple(pickler.tokens))
-    return functools.partial(_call_shipped, file.getvalue())
+def ship(
+    functions: Sequence[Callable[[], Any]], is_handle: Callable[[Any], bool]
+) -> tuple[list[bytes], tuple[Any, ...]]:
+    """A cloudpickle of each function, and the handles in them, which only their own library can pass on."""
+    pickles: list[bytes] = []
+    handles: list[Any] = []
+    for function in functions:
+        file = io.BytesIO()
+        shipper = _Shipper(file, is_handle, handles)
+        shipper.dump(function)
+        shipper.dump(tuple(shipper.tokens))
+        pickles.append(file.getvalue())
+    return pickles, tuple(handles)
 
 
-def _call_shipped(data: bytes) -> Any:
-    unpickler = pickle.Unpickler(io.BytesIO(data))
-    function = unpickler.load()
-    for token, cls in unpickler.load():
+def unship(pickles: list[bytes], handles: Sequence[Any]) -> list[Callable[[], Any]]:
+    """The functions that `ship` was given. Each is loaded when it is called."""
+    return [functools.partial(_call_shipped, data, handles) for data in pickles]
+
+
+class _Shipper(cloudpickle.Pickler):  # type: ignore[misc]
+    """Classes go as cloudpickle sends them, and `tokens` lists them for the receiver to learn."""
+
+    def __init__(self, file: io.BytesIO, is_handle: Callable[[Any], bool], handles: list[Any]) -> None:
+        super().__init__(file, 4)
+        self._is_handle, self._handles = is_handle, handles
+        self.tokens: list[tuple[bytes, type]] = []
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type) and _has_no_module(obj):
+            self.tokens.append((_token(obj), obj))
+        elif self._is_handle(obj):
+            self._handles.append(obj)
+            return _Unshipper, (len(self._handles) - 1,)
+        return super().reducer_override(obj)
+
+
+class _Unshipper(pickle.Unpickler):
+    """In a pickle, a call of this class stands for the handle of that number."""
+
+    handles: Sequence[Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self.handles.__getitem__ if found is _Unshipper else found
+
+
+def _call_shipped(data: bytes, handles: Sequence[Any]) -> Any:
+    unshipper = _Unshipper(io.BytesIO(data))
+    unshipper.handles = handles
+    function = unshipper.load()
+    for token, cls in unshipper.load():
         _learn(token, cls)
     return function()
 

@@ -24,6 +24,7 @@ cnp.import_array()
 
 cdef enum:
     MAX_DEPTH = 200
+    MAX_PATH = 8
     TYPENUMS = 24
 
 cdef dict scalar_types = {np.dtype(code).type: np.dtype(code).num for code in "?bBhHiIlLqQefdgFDG"}
@@ -101,7 +102,9 @@ cdef bint is_plain_array(object value) noexcept:
         return False
     cdef cnp.ndarray array = <cnp.ndarray>value
     cdef int typenum = cnp.PyArray_TYPE(array)
-    return typenum < TYPENUMS and itemsizes[typenum] and cnp.PyArray_ISNOTSWAPPED(array) and array.ndim <= MAX_AXES
+    if not 0 <= typenum < TYPENUMS:  # a dtype made with NumPy 2's interface has the number -1
+        return False
+    return itemsizes[typenum] and cnp.PyArray_ISNOTSWAPPED(array) and array.ndim <= MAX_AXES
 
 
 cdef int put_numbers(Writer out, Tag tag, int typenum, int ndim, const cnp.npy_intp* dims, const void* data) except -1:
@@ -131,9 +134,21 @@ cdef int pack_dict(Writer out, object value, bint as_numpy, int depth) except -1
     cdef Py_ssize_t start = begin_block(out)
     for key, item in value.items():
         pack(out, key, False, depth)
-        pack(out, item, as_numpy, depth)
+        if not pack_atom(out, item):
+            try:
+                pack(out, item, as_numpy, depth)
+            except UnportableError as error:
+                raise under(key, error, depth)
     end_block(out, start)
     return 0
+
+
+cdef object under(object key, object error, int depth):
+    """Put the key in front of the path that an error has so far. A long path is cut short."""
+    text = str(error)
+    if depth <= MAX_PATH:
+        error.args = (f"[{key!r}]{'' if text.startswith('[') else ': '}{text}",)
+    return error
 
 
 cdef bint all_unpickled(object items, bint as_numpy) except -1:
@@ -179,7 +194,10 @@ cdef object unpack(Reader* source, int depth):
         entries = {}
         while block.at < block.end:
             key = unpack(&block, depth + 1)
-            entries[key] = unpack(&block, depth + 1)
+            try:
+                entries[key] = unpack(&block, depth + 1)
+            except UnportableError as error:
+                raise under(key, error, depth)
         return entries
     items = []
     while block.at < block.end:

@@ -56,6 +56,11 @@ def reset_keywords(seed: Seed, options: Options, num_envs: int) -> dict[int, dic
         chosen = _masked(options["reset_mask"], num_envs)
         options = {key: value for key, value in options.items() if key != "reset_mask"}
     each = one_each("options", options, num_envs) if isinstance(options, (list, tuple)) else [options] * num_envs
+    if any(isinstance(own, Mapping) and "reset_mask" in own for own in each):
+        raise ValueError(
+            "`reset_mask` cannot be in a list of options, where each entry goes to one environment. "
+            'It goes in one dict for all: reset(options={"reset_mask": mask, ...})'
+        )
     return {env_id: {"seed": seeds[env_id], "options": each[env_id]} for env_id in chosen}
 
 

@@ -12,6 +12,7 @@ from spacecodec._engine.backends.processes import ProcessBackend
 from spacecodec.vector._arguments import EnvFn, worker_count
 from spacecodec.vector._driver import GymnasiumDriver
 from spacecodec.vector._front_end import FrontEnd
+from spacecodec.vector._kinds import check_env_fns
 from spacecodec.vector._spaces import ObservationMode
 
 
@@ -55,6 +56,7 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
                 "A custom `worker` cannot work here: spacecodec's worker loop is compiled and has its own protocol. "
                 "Put that logic in a gymnasium.Wrapper, or choose an `autoreset_mode`."
             )
+        check_env_fns(env_fns)
         self.env_fns, self.context, self.daemon, self.worker = env_fns, context, daemon, worker
         count = worker_count(num_workers, len(env_fns))
         backend = ProcessBackend(GymnasiumDriver, env_fns, count, context, daemon, shared_memory)

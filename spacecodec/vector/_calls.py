@@ -14,3 +14,10 @@ def call(env: gymnasium.Env[Any, Any], name: str, args: tuple[Any, ...], kwargs:
 
 def set_attr(env: gymnasium.Env[Any, Any], name: str, value: Any) -> None:
     env.set_wrapper_attr(name, value)
+
+
+def allowed(name: str) -> str:
+    """For the parent, to check a name before it is called."""
+    if name in ("reset", "step", "close"):
+        raise ValueError(f"Trying to call function `{name}` with `call`, use `{name}` directly instead.")
+    return name

@@ -9,11 +9,12 @@ OUTCOME_SPACE: Space[Any]
 
 @disjoint_base
 class GymnasiumDriver(Driver):
-    def start_episode(self, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]: ...
+    def __init__(self, env: Any) -> None: ...
+    def start_episode(self, keywords: dict[str, Any]) -> tuple[Any, Any]: ...
     def conclude(
         self,
         observation: Any,
-        reward: float,
+        reward: Any,
         terminated: bool,
         truncated: bool,
         info: dict[str, Any],

@@ -12,17 +12,26 @@ from gymnasium.vector import AutoresetMode
 from spacecodec._codec.exact import exact_array
 from spacecodec._codec.messages import misfit, show
 from spacecodec._wire.tensors import to_numpy
+from spacecodec.vector import _kinds, _rewards
 from spacecodec.vector._spaces import Description
 
 # The reward, and whether the episode has terminated or was truncated.
 OUTCOME_SPACE = spaces.Tuple([spaces.Box(-np.inf, np.inf, (), np.float64), *[spaces.Box(0, 1, (), np.bool_)] * 2])
 
 cdef tuple REAL_SCALARS = (int, np.floating, np.integer, np.bool_)
+cdef object NUMPY_BOOL = np.bool_
 cdef tuple NO_OUTCOME = (0.0, False, False)
+cdef str REWARD_KEY = _rewards.KEY
 
 
 cdef class GymnasiumDriver(Driver):
+    def __init__(self, env):
+        _kinds.check_env(env)
+        self.env = env
+
     def describe(self, bint is_first):
+        _kinds.check_space(self.env.observation_space, "observation_space")
+        _kinds.check_space(self.env.action_space, "action_space")
         metadata = dict(self.env.metadata) if is_first else {}
         return Description(self.env.observation_space, self.env.action_space, metadata, self.env.render_mode)
 
@@ -35,34 +44,57 @@ cdef class GymnasiumDriver(Driver):
 
     cpdef reset(self, dict keywords, ResultWriter result):
         observation, info = self.start_episode(keywords)
-        result.write(observation, NO_OUTCOME, info)
+        result.write(observation, NO_OUTCOME, as_dict(info))
 
     cpdef step(self, action, ResultWriter result):
         if self.needs_reset:
-            return self.reset({}, result)
+            observation, info = self.start_episode({})
+            return self.conclude(observation, self.no_reward, False, False, as_dict(info), result)
         if self.is_fresh:  # with autoreset disabled, a truncated environment may be stepped again
             self.start_episode({})
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        try:
+            returned = self.env.step(action)
+        except ValueError as error:
+            _kinds.explain(error)
+            raise
+        if isinstance(returned, (tuple, list)) and len(returned) != 5:
+            raise _kinds.wrong_result("step", returned)
+        observation, reward, terminated, truncated, info = returned
         reward = reward if isinstance(reward, float) else as_reward(reward)
+        self.no_reward = 0.0 if isinstance(reward, float) else np.zeros(reward.shape)
+        terminated, truncated = as_flag(terminated, "terminated", result), as_flag(truncated, "truncated", result)
         self.conclude(observation, reward, terminated, truncated, as_dict(info), result)
 
     cpdef revive(self, observation, ResultWriter result):
-        self.conclude(observation, 0.0, False, True, {"restarted": True}, result)
+        self.conclude(observation, self.no_reward, False, True, {"restarted": True}, result)
 
     cpdef tuple start_episode(self, dict keywords):
+        """The observation and the info of a reset."""
         if self.seed is not None and keywords.get("seed") is None:
             keywords["seed"] = self.seed
-        observation, info = self.env.reset(**keywords)
+        try:
+            returned = self.env.reset(**keywords)
+        except TypeError as error:
+            _kinds.explain(error)
+            raise
+        if not isinstance(returned, (tuple, list)) or len(returned) != 2:
+            raise _kinds.wrong_result("reset", returned)
         self.needs_reset, self.is_fresh, self.seed = False, False, None
-        return observation, as_dict(info)
+        return tuple(returned)
 
     cpdef conclude(self, observation, reward, bint terminated, bint truncated, info, ResultWriter result):
-        """Apply the autoreset mode to the outcome of a step, and write the result."""
+        """Apply the autoreset mode to the outcome of a step, and write the result.
+
+        `reward` is a float, or else what goes under the key for vectors.
+        """
         if terminated or truncated:
             self.needs_reset = self.resets_next_step
             if self.resets_same_step:
                 result.write_final(observation, {"final_info": info, "final_obs": None})  # the collector fills it in
                 observation, info = self.start_episode({})
+                info = as_dict(info)
+        if not isinstance(reward, float):
+            reward, info = 0.0, {**info, REWARD_KEY: reward}
         result.write(observation, (reward, terminated, truncated), info)
 
     def call(self, function, arguments):
@@ -83,10 +115,26 @@ cdef inline object as_dict(object info):
     raise TypeError(f"an info must be a dict, but the environment returned {show(info)}")
 
 
-cdef double as_reward(object reward) except? -1:
+cdef object as_reward(object reward):
+    """A float, or a new float64 array of several numbers."""
     if isinstance(reward, REAL_SCALARS):
         return float(reward)
     array = to_numpy(reward)
-    if array.size != 1:
-        raise misfit(("reward",), "one number", f"shape {array.shape}", "Return a single reward")
-    return (array if array.dtype.kind in "biuf" else exact_array(array, np.dtype(float), ("reward",))).item()
+    if array.size == 0:
+        raise misfit(("reward",), "a number or a vector", f"shape {array.shape}", "Return a reward")
+    if array.dtype.kind not in "biuf":
+        array = exact_array(array, np.dtype(float), ("reward",))
+    return float(array.item()) if array.size == 1 else array.astype(np.float64)
+
+
+cdef inline bint as_flag(object flag, str name, ResultWriter result) except -1:
+    if flag is False or flag is True or type(flag) is NUMPY_BOOL or isinstance(flag, int):
+        return bool(flag)
+    try:
+        value = to_numpy(flag).item()
+    except ValueError:  # there are several
+        value = ()
+    if hasattr(value, "__len__"):  # its truth would say only that it is not empty
+        got = f"{show(flag)} from environment {result.env_id}"
+        raise misfit((name,), "one boolean", got, "Return one flag for the whole environment, as `all(flags)` is")
+    return bool(value)

@@ -17,12 +17,13 @@ from spacecodec._engine.parent.launch import launch, starting
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.protocol.ids import check_ids
 from spacecodec.vector import _arguments, _calls, _spaces
-from spacecodec.vector._arguments import Ids, Options, Seed
+from spacecodec.vector._arguments import Ids
 from spacecodec.vector._collector import GymnasiumCollector
 from spacecodec.vector._driver import OUTCOME_SPACE
+from spacecodec.vector._lock_step import LockStep
+from spacecodec.vector._overrides import Overridable, overrides
 
 _Self = TypeVar("_Self")
-StepResult = tuple[Any, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], dict[str, Any]]
 
 
 class Steps(NamedTuple):
@@ -36,7 +37,7 @@ class Steps(NamedTuple):
     env_ids: NDArray[np.int64]
 
 
-class FrontEnd(VectorEnv[Any, Any, Any]):
+class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
     def _open(
         self,
         backend: Backend,
@@ -62,9 +63,8 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
             self.observation_space, self.single_observation_space = _spaces.observation_spaces(
                 [each.observation_space for each in described], observation_mode
             )
-            action_spaces = [each.action_space for each in described]
-            _spaces.require_equal(action_spaces, "action", "To batch actions, they must be equal.")
-            self.single_action_space = action_spaces[0]
+            self._space_error = _spaces.mismatch(described, observation_mode, self.single_observation_space)
+            self.single_action_space = described[0].action_space
             self.action_space = batch_space(self.single_action_space, self.num_envs)
             actions = snapshot(self.single_action_space, self.action_space)  # `batch_space` may have sorted the keys
             setup = Setup(
@@ -74,46 +74,12 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
                 driver_options={"autoreset_mode": self.autoreset_mode},
                 batch_infos=True,
             )
-            self._engine = launch(
-                backend, setup, GymnasiumCollector(), copy=copy, max_concurrency=max_concurrency, **policy
-            )
-
-    def reset(self, *, seed: Seed = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
-        """Reset the environments, or those in `options["reset_mask"]`, and return all observations and the infos.
-
-        An integer `seed` gives environment `i` the seed `seed + i`. A list of seeds or of options has one for each.
-        """
+            engine = launch(backend, setup, GymnasiumCollector(), copy=copy, max_concurrency=max_concurrency, **policy)
         try:
-            self.reset_async(seed=seed, options=options)
-            return self.reset_wait()
-        except KeyboardInterrupt:
-            self._engine.give_up()
+            self._adopt(engine)
+        except BaseException:
+            engine.close_unattended()
             raise
-
-    def reset_async(self, seed: Seed = None, options: Options = None) -> None:
-        """Start a `reset` and return at once."""
-        self._engine.start_resets(_arguments.reset_keywords(seed, options, self.num_envs), "reset_async")
-
-    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
-        """The result of `reset_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
-        return self._engine.finish_resets(timeout, "reset_wait")
-
-    def step(self, actions: Any) -> StepResult:
-        """Step every environment. Returns batches of observations, rewards, terminations, truncations and infos."""
-        try:
-            self.step_async(actions)
-            return self.step_wait()
-        except KeyboardInterrupt:
-            self._engine.give_up()
-            raise
-
-    def step_async(self, actions: Any) -> None:
-        """Start a `step` and return at once."""
-        self._engine.start_steps(actions, None, "step_async")
-
-    def step_wait(self, timeout: float | None = None) -> StepResult:
-        """The result of `step_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
-        return self._engine.finish_lock_step(timeout, "step_wait")
 
     def send(self, actions: Any, env_ids: Ids = None) -> None:
         """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""
@@ -127,23 +93,6 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         count = None if batch_size is None else _arguments.count("batch_size", batch_size, 0)
         results, env_ids = self._engine.finish_steps(count, timeout, "recv")
         return Steps._make((*results, env_ids))
-
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Call the method `name` of every environment, or get its attribute of that name."""
-        try:
-            self.call_async(name, *args, **kwargs)
-            return self.call_wait()
-        except KeyboardInterrupt:
-            self._engine.give_up()
-            raise
-
-    def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
-        """Start a `call` and return at once."""
-        self._engine.start_calls(_calls.call, [(_callable(name), args, kwargs)] * self.num_envs, None, "call_async")
-
-    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
-        """The result of `call_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
-        return self._engine.finish_calls(timeout, "call_wait")
 
     def call_each(
         self,
@@ -161,13 +110,15 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
             raise TypeError("each entry of `args_list` must be a tuple of arguments, such as (task,)")
         if not all(isinstance(own, Mapping) for own in kwargs):
             raise TypeError("each entry of `kwargs_list` must be a dict of keyword arguments")
-        each = [(_callable(name), *own) for own in zip(args, kwargs, strict=True)]
+        each = [(_calls.allowed(name), *own) for own in zip(args, kwargs, strict=True)]
         return self._engine.call(_calls.call, each, ids, "call_each")
 
     def get_attr(self, name: str, *, env_ids: Ids = None) -> tuple[Any, ...]:
         """The attribute `name` of each of `env_ids`, or of all. As in Gymnasium, a method is called."""
+        if env_ids is None:
+            return self.call(name)
         ids = check_ids(env_ids, self.num_envs)
-        return self._engine.call(_calls.call, [(_callable(name), (), {})] * len(ids), ids, "get_attr")
+        return self._engine.call(_calls.call, [(_calls.allowed(name), (), {})] * len(ids), ids, "get_attr")
 
     def set_attr(self, name: str, values: Any, *, env_ids: Ids = None) -> None:
         """Set an attribute of each of `env_ids`, or of all. A list or a tuple has one value for each."""
@@ -202,12 +153,18 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         return self._engine.observations()
 
     def close(self, timeout: float | None = None, terminate: bool = False) -> None:  # type: ignore[override]
-        """Close the environments and end the workers, by force after `timeout` seconds or with `terminate`."""
+        """Close the environments and wait for the workers to end.
+
+        They get as long as they need, or `timeout` seconds, or with `terminate` no time at all. Without a timeout, a
+        step that you have given up on is cut short after a second.
+        """
         if not self.closed:
             try:
                 self.close_extras(timeout=timeout, terminate=terminate)
-            finally:
-                self.closed = True
+            except BaseException:
+                self.closed = self._engine.closed
+                raise
+            self.closed = True
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """The work of `close`, for a subclass to extend."""
@@ -229,10 +186,7 @@ class FrontEnd(VectorEnv[Any, Any, Any]):
         self.close()
 
     def __del__(self) -> None:
-        """Does nothing, unlike Gymnasium's: the engine closes itself when it is collected."""
-
-
-def _callable(name: str) -> str:
-    if name in ("reset", "step", "close"):
-        raise ValueError(f"Trying to call function `{name}` with `call`, use `{name}` directly instead.")
-    return name
+        """The engine closes itself when it is collected, so this is needed only for a subclass's own `close`."""
+        if hasattr(self, "_engine") and not self._engine.closed and overrides(self, ["close", "close_extras"]):
+            self._engine.is_unattended = True
+            self.close()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import importlib
+import inspect
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, _find_spec
+from gymnasium.envs.registration import EnvSpec, VectorizeMode, _find_spec
 
 from spacecodec.vector._arguments import EnvFn
 from spacecodec.vector._async_env import AsyncVectorEnv
@@ -19,25 +20,29 @@ Wrappers = Sequence[Callable[[gymnasium.Env[Any, Any]], gymnasium.Env[Any, Any]]
 
 
 def make_vec(
-    id_or_spec: str | EnvSpec,
+    id_or_spec: str | EnvSpec | None = None,
     num_envs: int = 1,
-    *,
-    wrappers: Wrappers | None = (),
+    vectorization_mode: str | VectorizeMode | None = None,
     vector_kwargs: dict[str, Any] | None = None,
+    wrappers: Wrappers | None = (),
     **env_kwargs: Any,
 ) -> AsyncVectorEnv:
-    """`num_envs` copies of a registered environment, each inside `wrappers`.
+    """`num_envs` copies of a registered environment, each inside `wrappers`. As in Gymnasium, `id=` names it too.
 
     `vector_kwargs` go to `AsyncVectorEnv`, and other keywords to `gymnasium.make`. The `spec` of the result makes
     the same again; as in Gymnasium, what such a spec records wins over `num_envs`, `wrappers` and `vector_kwargs`.
     """
+    if id_or_spec is None:
+        if "id" not in env_kwargs:
+            raise TypeError("make_vec needs the id or the spec of an environment")
+        id_or_spec = env_kwargs.pop("id")
     spec = find_spec(id_or_spec)
     kwargs, spec.kwargs = spec.kwargs, {}
     num_envs = kwargs.pop("num_envs", num_envs)
     wrappers = kwargs.pop("wrappers", wrappers) or ()
     vector_kwargs = kwargs.pop("vector_kwargs", vector_kwargs) or {}
     kwargs.pop("vectorization_mode", None)
-    mode = env_kwargs.pop("vectorization_mode", None) or "async"
+    mode = vectorization_mode or "async"
     if getattr(mode, "value", mode) != "async":
         raise ValueError(f"spacecodec's make_vec is always async; for {mode!r}, use gymnasium.make_vec")
     kwargs.update(env_kwargs)
@@ -70,7 +75,14 @@ def env_fn(id_or_spec: str | EnvSpec, spec: EnvSpec, wrappers: Wrappers, kwargs:
 def _make(module: str, spec: EnvSpec, wrappers: Wrappers, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
     if module:
         importlib.import_module(module)
-    env = gymnasium.make(spec, **kwargs)
+    try:
+        env = gymnasium.make(spec, **kwargs)
+    except TypeError as error:
+        for name in kwargs.keys() & inspect.signature(AsyncVectorEnv).parameters:
+            if f"unexpected keyword argument '{name}'" in str(error):
+                advice = f"vector_kwargs={{{name!r}: {kwargs[name]!r}}}"
+                raise TypeError(f"`{name}` went to {spec.id}, which does not take it. Pass {advice}.") from error
+        raise
     for wrapper in wrappers:
         env = wrapper(env)
     return env

@@ -36,30 +36,37 @@ def check_observation_mode(mode: object) -> None:
 
 def observation_spaces(each: list[Space[Any]], mode: ObservationMode) -> tuple[Space[Any], Space[Any]]:
     """The batched space and the single one."""
-    if mode == "same":
-        require_equal(each, "observation", "With the same shapes and dtypes, observation_mode='different' allows that.")
-        return batch_space(each[0], len(each)), each[0]
-    batched, single = mode if isinstance(mode, tuple) else (batch_differing_spaces(each), each[0])
-    require_same_layout(single, each)
-    return batched, single
+    if isinstance(mode, tuple):
+        return mode
+    return batch_space(each[0], len(each)) if mode == "same" else batch_differing_spaces(each), each[0]
 
 
-def require_equal(each: list[Space[Any]], role: str, advice: str) -> None:
+def mismatch(described: list[Description], mode: ObservationMode, single: Space[Any]) -> str | None:
+    """Why the environments' spaces do not go together, if they do not."""
+    observations, actions = [each.observation_space for each in described], [each.action_space for each in described]
+    advice = "With the same shapes and dtypes, observation_mode='different' allows that."
+    text = _unequal(observations, "observation", advice) if mode == "same" else _unlike(single, observations)
+    return text or _unequal(actions, "action", "To batch actions, they must be equal.")
+
+
+def _unequal(each: list[Space[Any]], role: str, advice: str) -> str | None:
     for env_id, space in enumerate(each):
         if env_id and space is not each[env_id - 1] and not _are_equal(each[0], space):
-            raise RuntimeError(
+            return (
                 f"The {role} spaces differ: environment 0 has {each[0]}, but environment {env_id} has {space}. {advice}"
             )
+    return None
 
 
-def require_same_layout(single: Space[Any], each: list[Space[Any]]) -> None:
+def _unlike(single: Space[Any], each: list[Space[Any]]) -> str | None:
     fingerprint = compile_space(single).fingerprint
     for env_id, space in enumerate(each):
         if compile_space(space).fingerprint != fingerprint:
-            raise RuntimeError(
+            return (
                 f"The observation spaces do not share a common shape and dtype: environment {env_id} has {space}, "
                 f"which cannot be batched as {single}."
             )
+    return None
 
 
 def defines_equality(value: object) -> bool:

@@ -1,9 +1,12 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
+from spacecodec._cli import bench
+from tests.envs import Counter
 from tests.helpers import run_python, script
 
 
@@ -37,7 +40,7 @@ def test_bench_goes_on_where_only_gymnasium_fails(tmp_path):
         import gymnasium, numpy, os
         from tests.envs import Scripted
         def make():
-            return Scripted(gymnasium.spaces.Discrete(1), info={"x": numpy.ones(os.getpid())})
+            return Scripted(gymnasium.spaces.Discrete(1), terminated=True, info={"x": numpy.ones(os.getpid())})
         gymnasium.register("Uneven-v0", make, disable_env_checker=True)
     """
     script(tmp_path, source)
@@ -52,3 +55,33 @@ def test_bench_gives_one_line_for_an_unknown_id(env_id):
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1
     assert env_id in result.stderr
+
+
+def test_bench_gives_one_line_for_a_constructor_that_fails(tmp_path):
+    script(tmp_path, "import gymnasium, tests.envs; gymnasium.register('Broken-v0', tests.envs.fail)")
+    command = [sys.executable, "-m", "spacecodec", "bench", "program:Broken-v0"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "KeyError: 'the simulator broke'" in result.stderr
+
+
+class SharesAtReset(Counter):
+    """Its episodes are long, and from the second on it counts them together with its neighbours."""
+
+    episodes = 0
+
+    def reset(self, **keywords):
+        SharesAtReset.episodes += self.episode > 0
+        self.label = SharesAtReset.episodes
+        return super().reset(**keywords)
+
+
+def test_the_check_of_packing_goes_past_the_end_of_an_episode():
+    assert bench._check_packing([partial(SharesAtReset, length=700)] * 2, print)[0] is False
+
+
+def test_the_check_of_packing_says_when_no_episode_ended(monkeypatch):
+    monkeypatch.setattr(bench, "EPISODE_SECONDS", 0.3)
+    matches, verdict = bench._check_packing([Counter] * 2, print)
+    assert matches is None
+    assert "could not be checked" in verdict

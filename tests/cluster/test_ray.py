@@ -1,3 +1,5 @@
+import gc
+import multiprocessing
 import os
 from functools import partial
 
@@ -8,7 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from spacecodec import WorkerError
 from tests.cluster.conftest import STORE_BYTES
-from tests.envs import WIDE, Counter, counters, hang
+from tests.envs import WIDE, Counter, counters, hang, kill_self, save, save_in_background
 from tests.helpers import assert_same, is_gone, wait_until
 from tests.vector.contract import SpacecodecContract
 
@@ -66,3 +68,43 @@ def test_a_node_is_removed_in_the_middle_of_a_run(cluster, make, max_restarts):
         observations, _, _, truncations, _ = envs.step_wait()
     assert_same((observations, truncations), (before, np.ones(2, bool)))
     assert envs.step([3, 3])[0][:, 1:3].tolist() == [[1, 0]] * 2
+
+
+def test_an_object_ref_in_an_env_fn_lives_as_long_as_restarts_need_it_and_no_longer(make):
+    def env_fn():
+        ref = ray.put(np.full(100_000, 7))
+        return lambda: Counter(int(ray.get(ref)[0]))
+
+    pinned = ray._private.worker.global_worker.core_worker.get_all_reference_counts
+    before = set(pinned())
+    envs = make([env_fn()], max_restarts=1)
+    envs.reset()
+    gc.collect()
+    envs.call("arm", "step", kill_self)
+    with pytest.warns(RuntimeWarning, match="was lost"):
+        envs.step([0])
+    assert envs.get_attr("label") == (7,)
+    envs.close()
+    envs.env_fns.clear()
+    wait_until(lambda: gc.collect() >= 0 and set(pinned()) <= before)
+
+
+def test_ray_is_told_to_keep_the_order_of_calls(make):
+    assert make(counters(1))._engine.backend._options["allow_out_of_order_execution"] is False
+    with pytest.raises(ValueError, match="allow_out_of_order_execution.*in order"):
+        make(counters(1), actor_options={"allow_out_of_order_execution": True})
+
+
+def test_close_lets_the_others_save_and_names_a_stuck_step(make, tmp_path):
+    slow = {
+        "step": partial(save, tmp_path / "stepped", 0.3),
+        "close": partial(save_in_background, tmp_path / "saved", 2),
+    }
+    envs = make([partial(Counter, traps=traps) for traps in (slow, {"step": hang})])
+    envs.reset()
+    envs.step_async([0, 0])
+    with pytest.raises(multiprocessing.TimeoutError):
+        envs.step_wait(0.01)
+    with pytest.warns(RuntimeWarning, match=r"Environments \[1\] were stopped"):
+        envs.close()
+    assert (tmp_path / "saved").exists()

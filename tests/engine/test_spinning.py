@@ -30,3 +30,7 @@ def test_stalls_in_a_row_stop_it_for_ever_longer_up_to_a_second():
         pauses.append(round(moment - start - 5e-5, 3))
     assert pauses == [0.001, 0.004, 0.016, 0.064, 0.256, 1, 1, 1]
     assert [policy.allows_spinning(moment + delay, 9) for delay in (5, 5.002)] == [False, True]
+
+
+def test_under_a_tight_quota_it_never_starts():
+    assert not any(take_turns(SpinPolicy(has_quota=False), 1, 50e-6, 30))

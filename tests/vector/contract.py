@@ -63,6 +63,7 @@ class GymnasiumContract:
     def test_calls_and_attributes(self, make):
         envs = make(counters(3))
         assert envs.call("echo", 1, key=2) == tuple((i, (1,), {"key": 2}) for i in range(3))
+        assert envs.call(name="echo", key=2) == tuple((i, (), {"key": 2}) for i in range(3))
         envs.call_async("label")
         assert envs.call_wait(timeout=30) == (0, 1, 2)
         envs.set_attr("note", "same")
@@ -153,6 +154,11 @@ class SpacecodecContract(GymnasiumContract):
             make([Counter, Counter, partial(Counter, traps={"init": fail})])
         assert "environment 2" in shown(caught.value)
 
+    def test_name_is_the_methods_own_keyword_unless_it_names_the_method(self, make):
+        envs = make(counters(1))
+        envs.call_async(name="label")
+        assert (envs.call_wait(), envs.call("echo", name="x")) == ((0,), ((0, (), {"name": "x"}),))
+
     def test_after_a_failed_call_step_carries_on(self, make):
         envs = make(counters(3))
         envs.reset()
@@ -191,7 +197,7 @@ class SpacecodecContract(GymnasiumContract):
         assert sorted(steps.env_ids) == [0, 2]
         assert steps.observations[:, 3].tolist() == (10 * steps.env_ids).tolist() == (2 * steps.rewards).tolist()
         assert steps.infos["steps"].tolist() == [1, 1]
-        with pytest.raises(multiprocessing.TimeoutError):
+        with pytest.raises(multiprocessing.TimeoutError, match=r"Environments \[1\] have not answered"):
             envs.recv(1, timeout=0.02)
         wait_until(gate.is_reached)
         gate.open()

@@ -98,6 +98,7 @@ def test_a_result_that_cannot_travel_is_a_worker_error_and_the_others_are_kept(m
         with pytest.raises(WorkerError, match="cannot be (pickled|rebuilt)") as caught:
             attempt()
         assert caught.value.env_ids == (1,)
+        assert "['x']" in str(caught.value)
         assert envs.recv().env_ids.tolist() == [0, 2]
     with pytest.raises(WorkerError, match="cannot be (pickled|rebuilt)"):
         make(counters(2)).call("run", bad)
@@ -129,6 +130,7 @@ def test_a_death_in_the_middle_of_a_large_message_is_reported(make):
         envs.call_wait()
 
 
+@pytest.mark.filterwarnings("ignore:Environments")
 @pytest.mark.parametrize(("trap", "error"), [(fail, KeyError), (kill_self, WorkerError)])
 def test_no_process_is_left_after_a_failed_constructor(make_any, trap, error):
     before = set(multiprocessing.active_children())
@@ -161,6 +163,8 @@ def test_one_environment_cannot_serve_twice_in_a_worker():
         (lambda envs: envs.reset(seed=1.5), TypeError, "seed"),
         (lambda envs: envs.reset(options=[{}]), ValueError, "one entry for each"),
         (lambda envs: envs.reset(options={"reset_mask": np.zeros(3, bool)}), ValueError, "at least one"),
+        (lambda envs: envs.reset(options=[{"reset_mask": ONES > 0}] * 3), ValueError, "one dict for all"),
+        (lambda envs: envs.call(), TypeError, "name"),
         (lambda envs: envs.reset(options={"lock": threading.Lock()}), pickle.PickleError, "cannot be pickled"),
         (lambda envs: envs.call("step", 1), ValueError, "directly"),
         (lambda envs: envs.call_each("echo", [1, 2, 3]), TypeError, "tuple of arguments"),

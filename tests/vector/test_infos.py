@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spacecodec import WorkerError
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import Point, Scripted
 from tests.helpers import assert_same
@@ -111,9 +112,20 @@ def test_a_reward_and_flags_are_taken_as_numbers(reward):
         assert_same(envs.step([0])[1:4], (np.array([2.0]), np.array([True]), np.array([False])))
 
 
-@pytest.mark.parametrize("reward", [None, "2", np.ones(2), 1j])
-def test_a_reward_that_is_not_one_number_is_refused(reward):
+@pytest.mark.parametrize("reward", [None, "2", np.ones(0), 1j, [1, None]])
+def test_a_reward_that_is_not_numbers_is_refused(reward):
     with AsyncVectorEnv([partial(Scripted, reward=reward)]) as envs:
         envs.reset()
         with pytest.raises(ValueError, match="reward"):
+            envs.step([0])
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="it needs a dtype of NumPy 2's kind")
+def test_an_array_whose_dtype_has_no_type_number_is_not_taken_for_numbers():
+    dtype = np._core._multiarray_umath._get_sfloat_dtype()(2.0)
+    assert dtype.num == -1
+    info = lambda: {"x": np.ones(2).view(dtype)}  # noqa: E731
+    with AsyncVectorEnv([partial(Scripted, info=info)], context="fork") as envs:
+        envs.reset()
+        with pytest.raises(WorkerError, match=r"\['x'\].*cannot be (pickled|rebuilt)"):
             envs.step([0])

@@ -19,34 +19,7 @@ from spacecodec._os.platform import PORTABLE
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, Gate, counters, fail, hang
 from tests.helpers import START_METHODS, is_gone, run_python, script, wait_until
-
-PRELUDE = """
-        import multiprocessing, os, sys, time
-        from spacecodec.vector import AsyncVectorEnv
-        from tests.envs import *
-"""
-settings = pytest.mark.parametrize(
-    "options",
-    [
-        *[{"context": method, "num_workers": 2} for method in START_METHODS],
-        {"context": "fork", "shared_memory": False},
-    ],
-    ids=str,
-)
-
-
-def start(tmp_path, source):
-    """Start a program that prints the ids of some processes, and return it and them."""
-    program = subprocess.Popen(
-        [sys.executable, script(tmp_path, PRELUDE + source)],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    )
-    pids = [int(pid) for pid in program.stdout.readline().split()]
-    assert pids, program.stderr.read()
-    return program, pids
+from tests.vector.programs import PRELUDE, settings, start
 
 
 def stuck_program(tmp_path, options, trap):
@@ -198,6 +171,7 @@ def test_workers_outlive_the_thread_that_made_them(make):
     assert made[0].get_attr("label") == (0, 1)
 
 
+@pytest.mark.filterwarnings("ignore:Environments")
 @pytest.mark.parametrize("method", ["step", "close"])
 def test_close_with_a_timeout_ends_a_worker_that_ignores_sigterm(make, tmp_path, method):
     gate = Gate(tmp_path)
@@ -220,7 +194,8 @@ def test_close_does_not_wait_for_a_step_that_was_given_up(make):
     envs.step_async([0, 0])
     with pytest.raises(multiprocessing.TimeoutError):
         envs.step_wait(0.01)
-    envs.close()
+    with pytest.warns(RuntimeWarning, match="by force"):
+        envs.close()
     assert not any(process.is_alive() for process in envs.processes)
 
 
@@ -313,6 +288,7 @@ def test_a_missing_main_guard_is_an_error_however_large_the_closure(tmp_path):
     """
     result = subprocess.run([sys.executable, script(tmp_path, PRELUDE + source)], capture_output=True, text=True)
     assert "WorkerError: The worker of environments [0] exited with code 1 as it started" in result.stderr
+    assert "__main__" in result.stderr.splitlines()[-1]
 
 
 @pytest.mark.filterwarnings("ignore:Calling `close`")

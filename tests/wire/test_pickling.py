@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from spacecodec._wire.pickling import UnportableError, dumps, loads, ship
+from spacecodec._wire.pickling import UnportableError, dumps, loads, ship, unship
 from tests.helpers import run_python
 
 
@@ -23,7 +23,7 @@ def test_a_shipped_function_brings_its_classes_as_they_are_and_their_instances_r
     cls = local_class()
     dumps(cls)
     cls.value = 2
-    (tmp_path / "function").write_bytes(pickle.dumps(ship(lambda: (cls(), cls.value))))
+    (tmp_path / "function").write_bytes(pickle.dumps(unship(*ship([lambda: (cls(), cls.value)], lambda _: False))[0]))
     source = "import pickle; from spacecodec._wire.pickling import dumps; "
     run_python("-c", source + "open('result', 'wb').write(dumps(pickle.load(open('function', 'rb'))()))", cwd=tmp_path)
     instance, value = loads((tmp_path / "result").read_bytes())

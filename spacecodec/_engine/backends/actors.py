@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayError
 
 from spacecodec._engine.parent.backend import GRACE, Backend, Loss, uninterrupted
@@ -19,10 +21,12 @@ from spacecodec._engine.transport.interface import Messenger, Transport
 from spacecodec._engine.transport.messages import MessageEnd, MessageTransport
 from spacecodec._engine.worker.driver import Driver
 from spacecodec._engine.worker.server import Server
-from spacecodec._wire.pickling import dumps, ship
+from spacecodec._wire.pickling import dumps, ship, unship
 from spacecodec.errors import WorkerError
 
 WARN_SECONDS = 10
+HANDLES = (ray.ObjectRef, ActorHandle)
+IN_ORDER = {"max_concurrency": 1, "allow_out_of_order_execution": False}
 
 
 class EnvActor:
@@ -31,8 +35,12 @@ class EnvActor:
     def ping(self) -> None:
         pass
 
-    def build(self, driver_class: type[Driver], env_fns: list[EnvFn], first_id: int) -> Descriptions:
-        self._server = Server(driver_class, env_fns, first_id, is_local=False)
+    def build(
+        self, driver_class: type[Driver], env_ids: range, pickles: list[bytes], handles: tuple[Any, ...]
+    ) -> Descriptions:
+        self._rays_threads = set(threading.enumerate())
+        self._server = Server(driver_class, env_ids, is_local=False)
+        self._server.build(unship(pickles, handles))
         return self._server.describe()
 
     def configure(self, greeting: Greeting) -> None:
@@ -46,6 +54,9 @@ class EnvActor:
 
     def close(self) -> None:
         self._server.close()
+        for thread in set(threading.enumerate()) - self._rays_threads:  # as a process would on its way out
+            if not thread.daemon:
+                thread.join()
 
 
 class ActorBackend(Backend, Messenger):
@@ -62,9 +73,15 @@ class ActorBackend(Backend, Messenger):
         super().__init__(driver_class, env_fns, count)
         if not ray.is_initialized():
             raise RuntimeError("RayVectorEnv uses the Ray session that you have started: call ray.init() first")
-        if options.get("max_concurrency", 1) != 1:
-            raise ValueError("`actor_options` cannot set max_concurrency: an actor must take its requests in order")
+        for name, value in IN_ORDER.items():
+            if options.get(name, value) not in (value, None):
+                raise ValueError(f"`actor_options` cannot set {name}: an actor must take its requests in order")
         self._class: Any = ray.remote(EnvActor)
+        try:
+            self._class.options(**IN_ORDER)
+            options = {**options, **IN_ORDER}
+        except ValueError:  # a Ray without the second option always keeps the order
+            pass
         self._options = options
         self._patience = math.inf if timeout is None else timeout
         self._actors: dict[int, Any] = {}
@@ -138,16 +155,20 @@ class ActorBackend(Backend, Messenger):
         self._launch(worker)
         self._actors[worker].configure.remote(self._greeting._replace(seeds=seeds))
 
-    def stop(self, timeout: float | None, stuck: set[int]) -> None:
+    def stop(self, timeout: float | None, stuck: set[int]) -> set[int]:
         actors, self._actors, self._answers = self._actors, {}, {}
         if not ray.is_initialized():
-            return
+            return set()
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        stuck = stuck | set(self._pings.values())
+        unplaced = set(self._pings.values())
         try:
-            closing = {worker: actor.close.remote() for worker, actor in actors.items() if timeout != 0}
-            _await([ref for worker, ref in closing.items() if worker in stuck], min(deadline, time.monotonic() + GRACE))
-            _await([ref for worker, ref in closing.items() if worker not in stuck], deadline)
+            if timeout == 0:
+                return set()
+            pings = {actors[worker].ping.remote(): worker for worker in (stuck | unplaced) & actors.keys()}
+            closing = {actor.close.remote(): worker for worker, actor in actors.items()}
+            late = _unanswered(pings, min(deadline, time.monotonic() + GRACE))
+            late |= _unanswered({ref: worker for ref, worker in closing.items() if worker not in late}, deadline)
+            return {env_id for worker in late - unplaced for env_id in self.env_ranges[worker]}
         finally:
             for actor in actors.values():
                 with contextlib.suppress(RayError, ValueError):  # it may belong to a session that has ended
@@ -157,11 +178,13 @@ class ActorBackend(Backend, Messenger):
         self.stop(0, set())
 
     def _launch(self, worker: int) -> Any:
-        env_fns = [ship(self.env_fns[env_id]) for env_id in self.env_ranges[worker]]
+        env_ids = self.env_ranges[worker]
+        # Ray counts only the references that it pickles itself.
+        shipped = ship(self.env_fns[env_ids.start : env_ids.stop], lambda value: isinstance(value, HANDLES))
         actor = self._actors[worker] = self._class.options(**self._options).remote()
         self._pings[actor.ping.remote()] = worker
         self._waiting_since, self._has_warned = time.monotonic(), False
-        return actor.build.remote(self.driver_class, env_fns, self.env_ranges[worker].start)
+        return actor.build.remote(self.driver_class, env_ids, *shipped)
 
     def _get(self, ref: Any, worker: int) -> Any:
         try:
@@ -194,7 +217,7 @@ class ActorBackend(Backend, Messenger):
         return f"each needs {needs} on one node, and the cluster has {have} free"
 
 
-def _await(refs: list[Any], deadline: float) -> None:
-    if refs:
-        timeout = None if deadline == math.inf else max(deadline - time.monotonic(), 0)
-        ray.wait(refs, num_returns=len(refs), timeout=timeout)
+def _unanswered(workers: dict[Any, int], deadline: float) -> set[int]:
+    """Wait for some calls, and return the workers of those that are not done by the deadline."""
+    timeout = None if deadline == math.inf else max(deadline - time.monotonic(), 0)
+    return {workers[ref] for ref in ray.wait(list(workers), num_returns=len(workers) or 1, timeout=timeout)[1]}

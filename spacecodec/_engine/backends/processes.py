@@ -14,28 +14,36 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, cast
 
 from gymnasium.vector.utils import clear_mpi_env_vars
 
 from spacecodec._engine.parent.backend import GRACE, Backend, Loss
 from spacecodec._engine.protocol.batches import plan
+from spacecodec._engine.protocol.farewells import Farewells
 from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup, ShippedEnvFns, send_memory
 from spacecodec._engine.transport.channel import Channels
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.transport.messages import MessageTransport
 from spacecodec._engine.transport.shared import SharedTransport
 from spacecodec._engine.worker.driver import Driver
-from spacecodec._engine.worker.process import run
-from spacecodec._os import processes
+from spacecodec._engine.worker.process import CUT_SHORT, JOB_SIGNALS, Assignment, run
+from spacecodec._os import cores, processes
 from spacecodec._wire.pickling import dumps, prepare_to_fork
 
 SOCKET_BYTES = 4 << 20
+SHORTAGE_ADVICE = (
+    "if descriptors or memory ran out, pack the environments into fewer workers with `num_workers`, "
+    "or raise `ulimit -n`, `ulimit -v` or the job's memory"
+)
+IMPORT_ADVICE = f'see its traceback. A script needs `if __name__ == "__main__":` round its work, and {SHORTAGE_ADVICE}'
 
 _backends: weakref.WeakSet[ProcessBackend] = weakref.WeakSet()
+_in_use: set[Channels | Farewells] = set()
+"""Keeps sockets out of a cycle of garbage, where they could be closed before the engine has stopped its workers."""
 _this_thread = threading.local()
 
 
@@ -54,15 +62,18 @@ class ProcessBackend(Backend):
         super().__init__(driver_class, env_fns, count)
         self.processes: list[BaseProcess] = []
         self.shared_memory = shared_memory
-        self._context: Any = multiprocessing.get_context(context)
+        self._method = processes.start_method(context)
+        self._context: Any = multiprocessing.get_context(self._method)
         self._daemon = daemon
         self._living: dict[int, BaseProcess] = {}
         self._channels = Channels()
+        self._farewells = Farewells()
         self._transport: Transport | None = None
         self._pickled_setup = b""
         _backends.add(self)
 
     def start(self) -> list[Any]:
+        _in_use.update((self._channels, self._farewells))
         with self._launching():
             for worker in range(len(self.env_ranges)):
                 self._launch(worker, None)
@@ -95,13 +106,21 @@ class ProcessBackend(Backend):
 
     def losses(self) -> dict[int, Loss]:
         ended = {worker: process for worker, process in self._living.items() if processes.has_ended(process)}
-        return {worker: Loss(processes.describe_exit(each.exitcode), each.exitcode) for worker, each in ended.items()}
+        return {worker: self._loss(process) for worker, process in ended.items()}
+
+    def _loss(self, process: BaseProcess) -> Loss:
+        code, farewell = processes.exit_code(process), self._farewells.by_pid().get(process.pid)
+        if farewell is not None and farewell.failure is not None:
+            return Loss(f"failed with {farewell.failure}", code, SHORTAGE_ADVICE)
+        has_not_begun = code == 1 and farewell is None and self._transport is None
+        return Loss(processes.describe_exit(code), code, IMPORT_ADVICE if has_not_begun else "")
 
     def last_traffic(self, worker: int) -> float:
         return self._channels[worker].last_traffic
 
     def kill(self, worker: int) -> None:
         processes.kill([self._living.pop(worker)])
+        self._farewells.by_pid().pop(self.processes[worker].pid, None)
         self._channels.disconnect(worker)
 
     def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
@@ -109,52 +128,85 @@ class ProcessBackend(Backend):
         with self._launching():
             self._launch(worker, seeds)
 
-    def stop(self, timeout: float | None, stuck: set[int]) -> None:
-        started = time.monotonic()
-        deadline = math.inf if timeout is None else started + timeout
+    def stop(self, timeout: float | None, stuck: set[int]) -> set[int]:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         living, self._living = self._living, {}
         try:
-            if timeout != 0:
-                self._dismiss(living)
-                if deadline > started + GRACE + processes.SIGNAL_SECONDS:
-                    given_up = [living[worker] for worker in stuck & living.keys()]
-                    processes.terminate(processes.await_end(given_up, started + GRACE))
-                processes.await_end(list(living.values()), deadline)
+            if timeout == 0:
+                return set()
+            self._dismiss(living)
+            cut_short = self._cut_short({worker: living[worker] for worker in stuck & living.keys()})
+            processes.wait_until(lambda: self._have_ended(living), deadline)
+            late = {worker for worker, process in living.items() if not processes.has_ended(process)}
+            return {env_id for worker in cut_short | late for env_id in self._harmed(worker)}
         finally:
             processes.terminate(list(living.values()))
 
     def release(self) -> None:
-        self.stop(0, set())
+        self._living = {}
+        processes.kill([process for process in self.processes if not processes.has_ended(process)])
         for process in self.processes:
             processes.close_descriptors(process)
-        self._channels.close()
+        self._close_sockets()
         self._transport, self.env_fns = None, []
 
+    def _close_sockets(self) -> None:
+        for sockets in (self._channels, self._farewells):
+            sockets.close()
+            _in_use.discard(sockets)
+
+    def _have_ended(self, workers: dict[int, BaseProcess]) -> bool:
+        self._farewells.by_pid()  # or the last of very many workers would wait for room to say theirs
+        return all(map(processes.has_ended, workers.values()))
+
+    def _cut_short(self, stuck: dict[int, BaseProcess]) -> set[int]:
+        """Stop what these workers are still doing after the grace. Returns those that were."""
+
+        def serving() -> dict[int, BaseProcess]:
+            closing, ended = self._farewells.by_pid(), processes.has_ended
+            return {worker: each for worker, each in stuck.items() if not (each.pid in closing or ended(each))}
+
+        processes.wait_until(lambda: not serving(), time.monotonic() + GRACE)
+        late = serving()
+        for process in late.values():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(cast("int", process.pid), CUT_SHORT)
+        processes.wait_until(lambda: not serving(), time.monotonic() + processes.SIGNAL_SECONDS)
+        processes.terminate(list(serving().values()))  # in compiled code, where no handler runs
+        return set(late)
+
+    def _harmed(self, worker: int) -> Iterable[int]:
+        """The environments that did not get to close properly, of a worker that met with force."""
+        farewell = self._farewells.by_pid().get(self.processes[worker].pid)
+        if farewell is None or self.processes[worker].exitcode != 0:
+            return self.env_ranges[worker]
+        return () if farewell.interrupted is None else (farewell.interrupted,)
+
     def _dismiss(self, living: dict[int, BaseProcess]) -> None:
-        if living and isinstance(self._transport, SharedTransport):
-            self._transport.dismiss()
         for worker in living:
             with contextlib.suppress(OSError):
                 # Unlike closing, this reaches the worker even if some forked process has a copy of our end.
                 self._channels[worker].socket.shutdown(socket.SHUT_RDWR)
+        if living and isinstance(self._transport, SharedTransport):  # second, as a worker then looks at its socket
+            self._transport.dismiss()
 
     @contextlib.contextmanager
     def _launching(self) -> Iterator[None]:
-        """Workers are born with Ctrl-C blocked, so that one which is still importing prints no traceback."""
+        """Workers are born with signals blocked, so that none runs our handlers or dies while it is importing."""
         try:
-            method = self._context.get_start_method()
-            if method == "fork":
-                prepare_to_fork()
-            else:  # multiprocessing's own helpers must not inherit the mask
-                (forkserver if method == "forkserver" else resource_tracker).ensure_running()
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            try:
-                _this_thread.is_launching = True
-                with clear_mpi_env_vars():
+            with clear_mpi_env_vars(), processes.allowing_children(self._method):
+                if self._method == "fork":
+                    prepare_to_fork()
+                else:  # multiprocessing's own helpers must not inherit the mask
+                    (forkserver if self._method == "forkserver" else resource_tracker).ensure_running()
+                before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+                try:
+                    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, CUT_SHORT, *JOB_SIGNALS])
+                    _this_thread.is_launching = True
                     yield
-            finally:
-                _this_thread.is_launching = False
-                signal.pthread_sigmask(signal.SIG_SETMASK, before)
+                finally:
+                    _this_thread.is_launching = False
+                    signal.pthread_sigmask(signal.SIG_SETMASK, before)
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise
@@ -174,13 +226,15 @@ class ProcessBackend(Backend):
                 with contextlib.suppress(OSError):
                     end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BYTES)
             env_fns = ShippedEnvFns(self.env_fns[env_ids.start : env_ids.stop])
+            affinity = cores.affinity() if self._method == "forkserver" else None
+            assignment = Assignment(worker, self.driver_class, env_ids, seeds is not None, affinity)
             process: BaseProcess = self._context.Process(
                 target=run,
                 name=f"Worker<AsyncVectorEnv>-{worker}",
-                args=(worker, self.driver_class, env_fns, env_ids.start, theirs, seeds is not None),
+                args=(assignment, env_fns, theirs, self._farewells.theirs),
                 daemon=self._daemon,
             )
-            process.start()
+            processes.start(process)
         self._living[worker] = process
         self.processes[worker : worker + 1] = [process]
         if seeds is not None:
@@ -198,7 +252,7 @@ class ProcessBackend(Backend):
     def disown(self) -> None:
         """In a forked child: let go of the parent's workers."""
         processes.disown(self.processes)
-        self._channels.close()
+        self._close_sockets()
         self._living, self.processes, self._transport = {}, [], None
 
 

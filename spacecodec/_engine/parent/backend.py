@@ -8,6 +8,7 @@ import itertools
 import signal
 import threading
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -20,22 +21,20 @@ from spacecodec.errors import WorkerError
 
 GRACE = 1.0
 """Seconds that `close` gives a worker to finish what the caller has given up on."""
+EXIT_SECONDS = 10
+"""Seconds that workers get to close where no caller is there to say how long: at exit, or on collection."""
 
 
 class Loss(NamedTuple):
     cause: str
     exitcode: int | None = None
+    advice: str = ""
 
 
 class Backend(ABC):
     is_local: bool
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
-        if len(env_fns) == 0:
-            raise ValueError("env_fns is empty: a vector environment needs at least one environment")
-        for env_id, env_fn in enumerate(env_fns):
-            if not callable(env_fn):
-                raise TypeError(f"env_fns[{env_id}] is a {type(env_fn).__name__}; it must be a function that makes one")
         self.driver_class, self.env_fns = driver_class, list(env_fns)
         self._load_description = functools.lru_cache(2)(loads)  # most are alike, and then need no comparing
         self.created_at = time.monotonic()
@@ -43,17 +42,31 @@ class Backend(ABC):
         size, extra = divmod(len(env_fns), count)
         starts = [worker * size + min(worker, extra) for worker in range(count + 1)]
         self.env_ranges = [range(start, stop) for start, stop in itertools.pairwise(starts)]
+        self.starting = set(range(count))
+        """The first workers that have yet to describe their environments."""
 
-    def account(self, worker: int, loss: Loss) -> str:
-        return f"The worker of environments {list(self.env_ranges[worker])} {loss.cause}"
+    def account(self, worker: int, loss: Loss, when: str = "") -> str:
+        advice = loss.advice and f" ({loss.advice})"
+        return f"The worker of environments {list(self.env_ranges[worker])} {loss.cause}{when}{advice}"
 
     def read_descriptions(self, worker: int, descriptions: Descriptions) -> list[Any]:
+        self.starting.discard(worker)
         return read_descriptions(self.env_ranges[worker], descriptions, self._load_description)
 
     def require_no_losses(self) -> None:
         """For use while the workers start, when none may be replaced."""
         for worker, loss in self.losses().items():
-            raise WorkerError(f"{self.account(worker, loss)} as it started.", self.env_ranges[worker], loss.exitcode)
+            raise WorkerError(self.account(worker, loss, " as it started"), self.env_ranges[worker], loss.exitcode)
+
+    def close(self, timeout: float | None, stuck: set[int]) -> None:
+        """`stop`, with a warning of any force, unless a timeout of zero asked for it."""
+        if (forced := self.stop(timeout, stuck)) and timeout != 0:
+            warnings.warn(
+                f"Environments {sorted(forced)} were stopped by force, so what they were saving may be lost. "
+                "To give them longer, call `close(timeout=seconds)`.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
 
     @abstractmethod
     def start(self) -> list[Any]:
@@ -80,10 +93,11 @@ class Backend(ABC):
         """Start a worker in place of a killed one, without waiting for its environments."""
 
     @abstractmethod
-    def stop(self, timeout: float | None, stuck: set[int]) -> None:
+    def stop(self, timeout: float | None, stuck: set[int]) -> set[int]:
         """Have the workers close their environments, and end any that are left after `timeout` seconds.
 
-        Those in `stuck` get at most GRACE. Another thread may be inside the engine meanwhile.
+        Those in `stuck` get GRACE to finish what they are doing. Returns the environments that met with force.
+        Another thread may be inside the engine meanwhile.
         """
 
     @abstractmethod

@@ -116,7 +116,8 @@ cdef class Dispatcher:
 
     cdef bint wait(self, Op kind, Py_ssize_t spare, object timeout) except -1:
         """Wait until at most `spare` requests of a kind are unanswered. Returns False if time ran out."""
-        cdef double moment = now(), deadline = INFINITY if timeout is None else moment + <double>timeout
+        cdef double started = now(), moment = started
+        cdef double deadline = INFINITY if timeout is None else moment + <double>timeout
         cdef Py_ssize_t wanted
         while self.table.unanswered(kind) > spare or moment >= self.next_check and self.table.running():
             wanted = self.table.unanswered(kind) - spare
@@ -131,7 +132,7 @@ cdef class Dispatcher:
             moment = now()
             if moment >= self.next_check and self.table.running():
                 self.next_check = moment + CHECK_INTERVAL
-                self.supervisor.check(self)
+                self.supervisor.check(self, moment, started)
             if self.table.unanswered(kind) > spare:
                 PyErr_CheckSignals()
                 if moment >= deadline:
@@ -160,14 +161,13 @@ cdef class Dispatcher:
         cdef Py_ssize_t env_id
         return {self.workers[env_id] for env_id in self.table.pick(ids_of(range(self.table.size)), WITH_WORKER)}
 
-    def stepping_since(self, double allowance):
-        """For each worker that is in the middle of a step, the latest time at which that can have begun.
-
-        The first step of a replacement has to wait for its constructors, and gets an `allowance` for that.
+    def steps_under_way(self):
+        """For each worker that is in the middle of a step, the latest time at which that can have begun, and whether
+        it is the first of a replacement, which has to wait for the constructors.
         """
         current = {worker: next(iter(posted.values())) for worker, posted in enumerate(self.timed) if posted}
         return {
-            worker: max(posted_at, self.progress_at[worker]) + allowance * (op == Op.REVIVE)
+            worker: (max(posted_at, self.progress_at[worker]), op == Op.REVIVE)
             for worker, (op, posted_at) in current.items() if op == Op.STEP or op == Op.REVIVE
         }
 

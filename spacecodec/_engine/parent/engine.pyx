@@ -4,13 +4,14 @@ It also enforces their order. No front end keeps that state, so an interruption 
 """
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 
 from spacecodec._codec.node cimport Tree
 from spacecodec._engine.parent.actions cimport write_actions
 from spacecodec._engine.parent.dispatcher cimport Dispatcher
 from spacecodec._engine.parent.results cimport LastResults
 from spacecodec._engine.parent.rows cimport Rows, rows_of
-from spacecodec._engine.parent.table cimport AWAITED, RequestTable
+from spacecodec._engine.parent.table cimport AWAITED, UNANSWERED, RequestTable
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.ids cimport EnvIds, ids_of
 from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status
@@ -18,16 +19,19 @@ from spacecodec._wire.stream cimport Writer
 
 import multiprocessing
 import os
+import sys
 
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
-from spacecodec._engine.parent.backend import GRACE
+from spacecodec._engine.parent.backend import EXIT_SECONDS
+from spacecodec._engine.parent.rows import Rejection
 from spacecodec._engine.parent.supervisor import Supervisor
 from spacecodec._engine.protocol.failure import rebuild, unreadable
 from spacecodec._wire.pickling import UnportableError, dumps, loads
 
 cdef dict NAMES = {Op.STEP: "step", Op.RESET: "reset", Op.CALL: "call"}  # in Gymnasium's words
+cdef tuple BATCHES = (list, np.ndarray)
 cdef unsigned long forks = 0  # how many forks lie between the first process and this one
 
 
@@ -48,7 +52,7 @@ cdef class Engine:
     """
 
     cdef readonly object backend
-    cdef object collector
+    cdef public object collector
     cdef object supervisor
     cdef dict losses
     cdef Tree actions
@@ -63,13 +67,15 @@ cdef class Engine:
 
     cdef str caller  # None unless one is inside
     cdef int users  # that one, and `close`
-    cdef bint closed
+    cdef readonly bint closed
+    cdef public bint is_unattended  # no caller is there to say how long `close` may take
     cdef unsigned long forks
 
     cdef bint gave_up  # the latest wait ended in Ctrl-C, an error or a timeout above zero
     cdef set outlasted  # the environments whose requests have outlasted a wait, or None
     cdef Py_ssize_t[<int>OP_COUNT] asked  # how many of a kind were awaited after the last was asked for
     cdef EnvIds called
+    cdef readonly object failed_ids  # the environments whose failure the latest entry raised, or None
     cdef list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but nothing must
     cdef object __weakref__
 
@@ -91,7 +97,7 @@ cdef class Engine:
             if ids.count:
                 action_format = write_actions(self.actions, actions, ids, self.batches, self.scratch)
                 self.ask(ids, Op.STEP, env_ids is None, action_format)
-            elif isinstance(actions, (list, np.ndarray)) and len(actions):
+            elif isinstance(actions, BATCHES) and len(actions):
                 raise ValueError(f"got {len(actions)} actions for no environments")
 
     def finish_lock_step(self, timeout, str caller):
@@ -105,7 +111,7 @@ cdef class Engine:
             self.wait(Op.STEP, 0, timeout)
             if failures := self.accept(self.everyone):
                 self.survivors = [env_id for env_id in self.everyone if env_id not in failures]
-                raise self.failure(rebuild(failures))
+                raise self.failure(failures, rebuild(failures))
             return self.collect(Op.STEP, self.everyone, self.everyone, True)
 
     def finish_steps(self, count, timeout, str caller):
@@ -122,7 +128,7 @@ cdef class Engine:
             for span in ids.spans[:ids.length]:
                 for env_id in range(span.start, span.stop):
                     if self.batches.statuses[env_id] & Status.FAILED:
-                        raise self.failure(rebuild(self.accept(ids_of([env_id]))))
+                        raise self.failure([env_id], rebuild(self.accept(ids_of([env_id]))))
             self.accept(ids)
             if self.survivors or count is None:
                 chosen, self.survivors = self.survivors[:wanted] + list(ids), self.survivors[wanted:]
@@ -134,6 +140,8 @@ cdef class Engine:
         cdef EnvIds ids = ids_of(keywords)
         with self.guard(caller):
             payloads = [dumps(arguments, self.backend.is_local) for arguments in keywords.values()]
+            if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it struck between two halves, in the caller's code
+                self.give_up()
             self.admit(ids, Op.RESET)
             self.supervisor.note_seeds(keywords)
             self.dispatcher.settle(ids)
@@ -146,7 +154,7 @@ cdef class Engine:
             self.wait(Op.RESET, 0, timeout)
             ids = self.table.pick(self.everyone, AWAITED, Op.RESET)
             if failures := self.accept(ids):
-                raise self.failure(rebuild(failures))
+                raise self.failure(failures, rebuild(failures))
             return self.collect(Op.RESET, self.everyone, ids, True)
 
     def start_calls(self, function, arguments, EnvIds env_ids, str caller):
@@ -170,12 +178,12 @@ cdef class Engine:
                 (failures if has_failed else replies)[env_id] = self.batches.reply_payloads[env_id]
                 self.batches.request_payloads[env_id] = self.batches.reply_payloads[env_id] = None
             if failures:
-                raise self.failure(rebuild(failures))
+                raise self.failure(failures, rebuild(failures))
             for env_id, reply in replies.items():
                 try:
                     results.append(loads(reply))
                 except UnportableError as error:
-                    raise self.failure(unreadable([env_id], error)) from error
+                    raise self.failure([env_id], unreadable([env_id], error)) from error
             return tuple(results)
 
     def call(self, function, arguments, EnvIds env_ids, str caller):
@@ -185,6 +193,20 @@ cdef class Engine:
         except KeyboardInterrupt:
             self.give_up()
             raise
+
+    def poll(self, timeout, str caller):
+        """Wait until all that is pending has been answered, and return False if that takes over `timeout` seconds."""
+        with self.guard(caller):
+            return all([self.wait_up_to(kind, 0, timeout) for kind in NAMES if self.table.awaited(kind)])
+
+    def time_out(self, timeout, str caller):
+        """The error for a wait that has run out of time."""
+        self.note_unfinished_wait(timeout is None or timeout > 0)
+        late = [] if self.closed else list(self.table.pick(self.everyone, UNANSWERED))
+        return multiprocessing.TimeoutError(
+            f"The call to `{caller}` has timed out after {timeout} second(s). Environments {late} have not answered. "
+            "Wait again, or call `reset()` or `close()`."
+        )
 
     def observations(self):
         """A copy of every environment's last observation."""
@@ -203,18 +225,27 @@ cdef class Engine:
         self.note_unfinished_wait(True)
 
     def close(self, timeout=None, terminate=False):
-        """A worker is waited for if the caller still wants what it is doing, and else has only a moment to finish."""
+        """Without a timeout, a worker has only a moment to finish what the caller has given up on.
+
+        To close during another call is to give that up.
+        """
         if self.closed or self.dispatcher is None or self.forks != forks:
             return
-        stuck = self.dispatcher.busy_workers() if self.gave_up or self.caller is not None else set()
+        has_given_up = timeout is None and (self.gave_up or self.caller is not None)
+        stuck = self.dispatcher.busy_workers() if has_given_up else set()
+        timeout = 0 if terminate else EXIT_SECONDS if timeout is None and self.is_unattended else timeout
         self.closed, self.dispatcher.closed, self.users = True, True, self.users + 1
         try:
-            self.backend.stop(0 if terminate else timeout, stuck)
+            self.backend.close(timeout, stuck)
         finally:
             self.leave()
 
+    def close_unattended(self):
+        self.is_unattended = True
+        self.close()
+
     def __del__(self):
-        self.close(GRACE)
+        self.close_unattended()
 
     cdef Engine guard(self, str caller):
         if self.closed:
@@ -225,7 +256,7 @@ cdef class Engine:
             raise RuntimeError(
                 f"`{caller}` was called during `{self.caller}`: a vector environment is for one thread at a time"
             )
-        self.caller, self.users = caller, self.users + 1
+        self.caller, self.users, self.failed_ids = caller, self.users + 1, None
         return self
 
     def __enter__(self):
@@ -233,6 +264,8 @@ cdef class Engine:
 
     def __exit__(self, error_type, error, traceback):
         caller, self.caller = self.caller, None
+        if error is not None and not isinstance(error, Exception):
+            self.give_up()
         self.leave()
         if self.closed and (error is None or isinstance(error, Exception)):
             raise ClosedEnvironmentError(f"the vector environment was closed during `{caller}`") from error
@@ -244,7 +277,8 @@ cdef class Engine:
             self.backend.release()
         return 0
 
-    cdef object failure(self, object error):
+    cdef object failure(self, object env_ids, object error):
+        self.failed_ids = set(env_ids)
         self.note_unfinished_wait(True)
         return error
 
@@ -292,7 +326,8 @@ cdef class Engine:
         elif self.outlasted:
             self.outlasted.difference_update(ids)
         self.asked[<int>kind] = self.table.awaited(kind) + ids.count
-        return self.dispatcher.ask(ids, kind, in_lock_step, action_format)
+        self.dispatcher.ask(ids, kind, in_lock_step, action_format)
+        return PyErr_CheckSignals()  # here, where an interruption is noted, rather than in the caller's code
 
     cdef int expect(self, Op kind) except -1:
         cdef Py_ssize_t awaited = self.table.awaited(kind)
@@ -303,16 +338,19 @@ cdef class Engine:
         return 0
 
     cdef int wait(self, Op kind, Py_ssize_t spare, object timeout) except -1:
+        if not self.wait_up_to(kind, spare, timeout):
+            raise self.time_out(timeout, self.caller)
+        return 0
+
+    cdef bint wait_up_to(self, Op kind, Py_ssize_t spare, object timeout) except -1:
         try:
             is_done = self.dispatcher.wait(kind, spare, timeout)
         except BaseException:
             self.note_unfinished_wait(True)
             raise
-        if not is_done:
-            self.note_unfinished_wait(timeout > 0)
-            raise multiprocessing.TimeoutError(f"The call to `{self.caller}` has timed out after {timeout} second(s).")
-        self.gave_up = False
-        return 0
+        if is_done:
+            self.gave_up = False
+        return is_done
 
     cdef dict accept(self, EnvIds ids):
         self.dispatcher.settle(ids)
@@ -322,21 +360,26 @@ cdef class Engine:
         cdef Rows rows = rows_of(self.results, ids, fresh, is_whole)
         try:
             return self.collector.steps(rows) if kind == Op.STEP else self.collector.resets(rows)
-        except UnportableError as error:
-            culprits = self.culprits(fresh) or self.culprits(ids)
-            if kind == Op.STEP:
-                self.survivors[:0] = [env_id for env_id in ids if env_id not in culprits]
-            raise self.failure(unreadable(culprits, error)) from error
+        except Rejection as rejection:
+            culprits, error = rejection.args
+        except UnportableError:
+            reasons = self.reading_errors(fresh) or self.reading_errors(ids)
+            culprits = list(reasons)
+            error = unreadable(culprits, reasons[culprits[0]])
+            error.__cause__ = reasons[culprits[0]]
+        if kind == Op.STEP:
+            self.survivors[:0] = [env_id for env_id in ids if env_id not in culprits]
+        raise self.failure(culprits, error)
 
-    cdef list culprits(self, EnvIds ids):
-        """The environments whose last results cannot be read."""
+    cdef dict reading_errors(self, EnvIds ids):
+        """The error for each of `ids` whose last result cannot be read."""
         cdef Rows row
-        env_ids = []
+        errors = {}
         for env_id in ids:
             one = ids_of([env_id])
             row = rows_of(self.results, one, one, False)
             try:
                 row.observations(), row.info_list(), row.final_observations()
-            except UnportableError:
-                env_ids.append(env_id)
-        return env_ids
+            except UnportableError as error:
+                errors[env_id] = error
+        return errors

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from multiprocessing.util import Finalize
 from typing import Any
 
-from spacecodec._engine.parent.backend import GRACE, Backend
+from spacecodec._engine.parent.backend import EXIT_SECONDS, Backend
 from spacecodec._engine.parent.engine import Engine
 from spacecodec._engine.protocol.handshake import Setup
 
@@ -20,7 +20,7 @@ def starting(backend: Backend) -> Iterator[list[Any]]:
         yield backend.start()
     except BaseException:
         try:
-            backend.stop(GRACE, set())
+            backend.close(EXIT_SECONDS, backend.starting)
         finally:
             backend.release()
         raise
@@ -36,4 +36,4 @@ def launch(backend: Backend, setup: Setup, collector: Any, **options: Any) -> En
 
 def _close_at_exit(reference: weakref.ref[Engine]) -> None:
     if (engine := reference()) is not None:
-        engine.close(GRACE)
+        engine.close_unattended()

@@ -13,6 +13,10 @@ from spacecodec._wire.stream cimport Reader, Writer, reader, take, take_byte
 from spacecodec._wire.values cimport unpack_value
 
 
+class Rejection(Exception):
+    """From a collector to the engine: some environments' ids, and the error that their results are."""
+
+
 cdef Rows rows_of(LastResults results, EnvIds ids, EnvIds fresh, bint is_whole):
     cdef Rows rows = Rows.__new__(Rows)
     rows.results, rows.ids, rows.fresh, rows.is_whole, rows.selection = results, ids, fresh, is_whole, ids.select()
@@ -63,6 +67,13 @@ cdef class Rows:
             if self.results.statuses[env_id] & Status.HAS_FINAL:
                 finals.append((i if self.fresh is self.ids else env_id, final_observation(self.results, env_id)))
         return finals
+
+    def env_id(self, row):
+        return list(self.ids)[row]
+
+    def reject(self, rows, error):
+        """End the collection with `error`, as if those rows' environments had raised it."""
+        raise Rejection([self.env_id(row) for row in rows], error)
 
 
 cdef int common_format(LastResults results, EnvIds ids) noexcept:

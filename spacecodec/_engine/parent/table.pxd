@@ -26,6 +26,7 @@ cdef enum:
 
     # Sets of states.
     AWAITED = 1 << HELD | 1 << RUNNING | 1 << ANSWERED | 1 << BLOCKED
+    UNANSWERED = 1 << HELD | 1 << RUNNING | 1 << BLOCKED
     WITH_WORKER = 1 << RUNNING | 1 << ABANDONED | 1 << BLOCKED
 
 

@@ -10,14 +10,18 @@ from a fork gets them in a message before all this, or after its greeting if it 
 
 from __future__ import annotations
 
+import errno
+import os
 import pickle
 import socket
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from spacecodec._codec.buffer import Buffer
 from spacecodec._codec.node import Tree
 from spacecodec._engine.protocol.failure import rebuild, unreadable
+from spacecodec._os.processes import is_handle
 from spacecodec._wire.pickling import UnportableError, ship
 
 EnvFn = Callable[[], Any]
@@ -59,7 +63,7 @@ class Greeting(NamedTuple):
 
 
 class ShippedEnvFns(list[EnvFn]):
-    """A process's `env_fns`. A fork inherits them; any other gets None, and `message` is then to be sent to it.
+    """A process's `env_fns`. A fork inherits them; any other gets a tuple of their handles, and then `message`.
 
     They are pickled while the process is being started, the one time that a `multiprocessing` lock allows it. But a
     large argument would block `Process.start` for ever if the child died before reading it.
@@ -68,8 +72,9 @@ class ShippedEnvFns(list[EnvFn]):
     message: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.message = pickle.dumps([ship(env_fn) for env_fn in self])
-        return pickle.loads, (pickle.dumps(None),)
+        pickles, handles = ship(self, lambda value: type(value) is Buffer or is_handle(value))
+        self.message = pickle.dumps(pickles)
+        return tuple, (handles,)
 
 
 def read_descriptions(env_ids: range, descriptions: Descriptions, load: Callable[[bytes], Any]) -> list[Any]:
@@ -90,9 +95,11 @@ def send_memory(sock: socket.socket, fd: int | None) -> None:
 
 def receive_greeting(channel: Any) -> tuple[Greeting, int | None]:
     try:
-        _, fds, _, _ = socket.recv_fds(channel.socket, 1, 1)
+        _, fds, flags, _ = socket.recv_fds(channel.socket, 1, 1)
     except ConnectionError:
         sys.exit()
+    if flags & socket.MSG_CTRUNC:  # there was no room for the descriptor
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
     return receive(channel), fds[0] if fds else None
 
 

@@ -18,6 +18,7 @@ from spacecodec._codec.messages import show
 cnp.import_array()
 
 cdef cnp.dtype INT64 = np.dtype(np.int64)
+cdef tuple BOOLEANS = (bool, np.bool_)
 
 
 @cython.final
@@ -113,6 +114,6 @@ def check_ids(given, Py_ssize_t num_envs):
 
 
 cdef object as_id(object item):
-    if isinstance(item, (bool, np.bool_)) or not hasattr(item, "__index__"):
+    if isinstance(item, BOOLEANS) or not hasattr(item, "__index__"):
         raise TypeError(f"`env_ids` must be integers, got {show(item)}. For a mask, pass np.flatnonzero(mask).")
     return operator.index(item)

@@ -255,4 +255,5 @@ cdef class MessageEnd(WorkerEnd):
             self.unreported = env_id + 1
             if self.channel is not None and (is_urgent or not self.incoming.has_more()):
                 self.outgoing.send(self.channel)
+                return self.channel.is_open
         return True

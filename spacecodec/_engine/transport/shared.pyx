@@ -21,6 +21,7 @@ from spacecodec._os.platform cimport load, now, publish, store
 
 from collections import deque
 
+from spacecodec._os.cores import has_quota_for
 from spacecodec._os.platform import anonymous_file
 
 
@@ -112,7 +113,8 @@ cdef class SharedTransport(Transport):
     cdef Py_ssize_t in_messages
 
     def __init__(self, Messenger messenger, geometry):
-        self.messenger, self.memory, self.policy = messenger, SharedMemory(geometry), SpinPolicy()
+        self.messenger, self.memory = messenger, SharedMemory(geometry)
+        self.policy = SpinPolicy(has_quota_for(len(geometry.env_ranges) + 1))
         self.fd = anonymous_file(self.memory.nbytes)
         self.memory.attach(geometry, self.fd)
         self.batches, self.signals, self.unpublished = self.memory.batches, self.memory.signals, []

@@ -4,6 +4,7 @@ from libc.stdint cimport uint32_t
 
 @cython.final
 cdef class SpinPolicy:
+    cdef bint has_quota
     cdef double collected_at  # when the parent last looked for replies, until its next request
     cdef double usual_pause
     cdef uint32_t stalls_seen

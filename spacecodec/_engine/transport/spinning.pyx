@@ -14,8 +14,12 @@ cdef class SpinPolicy:
     """Allows spinning only while nothing else wants the cores.
 
     The caller may, if its turns between steps are long. So does another program, if yields have stalled: there a
-    sleeper is given the core back at once, while a spinner waits for a time slice to end.
+    sleeper is given the core back at once, while a spinner waits for a time slice to end. Without `has_quota`,
+    spinning would use up the CPU time that the environments need.
     """
+
+    def __init__(self, bint has_quota=True):
+        self.has_quota = has_quota
 
     cpdef void note_collection(self, double moment) noexcept:
         """The caller's turn starts at the last `moment` given before its next request."""
@@ -30,4 +34,4 @@ cdef class SpinPolicy:
         if self.collected_at:
             self.usual_pause += (min(moment - self.collected_at, 4 * LONG_PAUSE) - self.usual_pause) / 8
             self.collected_at = 0
-        return self.usual_pause < LONG_PAUSE and moment > self.calm_at
+        return self.has_quota and self.usual_pause < LONG_PAUSE and moment > self.calm_at

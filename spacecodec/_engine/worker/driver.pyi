@@ -1,15 +1,20 @@
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 from typing_extensions import disjoint_base
 
 from spacecodec._engine.protocol.batches import Batches
 from spacecodec._engine.protocol.handshake import Setup
 
+class Misfit(NamedTuple):
+    observation: Any
+    info: Any
+
 @final
 class ResultWriter:
     def __init__(self, batches: Batches, setup: Setup) -> None: ...
     def write(self, observation: object, outcome: object, info: dict[Any, Any]) -> None: ...
+    def write_any(self, observation: object, outcome: object, info: object) -> None: ...
     def write_final(self, observation: object, info: dict[Any, Any]) -> None: ...
 
 @disjoint_base

@@ -9,7 +9,12 @@ from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Status
 from spacecodec._wire.stream cimport Writer, begin_block, end_block, put_byte
 from spacecodec._wire.values cimport pack_as_numpy, pack_value
 
+from collections import namedtuple
+
+from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import EncodeError
+
+Misfit = namedtuple("Misfit", ["observation", "info"], module=__name__)
 
 
 cdef class Driver:
@@ -74,6 +79,15 @@ cdef class ResultWriter:
         slot = self.request.buffer * batches.num_envs + self.env_id
         write_slot(self.observations, batches.observations, observation, slot, self.payload)
 
+    def write_any(self, observation, outcome, info):
+        """Like `write`, but an observation that does not fit leaves a blank row, and a Misfit in place of the info."""
+        size, status = self.payload.size, self.status
+        try:
+            self.write(observation, outcome, info)
+        except EncodeError:
+            self.payload.size, self.status = size, status
+            self.write(self.observations.tree.blank(), outcome, Misfit(observation, info))
+
     cpdef write_final(self, observation, info):
         """Before `write`, keep the end of an episode. The environment may then reuse both objects."""
         self.status |= Status.HAS_FINAL
@@ -93,7 +107,12 @@ cdef class ResultWriter:
 
     cdef int pack_info(self, object info) except -1:
         cdef Py_ssize_t start = begin_block(self.payload)
-        self.pack_as_given(info)
+        try:
+            self.pack_as_given(info)
+        except UnportableError as error:
+            where = "info" if str(error).startswith("[") else "info: "
+            error.args = (f"{where}{error}. Leave it out of the info, or put plain data in its place.",)
+            raise
         end_block(self.payload, start)
         return 0
 

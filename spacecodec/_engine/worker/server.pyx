@@ -30,6 +30,7 @@ cdef class Server:
     cdef dict env_fns
     cdef list drivers  # None for an environment that could not be made
     cdef Py_ssize_t first_id
+    cdef Py_ssize_t current
     cdef bint is_local
     cdef dict failures
     cdef dict makers  # by the id of each environment object, the id of the environment that it is
@@ -42,20 +43,29 @@ cdef class Server:
     cdef ResultWriter result
     cdef Writer action
 
-    def __init__(self, driver_class, env_fns, Py_ssize_t first_id, bint is_local):
-        self.driver_class, self.first_id, self.is_local = driver_class, first_id, is_local
-        self.env_fns, self.drivers = dict(enumerate(env_fns, first_id)), [None] * len(env_fns)
-        self.failures, self.makers, self.action = {}, {}, Writer()
-        for env_id in self.env_fns:
-            self.build(env_id)
+    def __init__(self, driver_class, env_ids, bint is_local):
+        self.driver_class, self.first_id, self.is_local, self.current = driver_class, env_ids.start, is_local, -1
+        self.drivers, self.failures, self.makers, self.action = [None] * len(env_ids), {}, {}, Writer()
 
-    cdef int build(self, Py_ssize_t env_id) except -1:
+    @property
+    def busy_id(self):
+        """The environment whose constructor or request is under way, or was left by SystemExit. Else None."""
+        return None if self.current < 0 else self.current
+
+    def build(self, env_fns):
+        self.env_fns = dict(enumerate(env_fns, self.first_id))
+        for self.current in self.env_fns:
+            self.build_one(self.current)
+        self.current = -1
+
+    cdef int build_one(self, Py_ssize_t env_id) except -1:
         self.failures.pop(env_id, None)
         try:
             env = self.env_fns[env_id]()
+            driver = <Driver?>self.driver_class(env)
             if self.makers.setdefault(id(getattr(env, "unwrapped", env)), env_id) != env_id:
                 raise ValueError("two of env_fns returned the same object; each must make a new environment")
-            self.drivers[env_id - self.first_id] = <Driver?>self.driver_class(env)
+            self.drivers[env_id - self.first_id] = driver
         except Exception as error:
             self.failures[env_id] = capture(error)
         return 0
@@ -89,13 +99,16 @@ cdef class Server:
                 driver.take_over(self.seeds[env_id])
         return 0
 
-    def close(self):
-        drivers, self.drivers = self.drivers, []
-        for driver in filter(None, drivers):
+    def close(self, spare=None):
+        """Close the environments that are still open, except the one whose id is `spare`. Returns their number."""
+        chosen = [i for i, driver in enumerate(self.drivers) if driver is not None and self.first_id + i != spare]
+        for i in chosen:
+            driver, self.drivers[i] = self.drivers[i], None
             try:
                 driver.close()
             except Exception:  # the others must still be closed
                 traceback.print_exc()
+        return len(chosen)
 
     def serve(self):
         """Answer requests until there are no more."""
@@ -103,7 +116,9 @@ cdef class Server:
         cdef Py_ssize_t env_id
         while self.end.next_run(&run):
             for env_id in range(run.first, run.first + run.count):
+                self.current = env_id
                 self.answer(env_id, run.request)
+                self.current = -1
                 if not self.end.reply(&run, env_id):
                     return
 
@@ -116,7 +131,7 @@ cdef class Server:
             given, batches.request_payloads[env_id] = batches.request_payloads[env_id], None
         if self.failures:
             if request.op == Op.RESET and self.setup is not None and self.drivers[env_id - self.first_id] is None:
-                self.build(env_id)
+                self.build_one(env_id)
                 self.configure_driver(env_id)
             payload = self.failures.get(env_id)
         if payload is None:

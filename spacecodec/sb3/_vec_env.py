@@ -1,74 +1,32 @@
-"""A faster `SubprocVecEnv` for Stable-Baselines3. Needs the extra `sb3`."""
+"""Stable-Baselines3's interface over the engine."""
 
 from __future__ import annotations
 
-import copy
 import multiprocessing
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode
-
-try:
-    from stable_baselines3.common.env_util import is_wrapped
-    from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
-    from stable_baselines3.common.vec_env.patch_gym import _patch_env
-except ModuleNotFoundError as _missing:
-    raise ModuleNotFoundError(f"{_missing}. spacecodec.sb3 needs `pip install stable-baselines3`.") from _missing
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from spacecodec._codec.compile import ARRAYS, compile_space, kind
 from spacecodec._engine.backends.processes import ProcessBackend
 from spacecodec._engine.parent.launch import launch, starting
-from spacecodec._engine.parent.rows import Rows
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.protocol.ids import ids_of
-from spacecodec._engine.worker.driver import ResultWriter
-from spacecodec.vector import _arguments, _spaces
+from spacecodec.sb3._collector import Sb3Collector
+from spacecodec.sb3._driver import Sb3Driver
+from spacecodec.vector import _arguments, _kinds
 from spacecodec.vector._arguments import EnvFn
-from spacecodec.vector._driver import OUTCOME_SPACE, GymnasiumDriver
-
-__all__ = ["SubprocVecEnv"]
+from spacecodec.vector._driver import OUTCOME_SPACE
 
 
-class _Driver(GymnasiumDriver):
-    """An episode that ends is reset at once, and its last info says whether a time limit ended it."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        super().__init__(_patch_env(env))
-
-    def conclude(
-        self, observation: Any, reward: float, terminated: bool, truncated: bool, info: Any, result: ResultWriter
-    ) -> None:
-        info = copy.copy(info)  # the environment may return the same dict from `reset`
-        info["TimeLimit.truncated"] = truncated and not terminated
-        if terminated or truncated:
-            result.write_final(observation, info)
-            observation, info = self.start_episode({})
-        result.write(observation, (reward, terminated, truncated), info)
-
-
-class _Collector:
-    """A list of infos, in which the end of an episode takes the place of the next one's start."""
-
-    def steps(self, rows: Rows) -> tuple[VecEnvStepReturn, dict[int, dict[str, Any]]]:
-        """The result, and by environment the info of each reset in it."""
-        rewards, terminations, truncations = rows.outcomes()
-        pairs = rows.info_list()
-        infos, reset_infos = [info if final is None else final for info, final in pairs], {}
-        for row, observation in rows.final_observations():
-            infos[row]["terminal_observation"], reset_infos[row] = observation, pairs[row][0]
-        dones = terminations | truncations
-        return (_ordered(rows.observations()), rewards.astype(np.float32), dones, infos), reset_infos
-
-    def resets(self, rows: Rows) -> tuple[VecEnvObs, list[dict[str, Any]]]:
-        return _ordered(rows.observations()), [info for info, _ in rows.info_list()]
-
-
-class SubprocVecEnv(VecEnv):
+# The original is a base because VecVideoRecorder looks for it. None of its code runs.
+class SubprocVecEnv(vec_env.SubprocVecEnv):
     """Takes the arguments of Stable-Baselines3's class, and returns the types that its `DummyVecEnv` does.
 
     The keyword-only arguments are those of `spacecodec.vector.AsyncVectorEnv`.
@@ -80,32 +38,38 @@ class SubprocVecEnv(VecEnv):
         start_method: str | None = None,
         *,
         shared_memory: bool = True,
+        daemon: bool = True,
         num_workers: int | Literal["auto"] | None = None,
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:
+        _kinds.check_env_fns(env_fns)
         if start_method is None:
             start_method = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
         policy = _arguments.restart_policy(max_restarts, step_timeout)
         workers = _arguments.worker_count(num_workers, len(env_fns))
-        backend = ProcessBackend(_Driver, env_fns, workers, start_method, True, shared_memory)
+        backend = ProcessBackend(Sb3Driver, env_fns, workers, start_method, daemon, shared_memory)
         self.closed = False
         with starting(backend) as described:
-            observation_space, action_space = described[0].observation_space, described[0].action_space
-            _spaces.require_same_layout(observation_space, [each.observation_space for each in described])
+            observation_space, action_space = described[0]
             # Here a batch of nested actions is a list with one for each environment, as for a custom space.
             actions = action_space if kind(action_space) in ARRAYS else gymnasium.Space()
             observations, outcomes = compile_space(observation_space), compile_space(OUTCOME_SPACE)
-            options = {"autoreset_mode": AutoresetMode.SAME_STEP}
-            setup = Setup(observations, outcomes, compile_space(actions), options, batch_infos=False)
-            self._engine = launch(backend, setup, _Collector(), **policy)
-            super().__init__(len(env_fns), observation_space, action_space)
-        self.processes = backend.processes
+            setup = Setup(observations, outcomes, compile_space(actions), {}, batch_infos=False)
+            self._engine = launch(backend, setup, Sb3Collector(observation_space), **policy)
+            VecEnv.__init__(self, len(env_fns), observation_space, action_space)
+        self.processes: list[Any] = backend.processes
 
     @property
     def waiting(self) -> bool:
         """Whether a step has been started and not collected."""
         return self._engine.pending() == "step"
+
+    @waiting.setter
+    def waiting(self, is_waiting: bool) -> None:
+        """Scripts clear it so that `close` does not wait for a step."""
+        if not is_waiting and hasattr(self, "_engine"):
+            self._engine.give_up()
 
     def reset(self) -> VecEnvObs:
         keywords = {
@@ -129,8 +93,10 @@ class SubprocVecEnv(VecEnv):
         return cast("VecEnvStepReturn", result)
 
     def close(self) -> None:
-        self.closed = True
-        self._engine.close()
+        try:
+            self._engine.close()
+        finally:
+            self.closed = self._engine.closed
 
     def get_images(self) -> Sequence[np.ndarray[Any, Any] | None]:
         if self.render_mode != "rgb_array":
@@ -165,10 +131,6 @@ class SubprocVecEnv(VecEnv):
         if len(set(ids)) < len(ids):  # the engine takes an environment once in a call
             return [self._run(env_id, function, *arguments)[0] for env_id in ids]
         return list(self._engine.call(function, [arguments] * len(ids), ids_of(ids), function.__name__.lstrip("_")))
-
-
-def _ordered(observations: VecEnvObs) -> VecEnvObs:
-    return OrderedDict(observations) if type(observations) is dict else observations
 
 
 def _get_attr(env: gymnasium.Env[Any, Any], name: str) -> Any:

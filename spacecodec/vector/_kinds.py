@@ -1,0 +1,70 @@
+"""Things that are taken for a Gymnasium environment by mistake, and what to do instead."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from spacecodec._codec.messages import show
+
+FACTORY_ADVICE = "Pass a list of functions that each make one environment, such as [lambda: gymnasium.make(id)] * n"
+VECTOR_ADVICE = "In place of `gymnasium.make_vec`, call `spacecodec.vector.make_vec`"
+OLD_API_ADVICE = (
+    "This looks like the old Gym API. In Gymnasium's, `reset(*, seed=None, options=None)` returns (observation, info) "
+    "and `step` returns (observation, reward, terminated, truncated, info). Update the environment, or wrap it in "
+    "`shimmy.GymV21CompatibilityV0(env=env)`"
+)
+_OLD_API_SIGNS = (
+    "reset() got an unexpected keyword argument 'seed'",
+    "reset() got an unexpected keyword argument 'options'",
+    "not enough values to unpack (expected 5, got 4)",
+)
+
+
+def check_env_fns(env_fns: Any) -> None:
+    if isinstance(env_fns, (VectorEnv, str)) or not hasattr(env_fns, "__len__"):
+        raise TypeError(f"env_fns is a {type(env_fns).__name__}. {_advice(env_fns)}.")
+    if len(env_fns) == 0:
+        raise ValueError("env_fns is empty: a vector environment needs at least one environment")
+    for env_id, env_fn in enumerate(env_fns):
+        if not callable(env_fn):
+            kind = type(env_fn).__name__
+            raise TypeError(f"env_fns[{env_id}] is a {kind}; it must be a function that makes one. {_advice(env_fn)}.")
+
+
+def _advice(given: object) -> str:
+    return f"{FACTORY_ADVICE}. {VECTOR_ADVICE}" if isinstance(given, VectorEnv) else FACTORY_ADVICE
+
+
+def check_env(env: Any) -> None:
+    """`env` is what one of `env_fns` returned."""
+    if isinstance(env, type) or not hasattr(env, "step"):
+        raise TypeError(f"one of env_fns returned {show(env)}, which is not an environment. {FACTORY_ADVICE}.")
+    if isinstance(env, VectorEnv) and env.num_envs > 1:
+        raise TypeError(f"one of env_fns returned a vector environment of {env.num_envs}. {_advice(env)}.")
+    if any(cls.__module__.startswith("pettingzoo.") for cls in type(env).__mro__) and callable(env.observation_space):
+        raise TypeError(
+            f"{type(env).__name__} is a PettingZoo environment, with spaces and results for each agent. Wrap it in a "
+            "gymnasium.Env whose observation and action are Dicts by agent, with one pair of flags for all."
+        )
+
+
+def check_space(space: object, name: str) -> None:
+    if not isinstance(space, gymnasium.Space) and any(cls.__module__.startswith("gym.") for cls in type(space).__mro__):
+        raise TypeError(
+            f"the environment's {name} is one of the old Gym's, and not Gymnasium's. Update the environment, or wrap "
+            "it in `shimmy.GymV21CompatibilityV0(env=env)`, or in `GymV26CompatibilityV0` if it is for Gym 0.26."
+        )
+
+
+def explain(error: Exception) -> None:
+    """Add advice to an environment's exception, if it comes from the old API."""
+    if type(error) in (TypeError, ValueError) and str(error).endswith(_OLD_API_SIGNS):
+        error.args = (f"{error}. {OLD_API_ADVICE}.",)
+
+
+def wrong_result(method: str, result: object) -> ValueError:
+    got = f"{len(result)} values" if isinstance(result, tuple) else show(result)
+    return ValueError(f"the environment's `{method}` returned {got}. {OLD_API_ADVICE}.")

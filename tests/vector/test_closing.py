@@ -1,0 +1,186 @@
+"""Closing loses no work, and says so where it has to."""
+
+import ctypes
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from functools import partial
+
+import gymnasium
+import moviepy
+import pytest
+
+from spacecodec._engine.parent import engine
+from spacecodec.vector import AsyncVectorEnv
+from tests.envs import Counter, Gate, counters, fail, hang, save, save_in_background
+from tests.helpers import is_gone, run_python, script, wait_until
+from tests.vector.programs import PRELUDE, start
+
+pytestmark = pytest.mark.filterwarnings("error:Environments", "ignore:Calling `close`")
+
+PAST_GRACE = 1.6
+
+
+def give_up_on_a_step(envs, gate):
+    envs.reset()
+    envs.step_async([0] * envs.num_envs)
+    wait_until(gate.is_reached)
+    with pytest.raises(multiprocessing.TimeoutError):
+        envs.step_wait(0.01)
+
+
+def names(directory):
+    return sorted(path.stem for path in directory.glob("*.saved"))
+
+
+@pytest.mark.parametrize("cls", [AsyncVectorEnv, gymnasium.vector.AsyncVectorEnv])
+def test_close_waits_for_a_thread_that_is_still_writing(tmp_path, cls):
+    def close():
+        if multiprocessing.parent_process():  # Gymnasium makes one more in the parent
+            save_in_background(tmp_path / "0.saved", 5.5)
+
+    cls([partial(Counter, traps={"close": close})], context="fork").close()
+    assert names(tmp_path) == ["0"]
+
+
+def test_a_timeout_gives_a_step_that_was_given_up_all_of_its_time(make, tmp_path):
+    gate = Gate(tmp_path)
+    envs = make([partial(Counter, traps={"step": gate, "close": partial(save, tmp_path / "0.saved")})])
+    give_up_on_a_step(envs, gate)
+    threading.Timer(PAST_GRACE, gate.open).start()
+    envs.close(timeout=30)
+    assert names(tmp_path) == ["0"]
+
+
+def test_a_step_that_ends_within_the_grace_is_followed_by_a_close_of_any_length(make, tmp_path):
+    gate, slowly = Gate(tmp_path), partial(save, tmp_path / "0.saved", PAST_GRACE)
+    envs = make([partial(Counter, traps={"step": gate, "close": slowly})])
+    give_up_on_a_step(envs, gate)
+    threading.Timer(0.1, gate.open).start()
+    envs.close()
+    assert names(tmp_path) == ["0"]
+
+
+def test_the_neighbours_of_a_stuck_step_close_properly_and_a_warning_names_it(make, tmp_path):
+    gate, saves = Gate(tmp_path), [partial(save_in_background, tmp_path / f"{i}.saved", PAST_GRACE) for i in range(4)]
+    traps = [{"step": gate} if i == 1 else {"close": saves[i]} for i in range(4)]
+    envs = make([partial(Counter, traps=each) for each in traps])
+    give_up_on_a_step(envs, gate)
+    with pytest.warns(RuntimeWarning, match=r"Environments \[1\] were stopped by force"):
+        envs.close()
+    assert names(tmp_path) == ["0", "2", "3"]
+
+
+@pytest.mark.parametrize("place", ["compiled code", "its close too"])
+def test_a_stuck_step_that_cannot_be_left_ends_its_worker_and_the_warning_names_all_there(tmp_path, place):
+    gate = Gate(tmp_path)
+
+    def in_compiled_code():
+        gate.open(), gate()
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        ctypes.PyDLL(None).sleep(1000)
+
+    traps = {"step": in_compiled_code} if place == "compiled code" else {"step": gate, "close": hang}
+    envs = AsyncVectorEnv([Counter, partial(Counter, traps=traps), Counter], context="fork", num_workers=2)
+    give_up_on_a_step(envs, gate)
+    with pytest.warns(RuntimeWarning, match=r"Environments \[0, 1\] were"):
+        envs.close()
+    assert [process.exitcode < 0 for process in envs.processes] == [True, False]
+
+
+def test_a_timeout_that_runs_out_names_the_environments_and_terminate_does_not():
+    env_fns = [Counter, partial(Counter, traps={"close": hang})]
+    with pytest.warns(RuntimeWarning, match=r"Environments \[1\] were"):
+        AsyncVectorEnv(env_fns, context="fork").close(timeout=1)
+    envs = AsyncVectorEnv(env_fns, context="fork")
+    envs.close(terminate=True)
+    assert [process.exitcode for process in envs.processes] == [-signal.SIGTERM] * 2
+
+
+def test_ctrl_c_during_close_forces_the_workers(make, tmp_path):
+    gate = Gate(tmp_path)
+    envs = make(counters(2, traps={"close": gate}))
+    threading.Thread(target=lambda: (wait_until(gate.is_reached), os.kill(os.getpid(), signal.SIGINT))).start()
+    with pytest.raises(KeyboardInterrupt):
+        envs.close()
+    assert envs.closed
+    assert all(is_gone(process.pid) for process in envs.processes)
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_collection_in_a_cycle_gives_the_environments_time(tmp_path, shared_memory):
+    env_fns = [partial(Counter, traps={"close": partial(save, tmp_path / f"{i}.saved", PAST_GRACE)}) for i in range(2)]
+    envs = AsyncVectorEnv(env_fns, shared_memory, context="fork")
+    envs.env_fns[0].owner = envs
+    del envs, env_fns
+    gc.collect()
+    assert names(tmp_path) == ["0", "1"]
+
+
+def test_collection_has_a_limit_and_warns_at_it(monkeypatch):
+    monkeypatch.setattr(engine, "EXIT_SECONDS", 0.5)
+    envs = AsyncVectorEnv([partial(Counter, traps={"close": hang})], context="fork")
+    with pytest.warns(RuntimeWarning, match=r"Environments \[0\] were"):
+        del envs
+
+
+def test_a_failed_constructor_lets_the_others_close(tmp_path):
+    slowly = partial(save, tmp_path / "0.saved", PAST_GRACE)
+    with pytest.raises(KeyError, match="the simulator broke"):
+        AsyncVectorEnv([partial(Counter, traps=each) for each in ({"close": slowly}, {"init": fail})], context="fork")
+    assert names(tmp_path) == ["0"]
+
+
+def test_a_worker_that_quits_by_itself_closes_first(tmp_path):
+    traps = {"step": sys.exit, "close": partial(save, tmp_path / "0.saved", PAST_GRACE)}
+    with AsyncVectorEnv([partial(Counter, traps=traps)], context="fork", max_restarts=1) as envs:
+        envs.reset()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            envs.step([0])
+        assert names(tmp_path) == ["0"]
+        envs.close(terminate=True)
+
+
+def test_leaving_the_script_finishes_a_video(tmp_path):
+    source = """
+        import gymnasium
+        class SlowEncoder(gymnasium.wrappers.RecordVideo):
+            def stop_recording(self):
+                time.sleep(1.5)
+                super().stop_recording()
+        envs = AsyncVectorEnv([lambda: SlowEncoder(Counter(), "videos", lambda _: True)], context="fork")
+        envs.reset()
+        for _ in range(19):
+            envs.step([0])
+    """
+    assert run_python(script(tmp_path, PRELUDE + source), cwd=tmp_path).stderr == ""
+    video = moviepy.VideoFileClip(next(tmp_path.glob("videos/*.mp4")))
+    assert video.duration == 20 / Counter.metadata["render_fps"]
+    video.close()
+
+
+def test_ctrl_c_and_then_exit_lets_the_others_save(tmp_path):
+    program, _ = start(
+        tmp_path,
+        f"""
+        from pathlib import Path
+        here = Path({str(tmp_path)!r})
+        traps = [{{"step": Gate(here)}}, {{"close": partial(save, here / "1.saved", {PAST_GRACE})}}]
+        envs = AsyncVectorEnv([partial(Counter, traps=each) for each in traps], context="fork")
+        envs.reset()
+        print(os.getpid(), flush=True)
+        envs.step([0, 0])
+        """,
+    )
+    wait_until(Gate(tmp_path).is_reached)
+    started = time.monotonic()
+    os.killpg(program.pid, signal.SIGINT)
+    assert "Environments [0] were stopped by force" in program.communicate(timeout=60)[1]
+    assert time.monotonic() - started < engine.EXIT_SECONDS
+    assert names(tmp_path) == ["1"]

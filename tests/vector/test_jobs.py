@@ -1,0 +1,193 @@
+"""Under a scheduler, MPI, a parameter sweep or a limit."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.envs import counters
+from tests.helpers import SANITIZED, START_METHODS, is_gone, run_python, script, wait_until
+from tests.vector.programs import PRELUDE, settings, start
+
+
+@settings
+def test_a_trainer_that_handles_a_signal_to_the_job_keeps_its_workers(tmp_path, options):
+    program, _ = start(
+        tmp_path,
+        f"""
+        def save(number, _):
+            os.write(1, f"{{os.getpid()}}\\n".encode())
+        signal.signal(signal.SIGTERM, save)
+        signal.signal(signal.SIGHUP, save)
+        if __name__ == "__main__":
+            with AsyncVectorEnv(counters(3), **{options}) as envs:
+                signal.signal(signal.SIGUSR1, save)
+                envs.reset()
+                print(os.getpid(), flush=True)
+                input()
+                os.killpg(0, signal.SIGTERM)
+                print(envs.step([0, 0, 0])[0][:, 2])
+            print([process.is_alive() for process in envs.processes].count(True))
+        """,
+    )
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
+        os.killpg(program.pid, number)
+        assert program.stdout.readline() == f"{program.pid}\n"
+    assert program.communicate("\n", timeout=60) == (f"{program.pid}\n[1 1 1]\n0\n", "")
+
+
+@settings
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_trainer_with_no_handler_takes_its_workers_with_it(tmp_path, options, number):
+    program, pids = start(
+        tmp_path,
+        f"""
+        if __name__ == "__main__":
+            envs = AsyncVectorEnv(counters(3), **{options})
+            print(*[process.pid for process in envs.processes], flush=True)
+            input()
+        """,
+    )
+    os.killpg(program.pid, number)
+    assert program.wait(20) == -number
+    wait_until(lambda: all(map(is_gone, pids)))
+    program.communicate()
+
+
+def test_a_workers_own_children_still_die_of_sigterm(make):
+    def terminate_a_child():
+        if (child := os.fork()) == 0:
+            signal.pause()
+        os.kill(child, signal.SIGTERM)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    assert make(counters(1)).call("run", terminate_a_child) == (-signal.SIGTERM,)
+
+
+def test_workers_outlive_the_fork_server_and_their_deaths_are_still_seen(tmp_path):
+    source = """
+        import psutil, pytest
+        from spacecodec import WorkerError
+        from tests.helpers import is_gone, wait_until
+        if __name__ == "__main__":
+            with AsyncVectorEnv(counters(2), context="forkserver", max_restarts=1) as envs:
+                envs.reset()
+                for restarts in (0, 1):
+                    server = psutil.Process(envs.processes[1].pid).parent()
+                    server.kill()
+                    wait_until(lambda: is_gone(server.pid))
+                    envs.call("run", partial(time.sleep, 0.5))
+                    assert len(multiprocessing.active_children()) == 2
+                    print(envs.step([0, 0])[0][0, 2])
+                    envs.processes[1].kill()
+                    envs.processes[1].join()
+                    if restarts:
+                        print(pytest.raises(WorkerError, envs.step, [0, 0]).value.exitcode)
+                    else:
+                        pytest.warns(RuntimeWarning, envs.get_attr, "label")
+            print(all(is_gone(process.pid) for process in envs.processes))
+    """
+    result = run_python(script(tmp_path, PRELUDE + source))
+    assert (result.stdout.split(), result.stderr) == (["1", "2", "None", "True"], "")
+
+
+@pytest.mark.parametrize("moment", ["in the wait", "between the halves"])
+def test_time_for_which_the_job_was_stopped_does_not_count(tmp_path, moment):
+    program, _ = start(
+        tmp_path,
+        f"""
+        def stop_the_job():
+            os.killpg(0, signal.SIGSTOP)
+            time.sleep(0.3)
+        with AsyncVectorEnv(counters(1, traps={{"step": stop_the_job}}), context="fork", step_timeout=1) as envs:
+            envs.reset()
+            print(os.getpid(), flush=True)
+            envs.step_async([0])
+            time.sleep({0.5 if moment == "between the halves" else 0})
+            print(envs.step_wait()[0][:, 2])
+        """,
+    )
+    wait_until(lambda: psutil.Process(program.pid).status() == psutil.STATUS_STOPPED)
+    with pytest.raises(subprocess.TimeoutExpired):
+        program.wait(1.5)
+    os.killpg(program.pid, signal.SIGCONT)
+    assert program.communicate(timeout=60) == ("[1]\n", "")
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_workers_get_the_trainers_pinning_and_none_of_mpis_variables(tmp_path, method):
+    source = f"""
+        from multiprocessing import forkserver
+        def look():
+            return os.sched_getaffinity(0), os.getenv("OMPI_COMM_WORLD_RANK"), os.getenv("PMI_RANK")
+        if __name__ == "__main__":
+            os.environ.update(OMPI_COMM_WORLD_RANK="0", PMI_RANK="0")
+            forkserver.ensure_running()
+            pinned = {{max(os.sched_getaffinity(0))}}
+            os.sched_setaffinity(0, pinned)
+            with AsyncVectorEnv(counters(1), context={method!r}) as envs:
+                print(envs.call("run", look) == ((pinned, None, None),), look() == (pinned, "0", "0"))
+    """
+    assert run_python(script(tmp_path, PRELUDE + source)).stdout == "True True\n"
+
+
+def test_a_main_module_that_a_fork_server_imports_sees_none_of_mpis_variables(tmp_path):
+    source = """
+        print(__name__, os.getenv("PMI_RANK"), flush=True)
+        if __name__ == "__main__":
+            AsyncVectorEnv(counters(1), context="forkserver").close()
+    """
+    lines = run_python(script(tmp_path, PRELUDE + source), env={**os.environ, "PMI_RANK": "3"}).stdout.splitlines()
+    assert set(lines) == {"__main__ 3", "__mp_main__ None"}
+
+
+def test_a_busy_worker_never_changes_its_pinning(make):
+    envs, allowed = make(counters(2 * os.cpu_count())), os.sched_getaffinity(0)
+    envs.reset()
+    pids, actions = [process.pid for process in envs.processes], [0] * envs.num_envs
+    for turn in range(1500):
+        envs.step_async(actions)
+        mask = allowed if turn % 50 else {max(allowed)}
+        if turn % 50 < 2:
+            for pid in pids:
+                os.sched_setaffinity(pid, mask)
+        envs.step_wait()
+        assert [os.sched_getaffinity(pid) for pid in pids] == [mask] * len(pids)
+
+
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+def test_a_sweep_under_joblib_starts_workers_by_every_method(tmp_path, backend):
+    source = f"""
+        import joblib
+        def trial(method):
+            before = multiprocessing.get_start_method(), multiprocessing.current_process().daemon
+            with AsyncVectorEnv(counters(2), context=method) as envs:
+                assert before == (multiprocessing.get_start_method(), multiprocessing.current_process().daemon)
+                return envs.reset()[0][:, 0].tolist()
+        if __name__ == "__main__":
+            print(joblib.Parallel(2, {backend!r})(map(joblib.delayed(trial), [None, *{START_METHODS}])))
+    """
+    assert run_python(script(tmp_path, PRELUDE + source)).stdout == f"{[[0, 1]] * 4}\n"
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"),
+    [
+        ("resource.RLIMIT_NOFILE, (3, 3)", "Too many open files"),
+        ("resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (20 << 20),) * 2", "Cannot allocate memory"),
+    ],
+    ids=["descriptors", "memory"],
+)
+@pytest.mark.skipif(SANITIZED, reason="the sanitizer needs room of its own")
+def test_a_worker_that_runs_out_as_it_starts_says_so(tmp_path, limit, cause):
+    source = f"""
+        import psutil, resource
+        traps = {{"init": lambda: resource.setrlimit({limit})}}
+        AsyncVectorEnv(counters(1, width=1 << 20, traps=traps), context="fork").reset()
+    """
+    result = subprocess.run([sys.executable, script(tmp_path, PRELUDE + source)], capture_output=True, text=True)
+    message = result.stderr.splitlines()[-1]
+    assert all(part in message for part in ("WorkerError", "environments [0]", cause, "num_workers", "ulimit"))
