@@ -33,7 +33,7 @@ def _close_at_exit() -> None:
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
-class RayVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc, override]
+class RayVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[override]
     """`spacecodec.vector.AsyncVectorEnv` with actors for workers, in the Ray session that the caller has started.
 
     Args:

@@ -84,17 +84,25 @@ static inline void sc_wake(uint32_t *word, uint32_t bits) {}
 #endif
 
 /* Where `workers` fill every core, moves this thread to the core that spreads them evenly, and leaves it free to move
- * again. The scheduler cannot tell a worker that spins from one that works, and would let busy ones share a core. */
+ * again. The scheduler cannot tell a worker that spins from one that works, and would let busy ones share a core.
+ * The only way to move is to narrow the affinity for a moment, so it stops for good once another has changed that. */
 static inline void sc_spread(int worker, int workers) {
 #if SC_LINUX
-    cpu_set_t allowed, home;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || workers < CPU_COUNT(&allowed)) return;
+    static cpu_set_t first;
+    static int is_managed;
+    cpu_set_t allowed, home, after;
+    if (is_managed || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    if (CPU_COUNT(&first) == 0) first = allowed;
+    is_managed = !CPU_EQUAL(&first, &allowed);
+    if (is_managed || workers < CPU_COUNT(&allowed)) return;
     int cpu = -1;
     for (int left = worker % CPU_COUNT(&allowed); left >= 0; left -= CPU_ISSET(cpu, &allowed) != 0) cpu++;
     if (cpu == sched_getcpu()) return;
     CPU_ZERO(&home);
     CPU_SET(cpu, &home);
-    if (sched_setaffinity(0, sizeof home, &home) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+    if (sched_setaffinity(0, sizeof home, &home) != 0) return;
+    is_managed = sched_getaffinity(0, sizeof after, &after) == 0 && !CPU_EQUAL(&after, &home);
+    if (!is_managed) sched_setaffinity(0, sizeof allowed, &allowed);
 #endif
 }
 

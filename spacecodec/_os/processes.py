@@ -48,7 +48,7 @@ def start(process: BaseProcess) -> None:
     process.start()
     popen = vars(process)["_popen"]
     if type(popen) is popen_forkserver.Popen:
-        popen.__class__, popen.birth = _ServedPopen, _birth(popen.pid)
+        vars(popen)["birth"], popen.__class__ = _birth(popen.pid), _ServedPopen
 
 
 class _ServedPopen(popen_forkserver.Popen):
@@ -58,7 +58,7 @@ class _ServedPopen(popen_forkserver.Popen):
     has_no_code = False
 
     def poll(self, flag: int = os.WNOHANG) -> int | None:
-        if self.returncode is None and connection.wait([self.sentinel], 0):  # type: ignore[list-item]
+        if self.returncode is None and connection.wait([self.sentinel], 0):
             try:
                 self.returncode = forkserver.read_signed(self.sentinel)
             except (OSError, EOFError):

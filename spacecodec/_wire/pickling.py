@@ -53,6 +53,8 @@ def dumps(value: object, handles: bool = False) -> bytes:
     file = io.BytesIO()
     try:
         _Pickler(file, handles).dump(value)
+    except MemoryError:
+        raise
     except Exception as error:
         raise UnportableError(f"a {type(value).__name__} cannot be pickled: {error!r}") from error
     return file.getvalue()

@@ -17,7 +17,7 @@ from spacecodec.vector._spaces import ObservationMode
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
-class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc, override]
+class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[override]
     """A faster `gymnasium.vector.AsyncVectorEnv`, with the same arguments and results.
 
     Args:

@@ -1,6 +1,7 @@
 """Under a scheduler, MPI, a parameter sweep or a limit."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -144,18 +145,17 @@ def test_a_main_module_that_a_fork_server_imports_sees_none_of_mpis_variables(tm
     assert set(lines) == {"__main__ 3", "__mp_main__ None"}
 
 
-def test_a_busy_worker_never_changes_its_pinning(make):
+def test_a_busy_worker_keeps_the_pinning_that_it_is_given_between_steps(make):
     envs, allowed = make(counters(2 * os.cpu_count())), os.sched_getaffinity(0)
     envs.reset()
-    pids, actions = [process.pid for process in envs.processes], [0] * envs.num_envs
-    for turn in range(1500):
-        envs.step_async(actions)
-        mask = allowed if turn % 50 else {max(allowed)}
-        if turn % 50 < 2:
+    pids, mask = [process.pid for process in envs.processes], allowed
+    for turn in range(1, 4000):
+        envs.step([0] * envs.num_envs)
+        assert [os.sched_getaffinity(pid) for pid in pids] == [mask] * len(pids)
+        if turn > 2000 and turn % 50 == 0:
+            mask = {max(allowed)} if mask == allowed else allowed
             for pid in pids:
                 os.sched_setaffinity(pid, mask)
-        envs.step_wait()
-        assert [os.sched_getaffinity(pid) for pid in pids] == [mask] * len(pids)
 
 
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
@@ -177,7 +177,10 @@ def test_a_sweep_under_joblib_starts_workers_by_every_method(tmp_path, backend):
     ("limit", "cause"),
     [
         ("resource.RLIMIT_NOFILE, (3, 3)", "Too many open files"),
-        ("resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (20 << 20),) * 2", "Cannot allocate memory"),
+        (
+            "resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (20 << 20),) * 2",
+            "Cannot allocate memory|MemoryError",
+        ),
     ],
     ids=["descriptors", "memory"],
 )
@@ -185,9 +188,11 @@ def test_a_sweep_under_joblib_starts_workers_by_every_method(tmp_path, backend):
 def test_a_worker_that_runs_out_as_it_starts_says_so(tmp_path, limit, cause):
     source = f"""
         import psutil, resource
-        traps = {{"init": lambda: resource.setrlimit({limit})}}
-        AsyncVectorEnv(counters(1, width=1 << 20, traps=traps), context="fork").reset()
+        def limit():
+            resource.setrlimit({limit})
+        env_fns = [*counters(98, width=WIDE), partial(Counter, width=WIDE, traps={{"init": limit}})]
+        AsyncVectorEnv(env_fns, context="fork", num_workers=1).reset()
     """
     result = subprocess.run([sys.executable, script(tmp_path, PRELUDE + source)], capture_output=True, text=True)
     message = result.stderr.splitlines()[-1]
-    assert all(part in message for part in ("WorkerError", "environments [0]", cause, "num_workers", "ulimit"))
+    assert re.search(rf"WorkerError.*environments \[0, 1.*({cause}).*num_workers.*ulimit", message)

@@ -61,9 +61,6 @@ cdef class Signals:
         cdef WorkerWords* words = self.workers + worker
         cdef double since = now()
         cdef uint32_t wake_ups
-        if since > self.next_spread and load(&common.may_spin):
-            self.next_spread = since + SPREAD_INTERVAL
-            spread(worker, self.count)
         with nogil:
             self.spin(&words.posted, taken + 1, since, SPIN)
         while load(&words.posted.value) == taken and not load(&common.closing):
@@ -74,6 +71,10 @@ cdef class Signals:
                     sleep(&common.wake_ups, wake_ups, sleeper_bit(worker), since, now() + SIGNAL_CHECK)
                 store(&words.asleep, False)
             PyErr_CheckSignals()
+        # Only with a request in hand, when the caller is waiting for us and cannot be pinning us.
+        if since > self.next_spread and load(&common.may_spin):
+            self.next_spread = since + SPREAD_INTERVAL
+            spread(worker, self.count)
         return not load(&common.closing)
 
     cdef void announce(self, uint32_t count) noexcept:

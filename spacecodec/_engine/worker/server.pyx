@@ -76,6 +76,8 @@ cdef class Server:
             try:
                 failure = self.failures.get(env_id)
                 descriptions.append((failure is None, failure or dumps(driver.describe(env_id == 0))))
+            except MemoryError:  # the worker's failure, and not the environment's
+                raise
             except Exception as error:
                 descriptions.append((False, capture(error)))
         return descriptions
