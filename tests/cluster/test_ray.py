@@ -71,13 +71,11 @@ def test_a_node_is_removed_in_the_middle_of_a_run(cluster, make, max_restarts):
 
 
 def test_an_object_ref_in_an_env_fn_lives_as_long_as_restarts_need_it_and_no_longer(make):
-    def env_fn():
-        ref = ray.put(np.full(100_000, 7))
-        return lambda: Counter(int(ray.get(ref)[0]))
+    def env_fn(ref):
+        return Counter(int(ray.get(ref)[0]))
 
-    pinned = ray._private.worker.global_worker.core_worker.get_all_reference_counts
-    before = set(pinned())
-    envs = make([env_fn()], max_restarts=1)
+    envs = make([partial(env_fn, ray.put(np.full(100_000, 7)))], max_restarts=1)
+    name = envs.env_fns.pop().args[0].hex()
     envs.reset()
     gc.collect()
     envs.call("arm", "step", kill_self)
@@ -85,8 +83,7 @@ def test_an_object_ref_in_an_env_fn_lives_as_long_as_restarts_need_it_and_no_lon
         envs.step([0])
     assert envs.get_attr("label") == (7,)
     envs.close()
-    envs.env_fns.clear()
-    wait_until(lambda: gc.collect() >= 0 and set(pinned()) <= before)
+    wait_until(lambda: name not in ray._private.worker.global_worker.core_worker.get_all_reference_counts())
 
 
 def test_ray_is_told_to_keep_the_order_of_calls(make):

@@ -176,6 +176,7 @@ class ActorBackend(Backend, Messenger):
 
     def release(self) -> None:
         self.stop(0, set())
+        self.env_fns = []
 
     def _launch(self, worker: int) -> Any:
         env_ids = self.env_ranges[worker]
