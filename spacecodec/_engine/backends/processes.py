@@ -14,14 +14,15 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.process import BaseProcess
-from typing import Any, cast
+from typing import Any
 
 from gymnasium.vector.utils import clear_mpi_env_vars
 
-from spacecodec._engine.parent.backend import GRACE, Backend, Loss
+from spacecodec._engine.backends.dismissal import see_out
+from spacecodec._engine.parent.backend import Backend, Loss
 from spacecodec._engine.protocol.batches import plan
 from spacecodec._engine.protocol.farewells import Farewells
 from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup, ShippedEnvFns, send_memory
@@ -135,10 +136,7 @@ class ProcessBackend(Backend):
             if timeout == 0:
                 return set()
             self._dismiss(living)
-            cut_short = self._cut_short({worker: living[worker] for worker in stuck & living.keys()})
-            processes.wait_until(lambda: self._have_ended(living), deadline)
-            late = {worker for worker, process in living.items() if not processes.has_ended(process)}
-            return {env_id for worker in cut_short | late for env_id in self._harmed(worker)}
+            return see_out(living, self.env_ranges, self._farewells, stuck, deadline)
         finally:
             processes.terminate(list(living.values()))
 
@@ -154,33 +152,6 @@ class ProcessBackend(Backend):
         for sockets in (self._channels, self._farewells):
             sockets.close()
             _in_use.discard(sockets)
-
-    def _have_ended(self, workers: dict[int, BaseProcess]) -> bool:
-        self._farewells.by_pid()  # or the last of very many workers would wait for room to say theirs
-        return all(map(processes.has_ended, workers.values()))
-
-    def _cut_short(self, stuck: dict[int, BaseProcess]) -> set[int]:
-        """Stop what these workers are still doing after the grace. Returns those that were."""
-
-        def serving() -> dict[int, BaseProcess]:
-            closing, ended = self._farewells.by_pid(), processes.has_ended
-            return {worker: each for worker, each in stuck.items() if not (each.pid in closing or ended(each))}
-
-        processes.wait_until(lambda: not serving(), time.monotonic() + GRACE)
-        late = serving()
-        for process in late.values():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(cast("int", process.pid), CUT_SHORT)
-        processes.wait_until(lambda: not serving(), time.monotonic() + processes.SIGNAL_SECONDS)
-        processes.terminate(list(serving().values()))  # in compiled code, where no handler runs
-        return set(late)
-
-    def _harmed(self, worker: int) -> Iterable[int]:
-        """The environments that did not get to close properly, of a worker that met with force."""
-        farewell = self._farewells.by_pid().get(self.processes[worker].pid)
-        if farewell is None or self.processes[worker].exitcode != 0:
-            return self.env_ranges[worker]
-        return () if farewell.interrupted is None else (farewell.interrupted,)
 
     def _dismiss(self, living: dict[int, BaseProcess]) -> None:
         for worker in living:

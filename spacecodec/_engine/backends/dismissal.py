@@ -1,0 +1,57 @@
+"""Waiting for dismissed worker processes to close their environments, and cutting short those that are stuck."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Sequence
+from multiprocessing.process import BaseProcess
+from typing import cast
+
+from spacecodec._engine.parent.backend import GRACE
+from spacecodec._engine.protocol.farewells import Farewell, Farewells
+from spacecodec._engine.worker.process import CUT_SHORT
+from spacecodec._os.processes import SIGNAL_SECONDS, has_ended, terminate, wait_until
+
+
+def see_out(
+    workers: dict[int, BaseProcess], env_ranges: Sequence[range], farewells: Farewells, stuck: set[int], deadline: float
+) -> set[int]:
+    """Returns the environments that were cut short, or whose workers are still there at the deadline."""
+
+    def have_ended() -> bool:
+        farewells.by_pid()  # or the last of very many workers would wait for room to say theirs
+        return all(map(has_ended, workers.values()))
+
+    forced = _cut_short([workers[worker] for worker in stuck & workers.keys()], farewells)
+    wait_until(have_ended, deadline)
+    return {
+        env_id
+        for worker, process in workers.items()
+        if process in forced or not has_ended(process)
+        for env_id in _harmed(process, env_ranges[worker], farewells.by_pid().get(process.pid))
+    }
+
+
+def _cut_short(stuck: list[BaseProcess], farewells: Farewells) -> list[BaseProcess]:
+    """Stop what these workers are still doing after the grace. Returns those that were doing something."""
+
+    def serving() -> list[BaseProcess]:
+        closing = farewells.by_pid()
+        return [process for process in stuck if process.pid not in closing and not has_ended(process)]
+
+    wait_until(lambda: not serving(), time.monotonic() + GRACE)
+    late = serving()
+    for process in late:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(cast("int", process.pid), CUT_SHORT)
+    wait_until(lambda: not serving(), time.monotonic() + SIGNAL_SECONDS)
+    terminate(serving())  # in compiled code, where no handler runs
+    return late
+
+
+def _harmed(process: BaseProcess, env_ids: range, farewell: Farewell | None) -> Iterable[int]:
+    if farewell is None or process.exitcode != 0:
+        return env_ids
+    return () if farewell.interrupted is None else (farewell.interrupted,)
