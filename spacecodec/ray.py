@@ -14,7 +14,6 @@ try:
     from spacecodec._engine.backends.actors import ActorBackend
 except ModuleNotFoundError as _missing:
     raise ModuleNotFoundError(f"{_missing}. spacecodec.ray needs `pip install ray`.") from _missing
-from spacecodec._engine.parent.engine import Engine
 from spacecodec.vector._arguments import EnvFn, count
 from spacecodec.vector._driver import GymnasiumDriver
 from spacecodec.vector._front_end import FrontEnd
@@ -23,13 +22,14 @@ from spacecodec.vector._spaces import ObservationMode
 
 __all__ = ["RayVectorEnv"]
 
-_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+_made: weakref.WeakSet[FrontEnd] = weakref.WeakSet()
 
 
 @atexit.register  # after Ray has registered its shutdown, and so ahead of that
 def _close_at_exit() -> None:
-    for engine in list(_engines):
-        engine.close_unattended()
+    for envs in list(_made):
+        envs._close_unattended()
+        envs._engine.close_unattended()
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
@@ -64,4 +64,4 @@ class RayVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[o
         num_actors = len(env_fns) if num_actors is None else count("num_actors", num_actors, 1)
         actors = ActorBackend(GymnasiumDriver, env_fns, num_actors, dict(actor_options or {}), placement_timeout)
         self._open(actors, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
-        _engines.add(self._engine)
+        _made.add(self)

@@ -8,9 +8,10 @@ import multiprocessing.process
 import os
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from multiprocessing import connection, forkserver, heap, popen_forkserver
+from multiprocessing import connection, forkserver, heap, popen_forkserver, resource_tracker
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
@@ -22,8 +23,8 @@ _HANDLE_MODULES = {f"multiprocessing.{name}" for name in ("connection", "queues"
 
 def start_method(asked: str | None) -> str:
     """In a worker of joblib the default is a method of its own, which we take as no choice."""
-    methods, default = multiprocessing.get_all_start_methods(), multiprocessing.get_start_method()
-    return asked or (default if default in methods else methods[0])
+    methods, default = multiprocessing.get_all_start_methods(), multiprocessing.get_start_method(allow_none=True)
+    return asked or (default if default is not None and default in methods else methods[0])
 
 
 @contextlib.contextmanager
@@ -33,15 +34,24 @@ def allowing_children(method: str) -> Iterator[None]:
     A daemon may have no children, lest they be orphaned, but ours end with their parent. And a new interpreter is
     told our default start method, which it does not know if that is joblib's.
     """
-    me, default = multiprocessing.current_process(), multiprocessing.get_start_method()
+    me, default = multiprocessing.current_process(), multiprocessing.get_start_method(allow_none=True)
     with contextlib.ExitStack() as undo:
         if me.daemon:
             undo.callback(setattr, me, "daemon", True)
             me.daemon = False
-        if default != start_method(None):
+        if default not in (None, start_method(None)):
             undo.callback(multiprocessing.set_start_method, default, force=True)
             multiprocessing.set_start_method(method, force=True)
         yield
+
+
+def start_helpers(method: str) -> None:
+    """The processes that `multiprocessing` runs for "spawn" or for "forkserver"."""
+    try:
+        (forkserver if method == "forkserver" else resource_tracker).ensure_running()
+    except ChildProcessError:  # we are a fork, and the server that it knows of is our parent's
+        vars(vars(forkserver)["_forkserver"])["_forkserver_pid"] = None
+        forkserver.ensure_running()
 
 
 def start(process: BaseProcess) -> None:
@@ -106,7 +116,7 @@ def describe_exit(code: int | None) -> str:
     return f"was killed by {names.get(-code, f'signal {-code}')}"
 
 
-def wait_until(condition: Callable[[], bool], deadline: float) -> None:
+def wait_until(condition: Callable[[], bool], deadline: float = math.inf) -> None:
     pause = 0.0005
     while not condition() and time.monotonic() < deadline:
         time.sleep(pause)
@@ -117,6 +127,13 @@ def await_end(processes: list[BaseProcess], deadline: float) -> list[BaseProcess
     """Returns those that are still running at the deadline."""
     wait_until(lambda: all(map(has_ended, processes)), deadline)
     return [process for process in processes if not has_ended(process)]
+
+
+def join_threads_since(earlier: set[threading.Thread]) -> None:
+    """Wait for the newer threads of this process, as it would on its way out."""
+    for thread in set(threading.enumerate()) - earlier:
+        if not thread.daemon:
+            thread.join()
 
 
 def terminate(processes: list[BaseProcess]) -> None:

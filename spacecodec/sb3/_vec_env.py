@@ -92,9 +92,10 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
             self.reset_infos[env_id] = info
         return cast("VecEnvStepReturn", result)
 
-    def close(self) -> None:
+    def close(self, timeout: float | None = None, terminate: bool = False) -> None:
+        """The arguments are those of `AsyncVectorEnv.close`."""
         try:
-            self._engine.close()
+            self._engine.close(timeout, terminate)
         finally:
             self.closed = self._engine.closed
 

@@ -33,7 +33,11 @@ cdef class GymnasiumDriver(Driver):
         _kinds.check_space(self.env.observation_space, "observation_space")
         _kinds.check_space(self.env.action_space, "action_space")
         metadata = dict(self.env.metadata) if is_first else {}
-        return Description(self.env.observation_space, self.env.action_space, metadata, self.env.render_mode)
+        try:
+            return Description(self.env.observation_space, self.env.action_space, metadata, self.env.render_mode)
+        except AttributeError as error:
+            _kinds.explain(error, self.env)
+            raise
 
     def configure(self, dict options):
         self.resets_next_step = options["autoreset_mode"] is AutoresetMode.NEXT_STEP
@@ -54,8 +58,8 @@ cdef class GymnasiumDriver(Driver):
             self.start_episode({})
         try:
             returned = self.env.step(action)
-        except ValueError as error:
-            _kinds.explain(error)
+        except Exception as error:
+            _kinds.explain(error, self.env)
             raise
         if isinstance(returned, (tuple, list)) and len(returned) != 5:
             raise _kinds.wrong_result("step", returned)
@@ -74,8 +78,8 @@ cdef class GymnasiumDriver(Driver):
             keywords["seed"] = self.seed
         try:
             returned = self.env.reset(**keywords)
-        except TypeError as error:
-            _kinds.explain(error)
+        except Exception as error:
+            _kinds.explain(error, self.env)
             raise
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise _kinds.wrong_result("reset", returned)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from spacecodec._codec.compile import compile_space, snapshot
 from spacecodec._engine.parent.backend import Backend
-from spacecodec._engine.parent.launch import launch, starting
+from spacecodec._engine.parent.launch import at_exit, launch, starting
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.protocol.ids import check_ids
 from spacecodec.vector import _arguments, _calls, _spaces
@@ -80,6 +80,7 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
         except BaseException:
             engine.close_unattended()
             raise
+        at_exit(self, FrontEnd._close_unattended)
 
     def send(self, actions: Any, env_ids: Ids = None) -> None:
         """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""
@@ -186,7 +187,12 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
         self.close()
 
     def __del__(self) -> None:
-        """The engine closes itself when it is collected, so this is needed only for a subclass's own `close`."""
-        if hasattr(self, "_engine") and not self._engine.closed and overrides(self, ["close", "close_extras"]):
-            self._engine.is_unattended = True
+        if hasattr(self, "_engine"):
+            self._close_unattended()
+
+    def _close_unattended(self) -> None:
+        """The engine closes itself on collection and at exit, but a subclass's own `close` has to come first."""
+        if not self._engine.closed and overrides(self, ["close", "close_extras"]):
+            self._install_hooks()  # in a cycle of garbage, their weak reference to us has been cleared
+            self._engine.limit_closing()
             self.close()

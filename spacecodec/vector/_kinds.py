@@ -20,6 +20,7 @@ _OLD_API_SIGNS = (
     "reset() got an unexpected keyword argument 'seed'",
     "reset() got an unexpected keyword argument 'options'",
     "not enough values to unpack (expected 5, got 4)",
+    "has no attribute 'render_mode'",
 )
 
 
@@ -59,10 +60,14 @@ def check_space(space: object, name: str) -> None:
         )
 
 
-def explain(error: Exception) -> None:
-    """Add advice to an environment's exception, if it comes from the old API."""
-    if type(error) in (TypeError, ValueError) and str(error).endswith(_OLD_API_SIGNS):
+def explain(error: Exception, env: object) -> None:
+    """Add advice to an environment's exception, if it comes from the environment's being of another kind."""
+    if type(error) not in (AssertionError, AttributeError, TypeError, ValueError):
+        return
+    if str(error).endswith(_OLD_API_SIGNS):
         error.args = (f"{error}. {OLD_API_ADVICE}.",)
+    elif isinstance(env, VectorEnv):  # of one environment, which works if its actions are arrays
+        error.args = (f"{error}. One of env_fns returned a vector environment. {_advice(env)}.",)
 
 
 def wrong_result(method: str, result: object) -> ValueError:

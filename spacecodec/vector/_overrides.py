@@ -28,14 +28,18 @@ class Overridable:
 
     def _adopt(self, engine: Engine) -> None:
         self._engine = engine
-        if overrides(self, HOOKS):
-            self._engine = HookedEngine(engine, self)  # type: ignore[assignment]
+        self._install_hooks()
         self._check_spaces()
+
+    def _install_hooks(self) -> None:
+        bare = getattr(self._engine, "bare", self._engine)
+        if bare is not self._engine or overrides(self, HOOKS):
+            self._engine = HookedEngine(bare, self)  # type: ignore[assignment]
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if name in HOOKS and hasattr(self, "_engine"):
-            self._engine = HookedEngine(getattr(self._engine, "bare", self._engine), self)  # type: ignore[assignment]
+            self._install_hooks()
 
     def _check_spaces(self) -> None:
         if self._space_error is not None:
@@ -67,7 +71,7 @@ class HookedEngine:
     def __init__(self, bare: Engine, envs: Any) -> None:
         self.bare, self._envs = bare, weakref.proxy(envs)
         self.error: BaseException | None = None
-        self._lists_infos = overrides(envs, ["_add_info"])
+        self._lists_infos = isinstance(bare.collector, ListingCollector) or overrides(envs, ["_add_info"])
         if self._lists_infos:
             bare.collector = ListingCollector(bare.collector.rewards)
 

@@ -1,24 +1,21 @@
 import numpy as np
 import pytest
 
-from spacecodec._engine.parent.clock import StepClock
+from spacecodec._engine.parent.clock import LATE, StepClock
 
 
-def watch(clock, start, end, waiting_since):
-    for moment in np.arange(start, end + 0.01, 0.05):
-        clock.look(moment, waiting_since, [0])
-
-
-def test_time_in_a_wait_counts_and_every_stop_in_it_does_not():
-    clock = StepClock(0)
+def test_time_in_a_wait_counts_and_no_stop_does():
+    clock = StepClock(0, 0)
     for start in (0, 100, 200):
-        watch(clock, start, start + 1, waiting_since=0)
-    assert clock.seconds_since(0) == pytest.approx(3)
+        for moment in np.linspace(start, start + 1, 21):
+            clock.look(moment, 0, [0])
+    assert clock.seconds_since(0) == pytest.approx(3 + 2 * LATE)
     assert clock.seconds_since(150) == pytest.approx(1)
 
 
-def test_of_the_callers_absences_only_the_longest_is_left_out():
-    clock = StepClock(0)
-    for moment in (2, 4, 104, 106):
-        clock.look(moment, moment, [0])
-    assert clock.seconds_since(0) == 6
+@pytest.mark.parametrize(("busy", "counted"), [(1, 10), (0.5, 5 + 5 * LATE), (0, 5 * LATE)])
+def test_the_callers_absences_count_as_far_as_it_was_at_work_and_always_a_little(busy, counted):
+    clock = StepClock(0, 0)
+    for moment in range(2, 11, 2):
+        clock.look(moment, busy * moment, [0])
+    assert clock.seconds_since(0) == pytest.approx(counted)

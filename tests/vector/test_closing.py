@@ -15,7 +15,7 @@ import gymnasium
 import moviepy
 import pytest
 
-from spacecodec._engine.parent import engine
+from spacecodec._engine.parent import closing
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import Counter, Gate, counters, fail, hang, save, save_in_background
 from tests.helpers import is_gone, run_python, script, wait_until
@@ -76,8 +76,7 @@ def test_the_neighbours_of_a_stuck_step_close_properly_and_a_warning_names_it(ma
     assert names(tmp_path) == ["0", "2", "3"]
 
 
-@pytest.mark.parametrize("place", ["compiled code", "its close too"])
-def test_a_stuck_step_that_cannot_be_left_ends_its_worker_and_the_warning_names_all_there(tmp_path, place):
+def test_a_stuck_step_that_cannot_be_left_ends_its_worker_and_the_warning_names_all_there(tmp_path):
     gate = Gate(tmp_path)
 
     def in_compiled_code():
@@ -85,7 +84,7 @@ def test_a_stuck_step_that_cannot_be_left_ends_its_worker_and_the_warning_names_
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         ctypes.PyDLL(None).sleep(1000)
 
-    traps = {"step": in_compiled_code} if place == "compiled code" else {"step": gate, "close": hang}
+    traps = {"step": in_compiled_code}
     envs = AsyncVectorEnv([Counter, partial(Counter, traps=traps), Counter], context="fork", num_workers=2)
     give_up_on_a_step(envs, gate)
     with pytest.warns(RuntimeWarning, match=r"Environments \[0, 1\] were"):
@@ -123,7 +122,7 @@ def test_collection_in_a_cycle_gives_the_environments_time(tmp_path, shared_memo
 
 
 def test_collection_has_a_limit_and_warns_at_it(monkeypatch):
-    monkeypatch.setattr(engine, "EXIT_SECONDS", 0.5)
+    monkeypatch.setattr(closing, "EXIT_SECONDS", 0.5)
     envs = AsyncVectorEnv([partial(Counter, traps={"close": hang})], context="fork")
     with pytest.warns(RuntimeWarning, match=r"Environments \[0\] were"):
         del envs
@@ -182,5 +181,63 @@ def test_ctrl_c_and_then_exit_lets_the_others_save(tmp_path):
     started = time.monotonic()
     os.killpg(program.pid, signal.SIGINT)
     assert "Environments [0] were stopped by force" in program.communicate(timeout=60)[1]
-    assert time.monotonic() - started < engine.EXIT_SECONDS
+    assert time.monotonic() - started < closing.EXIT_SECONDS
     assert names(tmp_path) == ["1"]
+
+
+def test_a_stuck_thread_and_a_stuck_close_cost_the_neighbours_nothing_and_do_not_hang(tmp_path):
+    gate = Gate(tmp_path)
+    stuck = {"step": lambda: (threading.Thread(target=hang).start(), gate()), "close": hang}
+    saving = {"close": partial(save_in_background, tmp_path / "0.saved", PAST_GRACE)}
+    envs = AsyncVectorEnv([partial(Counter, traps=each) for each in (saving, stuck)], context="fork", num_workers=1)
+    give_up_on_a_step(envs, gate)
+    with pytest.warns(RuntimeWarning, match="by force"):
+        envs.close()
+    assert names(tmp_path) == ["0"]
+
+
+def test_a_dismissed_worker_starts_no_further_step(make, tmp_path):
+    gate = Gate(tmp_path)
+    envs = make([partial(Counter, traps={"step": trap}) for trap in (gate, hang)], num_workers=1)
+    give_up_on_a_step(envs, gate)
+    threading.Timer(0.2, gate.open).start()
+    envs.close()
+    assert envs.processes[0].exitcode == 0
+
+
+@pytest.mark.parametrize("closer", ["handler", "thread"])
+def test_a_second_close_can_force_the_first(make, tmp_path, closer):
+    gate = Gate(tmp_path)
+    envs = make(counters(1, traps={"close": gate}))
+    before = signal.signal(signal.SIGUSR1, lambda *_: envs.close(terminate=True))
+    force = (
+        partial(os.kill, os.getpid(), signal.SIGUSR1) if closer == "handler" else partial(envs.close, terminate=True)
+    )
+    threading.Thread(target=lambda: (wait_until(gate.is_reached), force())).start()
+    try:
+        envs.close()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert is_gone(envs.processes[0].pid)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "threading.Thread(target=envs.close, daemon=True).start(); wait_until(gate.is_reached)",
+        "signal.signal(signal.SIGALRM, lambda *_: sys.exit()); signal.setitimer(signal.ITIMER_REAL, 0.2); envs.close()",
+    ],
+    ids=["in another thread", "left by a handler"],
+)
+def test_an_exit_waits_for_a_close_that_is_under_way(tmp_path, ending):
+    source = f"""
+        from pathlib import Path
+        from tests.helpers import wait_until
+        gate = Gate(Path())
+        gate.open()
+        traps = {{"close": lambda: (gate(), save(Path("0.saved"), 1))}}
+        envs = AsyncVectorEnv(counters(1, traps=traps), context="fork")
+        {ending}
+    """
+    assert run_python(script(tmp_path, PRELUDE + source), cwd=tmp_path).stderr == ""
+    assert names(tmp_path) == ["0"]

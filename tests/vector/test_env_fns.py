@@ -114,6 +114,8 @@ VECTOR = partial(gymnasium.make_vec, "CartPole-v1", 2, "sync")
         (VECTOR, TypeError, r"spacecodec\.vector\.make_vec"),
         (lambda: [VECTOR()], TypeError, r"spacecodec\.vector\.make_vec"),
         (lambda: [VECTOR], TypeError, r"spacecodec\.vector\.make_vec"),
+        (lambda: [partial(gymnasium.make_vec, "CartPole-v1")], AssertionError, r"spacecodec\.vector\.make_vec"),
+        (lambda: [partial(gymnasium.make_vec, "CartPole-v1", 2, "async")], AssertionError, "daemon=False.*make_vec"),
         (Counter, TypeError, "list of functions"),
         (lambda: Counter, TypeError, "list of functions"),
         (lambda: [Counter()], TypeError, r"lambda: gymnasium\.make"),

@@ -19,6 +19,7 @@ def test_a_trainer_that_handles_a_signal_to_the_job_keeps_its_workers(tmp_path, 
     program, _ = start(
         tmp_path,
         f"""
+        import select
         def save(number, _):
             os.write(1, f"{{os.getpid()}}\\n".encode())
         signal.signal(signal.SIGTERM, save)
@@ -28,8 +29,10 @@ def test_a_trainer_that_handles_a_signal_to_the_job_keeps_its_workers(tmp_path, 
                 signal.signal(signal.SIGUSR1, save)
                 envs.reset()
                 print(os.getpid(), flush=True)
-                input()
+                while not select.select([sys.stdin], [], [], 0)[0]:
+                    envs.step([0, 0, 0])
                 os.killpg(0, signal.SIGTERM)
+                envs.reset()
                 print(envs.step([0, 0, 0])[0][:, 2])
             print([process.is_alive() for process in envs.processes].count(True))
         """,
@@ -168,6 +171,7 @@ def test_a_sweep_under_joblib_starts_workers_by_every_method(tmp_path, backend):
                 assert before == (multiprocessing.get_start_method(), multiprocessing.current_process().daemon)
                 return envs.reset()[0][:, 0].tolist()
         if __name__ == "__main__":
+            trial("forkserver")
             print(joblib.Parallel(2, {backend!r})(map(joblib.delayed(trial), [None, *{START_METHODS}])))
     """
     assert run_python(script(tmp_path, PRELUDE + source)).stdout == f"{[[0, 1]] * 4}\n"
@@ -196,3 +200,11 @@ def test_a_worker_that_runs_out_as_it_starts_says_so(tmp_path, limit, cause):
     result = subprocess.run([sys.executable, script(tmp_path, PRELUDE + source)], capture_output=True, text=True)
     message = result.stderr.splitlines()[-1]
     assert re.search(rf"WorkerError.*environments \[0, 1.*({cause}).*num_workers.*ulimit", message)
+
+
+def test_naming_a_start_method_leaves_the_default_open(tmp_path):
+    source = """
+        AsyncVectorEnv(counters(1), context="fork").close()
+        print(multiprocessing.get_start_method(allow_none=True))
+    """
+    assert run_python(script(tmp_path, PRELUDE + source)).stdout == "None\n"

@@ -1,5 +1,6 @@
 """A subclass's methods are called as Gymnasium's class calls them. Also fails when one of its private names moves."""
 
+import gc
 import inspect
 import multiprocessing
 import re
@@ -14,7 +15,7 @@ from spacecodec._engine.parent.engine import Engine
 from spacecodec.vector import AsyncVectorEnv
 from spacecodec.vector._overrides import HOOKS
 from tests.envs import Counter, Gate, Sampler, counters, fail
-from tests.helpers import assert_same_rollout
+from tests.helpers import assert_same_rollout, run_python, script
 from tests.vector.conftest import factory
 
 THEIRS = gymnasium.vector.AsyncVectorEnv
@@ -137,3 +138,41 @@ def test_collection_calls_a_subclasss_close(base, name):
 def test_a_subclass_that_overrides_no_private_method_keeps_the_bare_engine():
     with spy(AsyncVectorEnv, [], ["step_wait"])(counters(1)) as envs:
         assert type(envs._engine) is Engine
+
+
+def test_a_subclasss_close_may_use_the_environments_when_it_is_collected_in_a_cycle():
+    labels = []
+
+    class Reporting(ListsInfos, AsyncVectorEnv):
+        def close_extras(self, **options):
+            labels.append(self.get_attr("label"))
+            super().close_extras(**options)
+
+    envs = Reporting(counters(1), context="fork")
+    envs.itself = envs
+    del envs
+    gc.collect()
+    assert labels == [(0,)]
+
+
+@pytest.mark.parametrize("module", ["gymnasium.vector", "spacecodec.vector"])
+def test_exit_calls_a_subclasss_close(tmp_path, module):
+    source = f"""
+        from {module} import AsyncVectorEnv
+        from tests.envs import counters
+        class Loud(AsyncVectorEnv):
+            def close_extras(self, **options):
+                print("closing")
+                super().close_extras(**options)
+        envs = Loud(counters(1), context="fork")
+    """
+    assert run_python(script(tmp_path, source)).stdout == "closing\n"
+
+
+def test_a_patch_of_add_info_can_be_undone(base):
+    with factory(base, context="fork") as make:
+        envs = make(counters(2))
+        original, envs._add_info = envs._add_info, lambda *_: {}
+        assert envs.reset()[1] == {}
+        envs._add_info = original
+        assert envs.step([0, 0])[4]["steps"].tolist() == [1, 1]

@@ -7,7 +7,7 @@ import math
 import threading
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
@@ -21,6 +21,7 @@ from spacecodec._engine.transport.interface import Messenger, Transport
 from spacecodec._engine.transport.messages import MessageEnd, MessageTransport
 from spacecodec._engine.worker.driver import Driver
 from spacecodec._engine.worker.server import Server
+from spacecodec._os.processes import join_threads_since
 from spacecodec._wire.pickling import dumps, ship, unship
 from spacecodec.errors import WorkerError
 
@@ -54,9 +55,7 @@ class EnvActor:
 
     def close(self) -> None:
         self._server.close()
-        for thread in set(threading.enumerate()) - self._rays_threads:  # as a process would on its way out
-            if not thread.daemon:
-                thread.join()
+        join_threads_since(self._rays_threads)
 
 
 class ActorBackend(Backend, Messenger):
@@ -91,6 +90,8 @@ class ActorBackend(Backend, Messenger):
         self._has_warned = False
         self._answers: dict[Any, int] = {}
         self._losses: dict[int, Loss] = {}
+        self._closings: dict[int, tuple[Any, Any]] = {}
+        """For each dismissed actor, a call that says it has done its other work, and the one that closes it."""
 
     def start(self) -> list[Any]:
         builds = {self._launch(worker): worker for worker in range(len(self.env_ranges))}
@@ -155,28 +156,29 @@ class ActorBackend(Backend, Messenger):
         self._launch(worker)
         self._actors[worker].configure.remote(self._greeting._replace(seeds=seeds))
 
-    def stop(self, timeout: float | None, stuck: set[int]) -> set[int]:
+    def dismiss(self) -> None:
+        for worker, actor in self._actors.items() if ray.is_initialized() else ():
+            self._closings[worker] = actor.ping.remote(), actor.close.remote()
+
+    def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
+        grace_ends = time.monotonic() + GRACE
+        stuck = stuck | set(self._pings.values())
+        pings = {ping: worker for worker, (ping, _) in self._closings.items() if worker in stuck}
+        late = _unanswered(pings, lambda: is_overdue() or time.monotonic() > grace_ends)
+        closes = {close: worker for worker, (_, close) in self._closings.items() if worker not in late}
+        late |= _unanswered(closes, is_overdue)
+        late -= set(self._pings.values())  # an actor that was never placed has nothing to lose
+        return {env_id for worker in late for env_id in self.env_ranges[worker]}
+
+    def force(self) -> None:
         actors, self._actors, self._answers = self._actors, {}, {}
-        if not ray.is_initialized():
-            return set()
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        unplaced = set(self._pings.values())
-        try:
-            if timeout == 0:
-                return set()
-            pings = {actors[worker].ping.remote(): worker for worker in (stuck | unplaced) & actors.keys()}
-            closing = {actor.close.remote(): worker for worker, actor in actors.items()}
-            late = _unanswered(pings, min(deadline, time.monotonic() + GRACE))
-            late |= _unanswered({ref: worker for ref, worker in closing.items() if worker not in late}, deadline)
-            return {env_id for worker in late - unplaced for env_id in self.env_ranges[worker]}
-        finally:
-            for actor in actors.values():
-                with contextlib.suppress(RayError, ValueError):  # it may belong to a session that has ended
-                    ray.kill(actor)
+        for actor in actors.values() if ray.is_initialized() else ():
+            with contextlib.suppress(RayError, ValueError):  # it may belong to a session that has ended
+                ray.kill(actor)
 
     def release(self) -> None:
-        self.stop(0, set())
-        self.env_fns = []
+        self.force()
+        self.env_fns, self._closings = [], {}
 
     def _launch(self, worker: int) -> Any:
         env_ids = self.env_ranges[worker]
@@ -218,7 +220,9 @@ class ActorBackend(Backend, Messenger):
         return f"each needs {needs} on one node, and the cluster has {have} free"
 
 
-def _unanswered(workers: dict[Any, int], deadline: float) -> set[int]:
-    """Wait for some calls, and return the workers of those that are not done by the deadline."""
-    timeout = None if deadline == math.inf else max(deadline - time.monotonic(), 0)
-    return {workers[ref] for ref in ray.wait(list(workers), num_returns=len(workers) or 1, timeout=timeout)[1]}
+def _unanswered(workers: dict[Any, int], is_overdue: Callable[[], bool]) -> set[int]:
+    """Wait for some calls, and return the workers of those that are not done when it is overdue."""
+    refs = list(workers)
+    while refs and (refs := ray.wait(refs, num_returns=len(refs), timeout=0.05)[1]) and not is_overdue():
+        pass
+    return {workers[ref] for ref in refs}

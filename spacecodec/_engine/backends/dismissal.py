@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.process import BaseProcess
 from typing import cast
 
@@ -16,16 +16,20 @@ from spacecodec._os.processes import SIGNAL_SECONDS, has_ended, terminate, wait_
 
 
 def see_out(
-    workers: dict[int, BaseProcess], env_ranges: Sequence[range], farewells: Farewells, stuck: set[int], deadline: float
+    workers: dict[int, BaseProcess],
+    env_ranges: Sequence[range],
+    farewells: Farewells,
+    stuck: set[int],
+    is_overdue: Callable[[], bool],
 ) -> set[int]:
-    """Returns the environments that were cut short, or whose workers are still there at the deadline."""
+    """Returns the environments that were cut short, or whose workers are still there when it is overdue."""
 
     def have_ended() -> bool:
         farewells.by_pid()  # or the last of very many workers would wait for room to say theirs
         return all(map(has_ended, workers.values()))
 
-    forced = _cut_short([workers[worker] for worker in stuck & workers.keys()], farewells)
-    wait_until(have_ended, deadline)
+    forced = _cut_short([workers[worker] for worker in stuck & workers.keys()], farewells, is_overdue)
+    wait_until(lambda: have_ended() or is_overdue())
     return {
         env_id
         for worker, process in workers.items()
@@ -34,14 +38,14 @@ def see_out(
     }
 
 
-def _cut_short(stuck: list[BaseProcess], farewells: Farewells) -> list[BaseProcess]:
+def _cut_short(stuck: list[BaseProcess], farewells: Farewells, is_overdue: Callable[[], bool]) -> list[BaseProcess]:
     """Stop what these workers are still doing after the grace. Returns those that were doing something."""
 
     def serving() -> list[BaseProcess]:
         closing = farewells.by_pid()
         return [process for process in stuck if process.pid not in closing and not has_ended(process)]
 
-    wait_until(lambda: not serving(), time.monotonic() + GRACE)
+    wait_until(lambda: not serving() or is_overdue(), time.monotonic() + GRACE)
     late = serving()
     for process in late:
         with contextlib.suppress(ProcessLookupError):

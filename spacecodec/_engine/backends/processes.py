@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import math
 import multiprocessing
 import os
 import pickle
@@ -14,14 +13,13 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
-from multiprocessing import forkserver, resource_tracker
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 from gymnasium.vector.utils import clear_mpi_env_vars
 
-from spacecodec._engine.backends.dismissal import see_out
+from spacecodec._engine.backends import dismissal
 from spacecodec._engine.parent.backend import Backend, Loss
 from spacecodec._engine.protocol.batches import plan
 from spacecodec._engine.protocol.farewells import Farewells
@@ -67,6 +65,7 @@ class ProcessBackend(Backend):
         self._context: Any = multiprocessing.get_context(self._method)
         self._daemon = daemon
         self._living: dict[int, BaseProcess] = {}
+        self._leaving: dict[int, BaseProcess] = {}
         self._channels = Channels()
         self._farewells = Farewells()
         self._transport: Transport | None = None
@@ -129,19 +128,27 @@ class ProcessBackend(Backend):
         with self._launching():
             self._launch(worker, seeds)
 
-    def stop(self, timeout: float | None, stuck: set[int]) -> set[int]:
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        living, self._living = self._living, {}
-        try:
-            if timeout == 0:
-                return set()
-            self._dismiss(living)
-            return see_out(living, self.env_ranges, self._farewells, stuck, deadline)
-        finally:
-            processes.terminate(list(living.values()))
+    def dismiss(self) -> None:
+        living = self._take_living()
+        for worker in living:
+            with contextlib.suppress(OSError):
+                # Unlike closing, this reaches the worker even if some forked process has a copy of our end.
+                self._channels[worker].socket.shutdown(socket.SHUT_RDWR)
+        if isinstance(self._transport, SharedTransport):  # second, as a worker then looks at its socket
+            self._transport.dismiss()
+
+    def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
+        return dismissal.see_out(self._leaving, self.env_ranges, self._farewells, stuck, is_overdue)
+
+    def force(self) -> None:
+        processes.terminate(list(self._take_living().values()))
+
+    def _take_living(self) -> dict[int, BaseProcess]:
+        """Their ends are no longer losses."""
+        self._leaving, self._living = self._leaving | self._living, {}
+        return self._leaving
 
     def release(self) -> None:
-        self._living = {}
         processes.kill([process for process in self.processes if not processes.has_ended(process)])
         for process in self.processes:
             processes.close_descriptors(process)
@@ -153,14 +160,6 @@ class ProcessBackend(Backend):
             sockets.close()
             _in_use.discard(sockets)
 
-    def _dismiss(self, living: dict[int, BaseProcess]) -> None:
-        for worker in living:
-            with contextlib.suppress(OSError):
-                # Unlike closing, this reaches the worker even if some forked process has a copy of our end.
-                self._channels[worker].socket.shutdown(socket.SHUT_RDWR)
-        if living and isinstance(self._transport, SharedTransport):  # second, as a worker then looks at its socket
-            self._transport.dismiss()
-
     @contextlib.contextmanager
     def _launching(self) -> Iterator[None]:
         """Workers are born with signals blocked, so that none runs our handlers or dies while it is importing."""
@@ -169,7 +168,7 @@ class ProcessBackend(Backend):
                 if self._method == "fork":
                     prepare_to_fork()
                 else:  # multiprocessing's own helpers must not inherit the mask
-                    (forkserver if self._method == "forkserver" else resource_tracker).ensure_running()
+                    processes.start_helpers(self._method)
                 before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
                 try:
                     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, CUT_SHORT, *JOB_SIGNALS])

@@ -8,9 +8,8 @@ import itertools
 import signal
 import threading
 import time
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Setup, read_descriptions
@@ -21,8 +20,6 @@ from spacecodec.errors import WorkerError
 
 GRACE = 1.0
 """Seconds that `close` gives a worker to finish what the caller has given up on."""
-EXIT_SECONDS = 10
-"""Seconds that workers get to close where no caller is there to say how long: at exit, or on collection."""
 
 
 class Loss(NamedTuple):
@@ -58,16 +55,6 @@ class Backend(ABC):
         for worker, loss in self.losses().items():
             raise WorkerError(self.account(worker, loss, " as it started"), self.env_ranges[worker], loss.exitcode)
 
-    def close(self, timeout: float | None, stuck: set[int]) -> None:
-        """`stop`, with a warning of any force, unless a timeout of zero asked for it."""
-        if (forced := self.stop(timeout, stuck)) and timeout != 0:
-            warnings.warn(
-                f"Environments {sorted(forced)} were stopped by force, so what they were saving may be lost. "
-                "To give them longer, call `close(timeout=seconds)`.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-
     @abstractmethod
     def start(self) -> list[Any]:
         """Start the workers, and describe each environment."""
@@ -93,16 +80,23 @@ class Backend(ABC):
         """Start a worker in place of a killed one, without waiting for its environments."""
 
     @abstractmethod
-    def stop(self, timeout: float | None, stuck: set[int]) -> set[int]:
-        """Have the workers close their environments, and end any that are left after `timeout` seconds.
+    def dismiss(self) -> None:
+        """Tell the workers to close their environments. From here on another thread may be inside the engine."""
 
-        Those in `stuck` get GRACE to finish what they are doing. Returns the environments that met with force.
-        Another thread may be inside the engine meanwhile.
+    @abstractmethod
+    def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
+        """Wait for the dismissed workers. Those in `stuck` get only GRACE to finish what they are doing.
+
+        Returns the environments that were cut short, or have not closed when it is overdue.
         """
 
     @abstractmethod
+    def force(self) -> None:
+        """End the workers that are left."""
+
+    @abstractmethod
     def release(self) -> None:
-        """After `stop`, once nothing is inside the engine: end any worker started since, and let go of everything."""
+        """After `force`, once nothing is inside the engine: end any worker started since, and let go of everything."""
 
 
 @contextlib.contextmanager

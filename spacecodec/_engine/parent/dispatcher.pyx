@@ -116,8 +116,7 @@ cdef class Dispatcher:
 
     cdef bint wait(self, Op kind, Py_ssize_t spare, object timeout) except -1:
         """Wait until at most `spare` requests of a kind are unanswered. Returns False if time ran out."""
-        cdef double started = now(), moment = started
-        cdef double deadline = INFINITY if timeout is None else moment + <double>timeout
+        cdef double moment = now(), deadline = INFINITY if timeout is None else moment + <double>timeout
         cdef Py_ssize_t wanted
         while self.table.unanswered(kind) > spare or moment >= self.next_check and self.table.running():
             wanted = self.table.unanswered(kind) - spare
@@ -132,7 +131,7 @@ cdef class Dispatcher:
             moment = now()
             if moment >= self.next_check and self.table.running():
                 self.next_check = moment + CHECK_INTERVAL
-                self.supervisor.check(self, moment, started)
+                self.supervisor.check(self, moment)
             if self.table.unanswered(kind) > spare:
                 PyErr_CheckSignals()
                 if moment >= deadline:

@@ -20,11 +20,12 @@ from spacecodec._wire.stream cimport Writer
 import multiprocessing
 import os
 import sys
+from threading import get_ident
 
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
-from spacecodec._engine.parent.backend import EXIT_SECONDS
+from spacecodec._engine.parent.closing import Closing
 from spacecodec._engine.parent.rows import Rejection
 from spacecodec._engine.parent.supervisor import Supervisor
 from spacecodec._engine.protocol.failure import rebuild, unreadable
@@ -68,7 +69,7 @@ cdef class Engine:
     cdef str caller  # None unless one is inside
     cdef int users  # that one, and `close`
     cdef readonly bint closed
-    cdef public bint is_unattended  # no caller is there to say how long `close` may take
+    cdef object closing
     cdef unsigned long forks
 
     cdef bint gave_up  # the latest wait ended in Ctrl-C, an error or a timeout above zero
@@ -82,7 +83,7 @@ cdef class Engine:
     def __init__(self, backend, setup, collector, copy=True, max_concurrency=None, max_restarts=0, step_timeout=None):
         transport = backend.connect(setup)
         self.backend, self.collector, self.actions, self.forks = backend, collector, setup.actions, forks
-        self.supervisor = Supervisor(backend, max_restarts, step_timeout)
+        self.supervisor, self.closing = Supervisor(backend, max_restarts, step_timeout), Closing(backend)
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
         self.results = LastResults(transport, setup, copy or max_restarts)
         self.dispatcher = Dispatcher(transport, self.results, self.supervisor, max_concurrency)
@@ -229,19 +230,28 @@ cdef class Engine:
 
         To close during another call is to give that up.
         """
-        if self.closed or self.dispatcher is None or self.forks != forks:
+        if self.forks != forks or self.dispatcher is None:
             return
+        closing = self.closing
+        if terminate or timeout is not None:
+            closing.limit(0 if terminate else timeout)
+        if self.closed:
+            return closing.join()
         has_given_up = timeout is None and (self.gave_up or self.caller is not None)
         stuck = self.dispatcher.busy_workers() if has_given_up else set()
-        timeout = 0 if terminate else EXIT_SECONDS if timeout is None and self.is_unattended else timeout
-        self.closed, self.dispatcher.closed, self.users = True, True, self.users + 1
+        self.closed, self.dispatcher.closed, self.users, closing.thread = True, True, self.users + 1, get_ident()
         try:
-            self.backend.close(timeout, stuck)
+            closing.run(stuck)
         finally:
             self.leave()
 
+    def limit_closing(self):
+        """Note that no caller is there to say how long `close` may take."""
+        if self.closing is not None:
+            self.closing.limit()
+
     def close_unattended(self):
-        self.is_unattended = True
+        self.limit_closing()
         self.close()
 
     def __del__(self):

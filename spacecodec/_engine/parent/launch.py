@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.util import Finalize
 from typing import Any
 
-from spacecodec._engine.parent.backend import EXIT_SECONDS, Backend
+from spacecodec._engine.parent.backend import Backend
+from spacecodec._engine.parent.closing import Closing
 from spacecodec._engine.parent.engine import Engine
 from spacecodec._engine.protocol.handshake import Setup
 
@@ -20,7 +21,9 @@ def starting(backend: Backend) -> Iterator[list[Any]]:
         yield backend.start()
     except BaseException:
         try:
-            backend.close(EXIT_SECONDS, backend.starting)
+            closing = Closing(backend)
+            closing.limit()
+            closing.run(backend.starting, advice="")
         finally:
             backend.release()
         raise
@@ -28,12 +31,19 @@ def starting(backend: Backend) -> Iterator[list[Any]]:
 
 def launch(backend: Backend, setup: Setup, collector: Any, **options: Any) -> Engine:
     engine = Engine(backend, setup, collector, **options)
-    # At exit this runs before multiprocessing joins its children. A strong reference would keep `env_fns` alive,
-    # and with them any object that both owns the vector environment and made those functions.
-    Finalize(engine, _close_at_exit, (weakref.ref(engine),), exitpriority=10)
+    at_exit(engine, Engine.close_unattended)
     return engine
 
 
-def _close_at_exit(reference: weakref.ref[Engine]) -> None:
-    if (engine := reference()) is not None:
-        engine.close_unattended()
+def at_exit(owner: Any, close: Callable[[Any], None]) -> None:
+    """Call `close(owner)` before multiprocessing ends its children, and before any that was registered earlier.
+
+    A strong reference would keep `env_fns` alive, and with them any object that both owns the vector environment and
+    made those functions.
+    """
+    Finalize(owner, _close_if_alive, (weakref.ref(owner), close), exitpriority=10)
+
+
+def _close_if_alive(reference: weakref.ref[Any], close: Callable[[Any], None]) -> None:
+    if (owner := reference()) is not None:
+        close(owner)

@@ -28,15 +28,15 @@ class Supervisor:
         self._max_restarts = max_restarts
         self._restarts = [0] * len(backend.env_ranges)
         self._allowance = max(MIN_START_SECONDS, 5 * (time.monotonic() - backend.created_at))
-        self._clock = StepClock(time.monotonic())
+        self._clock = StepClock(time.monotonic(), time.thread_time())
         self._seeds: dict[int, int] = {}
 
     def note_seeds(self, keywords: dict[int, dict[str, Any]]) -> None:
         self._seeds.update({env_id: own["seed"] for env_id, own in keywords.items() if own.get("seed") is not None})
 
-    def check(self, dispatcher: Dispatcher, moment: float, waiting_since: float) -> None:
+    def check(self, dispatcher: Dispatcher, moment: float) -> None:
         """Replace the workers that are dead or stuck. Raise WorkerError for any that may not be replaced."""
-        losses = self._overdue(dispatcher, moment, waiting_since) | self.backend.losses()
+        losses = self._overdue(dispatcher, moment) | self.backend.losses()
         if not losses:
             return
         with uninterrupted():
@@ -59,11 +59,11 @@ class Supervisor:
             env_ids = [env_id for worker in lost for env_id in self.backend.env_ranges[worker]]
             raise WorkerError(f"{account}. {advice}", env_ids, next(iter(lost.values())).exitcode)
 
-    def _overdue(self, dispatcher: Dispatcher, moment: float, waiting_since: float) -> dict[int, Loss]:
+    def _overdue(self, dispatcher: Dispatcher, moment: float) -> dict[int, Loss]:
         if self.step_timeout is None:
             return {}
         steps = dispatcher.steps_under_way()
-        self._clock.look(moment, waiting_since, [start for start, _ in steps.values()])
+        self._clock.look(moment, time.thread_time(), [start for start, _ in steps.values()])
         return {
             worker: Loss(f"took longer than step_timeout={self.step_timeout} seconds over a step")
             for worker, (start, is_first) in steps.items()

@@ -41,6 +41,13 @@ cdef enum:
     MAX_PARTS = 16  # in one system call
 
 
+def has_hung_up(socket):
+    """Whether the other end has shut it, even if there are messages left to read."""
+    poller = select.poll()
+    poller.register(socket, select.POLLHUP)
+    return bool(poller.poll(0))
+
+
 @cython.final
 cdef class Channel:
     """One end of a socket pair. The parent's never blocks: it keeps its place in a message and carries on later."""

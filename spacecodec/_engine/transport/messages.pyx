@@ -16,13 +16,18 @@ from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Run, Status
 from spacecodec._engine.transport.channel cimport Channel
 from spacecodec._engine.transport.interface cimport Messenger, Transport, WorkerEnd
 from spacecodec._os.memory cimport map_private
+from spacecodec._os.platform cimport now
 from spacecodec._wire.stream cimport Reader, Writer, put, put_int, reader, take, take_block, take_rest
+
+from spacecodec._engine.transport.channel import has_hung_up
 
 
 cdef enum:
     # A larger block is sent from where it lies. A larger row goes in a message of its own, while it is in the cache,
     # for the parent to take in during the next environment's step.
     LARGE_BYTES = 32 << 10
+
+cdef double LOOK_INTERVAL = 0.05  # how often a worker in the middle of a run looks whether it has been dismissed
 
 cdef struct Insert:
     Py_ssize_t position  # among the bytes that were copied
@@ -217,6 +222,7 @@ cdef class MessageEnd(WorkerEnd):
     cdef Mirror incoming
     cdef Mirror outgoing
     cdef bint has_large_rows
+    cdef double next_look
     cdef Py_ssize_t unreported  # the first environment of the run that is in no reply yet
 
     def __init__(self, geometry, Channel channel):
@@ -256,4 +262,7 @@ cdef class MessageEnd(WorkerEnd):
             if self.channel is not None and (is_urgent or not self.incoming.has_more()):
                 self.outgoing.send(self.channel)
                 return self.channel.is_open
+        if self.channel is not None and now() > self.next_look:
+            self.next_look = now() + LOOK_INTERVAL
+            return not has_hung_up(self.channel.socket)
         return True

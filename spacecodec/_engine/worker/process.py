@@ -5,10 +5,10 @@ from __future__ import annotations
 import multiprocessing
 import os
 import pickle
-import select
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,13 +16,14 @@ from gymnasium.vector.utils import clear_mpi_env_vars
 
 from spacecodec._engine.protocol import farewells
 from spacecodec._engine.protocol.handshake import EnvFn, receive, receive_greeting
-from spacecodec._engine.transport.channel import Channel
+from spacecodec._engine.transport.channel import Channel, has_hung_up
 from spacecodec._engine.transport.messages import MessageEnd
 from spacecodec._engine.transport.shared import SharedEnd
 from spacecodec._engine.worker.driver import Driver
 from spacecodec._engine.worker.server import Server
 from spacecodec._os.cores import set_affinity
 from spacecodec._os.owner import die_with, is_orphaned, leave_signal_to_owner
+from spacecodec._os.processes import join_threads_since
 from spacecodec._wire.pickling import unship
 
 JOB_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
@@ -32,7 +33,7 @@ CUT_SHORT = signal.SIGURG
 CUT_SHORT_SECONDS = 1
 """How long an environment that was cut short gets to close, since its `close` may wait for the same thing."""
 LINGER_SECONDS = 5
-"""How long threads may keep a worker that has quit by itself. The parent learns of that only from its end."""
+"""How long threads may keep a worker that was cut short, or has quit by itself. They may never end."""
 
 
 class Assignment(NamedTuple):
@@ -65,7 +66,7 @@ def run(
         finally:
             if not is_orphaned():
                 farewells.bid(farewell, server.busy_id, failure)
-            _close(server, is_dismissed=_has_hung_up(sock))
+            _close(server, is_dismissed=has_hung_up(sock))
 
 
 def _follow_parent(sock: socket.socket, is_serving: Callable[[], bool]) -> None:
@@ -75,7 +76,7 @@ def _follow_parent(sock: socket.socket, is_serving: Callable[[], bool]) -> None:
     assert parent.pid is not None
     # Unlike SIG_IGN, a handler is not passed on to programs that we start.
     signal.signal(signal.SIGINT, lambda *_: sys.exit() if is_serving() and is_orphaned() else None)
-    signal.signal(CUT_SHORT, lambda *_: sys.exit() if is_serving() and _has_hung_up(sock) else None)
+    signal.signal(CUT_SHORT, lambda *_: sys.exit() if is_serving() and has_hung_up(sock) else None)
     for number in JOB_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)  # what Python is to report, and to restore
@@ -83,12 +84,6 @@ def _follow_parent(sock: socket.socket, is_serving: Callable[[], bool]) -> None:
     signal.set_wakeup_fd(-1)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, CUT_SHORT, *JOB_SIGNALS])
     die_with(parent.pid, parent.sentinel)
-
-
-def _has_hung_up(sock: socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(sock, select.POLLHUP)
-    return bool(poller.poll(0))
 
 
 def _set_up(
@@ -111,11 +106,11 @@ def _set_up(
 
 def _close(server: Server, is_dismissed: bool) -> None:
     if is_dismissed and server.busy_id is not None:
+        earlier = set(threading.enumerate())
         has_neighbours = server.close(spare=server.busy_id) > 0
-        _die_in(CUT_SHORT_SECONDS)
+        join_threads_since(earlier)
+        _die_in(LINGER_SECONDS if has_neighbours else CUT_SHORT_SECONDS)  # the older threads may be theirs too
         server.close()
-        if has_neighbours:  # their threads may still be writing
-            signal.alarm(0)
     else:
         server.close()
         if not is_dismissed:

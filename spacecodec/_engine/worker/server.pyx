@@ -18,6 +18,11 @@ import traceback
 from spacecodec._engine.protocol.failure import capture
 from spacecodec._wire.pickling import dumps, loads
 
+cdef str DAEMON_ADVICE = (
+    "If the environment needs processes of its own, pass `daemon=False`. "
+    "If it is a whole vector environment, make one of ours with `spacecodec.vector.make_vec` instead."
+)
+
 
 @cython.final
 cdef class Server:
@@ -67,6 +72,8 @@ cdef class Server:
                 raise ValueError("two of env_fns returned the same object; each must make a new environment")
             self.drivers[env_id - self.first_id] = driver
         except Exception as error:
+            if type(error) is AssertionError and str(error).startswith("daemonic processes are not allowed"):
+                error.args = (f"{error}. {DAEMON_ADVICE}",)
             self.failures[env_id] = capture(error)
         return 0
 

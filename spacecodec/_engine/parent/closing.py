@@ -1,0 +1,67 @@
+"""How long the workers get to close, and the warning if that was not enough."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+import warnings
+
+from spacecodec._engine.parent.backend import Backend
+from spacecodec._os.processes import wait_until
+
+EXIT_SECONDS = 10
+"""Seconds that workers get where no caller is there to say how long: at exit, or on collection."""
+FORCE_SECONDS = 2
+"""More than a backend needs to force its workers."""
+ADVICE = " To give them longer, call `close(timeout=seconds)`."
+
+
+class Closing:
+    """One closing of a backend's workers. Later calls, from a thread or a signal handler, can only hurry it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._deadline = math.inf
+        self._was_asked_to_force = self._is_over = False
+        self.thread: int | None = None
+        """The one that runs it."""
+
+    def limit(self, timeout: float | None = None) -> None:
+        """Give the workers at most `timeout` seconds from now, or EXIT_SECONDS."""
+        self._deadline = min(self._deadline, time.monotonic() + (EXIT_SECONDS if timeout is None else timeout))
+        self._was_asked_to_force |= timeout == 0
+
+    def run(self, stuck: set[int], advice: str = ADVICE) -> None:
+        harmed: set[int] = set()
+        try:
+            try:
+                if not self._was_asked_to_force:
+                    self._backend.dismiss()
+                    harmed = self._backend.see_out(stuck, self._is_overdue)
+            except KeyboardInterrupt:
+                raise
+            except BaseException:  # from a signal handler, and the program is on its way out
+                self.limit()
+                harmed = self._backend.see_out(stuck, self._is_overdue)
+                raise
+        finally:
+            try:
+                self._backend.force()
+            finally:
+                self._is_over = True
+            if harmed and not self._was_asked_to_force:
+                message = f"Environments {sorted(harmed)} were stopped by force, so what they were saving may be lost."
+                warnings.warn(message + advice, RuntimeWarning, stacklevel=4)
+
+    def join(self) -> None:
+        """Wait for a `run` in another thread. One that a handler has interrupted cannot go on until we return."""
+        try:
+            if self.thread != threading.get_ident():
+                wait_until(lambda: self._is_over or time.monotonic() > self._deadline + FORCE_SECONDS)
+        except KeyboardInterrupt:
+            self.limit(0)
+            raise
+
+    def _is_overdue(self) -> bool:
+        return time.monotonic() >= self._deadline
