@@ -23,8 +23,8 @@ _HANDLE_MODULES = {f"multiprocessing.{name}" for name in ("connection", "queues"
 
 def start_method(asked: str | None) -> str:
     """In a worker of joblib the default is a method of its own, which we take as no choice."""
-    methods, default = multiprocessing.get_all_start_methods(), multiprocessing.get_start_method(allow_none=True)
-    return asked or (default if default is not None and default in methods else methods[0])
+    choices = multiprocessing.get_start_method(allow_none=True), *multiprocessing.get_all_start_methods()
+    return asked or next(method for method in choices if method in ("fork", "spawn", "forkserver"))
 
 
 @contextlib.contextmanager

@@ -21,7 +21,8 @@ def test_a_trainer_that_handles_a_signal_to_the_job_keeps_its_workers(tmp_path, 
         f"""
         import select
         def save(number, _):
-            os.write(1, f"{{os.getpid()}}\\n".encode())
+            if __name__ == "__main__" or multiprocessing.parent_process():  # a fork server may import this too
+                os.write(1, f"{{os.getpid()}}\\n".encode())
         signal.signal(signal.SIGTERM, save)
         signal.signal(signal.SIGHUP, save)
         if __name__ == "__main__":

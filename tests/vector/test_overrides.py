@@ -95,7 +95,7 @@ def test_add_info_sees_ids_in_a_partial_reset_and_in_recv(make):
 
 def test_check_spaces_can_be_turned_off(base):
     env_fns = [partial(Sampler, spaces.Discrete(2), spaces.Discrete(n)) for n in (2, 3)]
-    with factory(type("Lenient", (base,), {"_check_spaces": lambda self: None})) as make:
+    with factory(type("Lenient", (base,), {"_check_spaces": lambda self: None}), context="fork") as make:
         assert make(env_fns).reset()[0].shape == (2,)
 
 
