@@ -50,32 +50,49 @@ def one_each(name: str, values: Sequence[Any], expected: int) -> Sequence[Any]:
 
 def reset_keywords(seed: Seed, options: Options, num_envs: int) -> dict[int, dict[str, Any]]:
     """The arguments of `reset` for each environment that is to be reset."""
-    seeds = _seeds(seed, num_envs)
     chosen: Iterable[int] = range(num_envs)
     if isinstance(options, Mapping) and "reset_mask" in options:
         chosen = _masked(options["reset_mask"], num_envs)
         options = {key: value for key, value in options.items() if key != "reset_mask"}
-    each = one_each("options", options, num_envs) if isinstance(options, (list, tuple)) else [options] * num_envs
-    if any(isinstance(own, Mapping) and "reset_mask" in own for own in each):
+    keywords = _keywords(seed, options, range(num_envs), "num_envs")
+    if _has_mask(keywords):
         raise ValueError(
             "`reset_mask` cannot be in a list of options, where each entry goes to one environment. "
             'It goes in one dict for all: reset(options={"reset_mask": mask, ...})'
         )
-    return {env_id: {"seed": seeds[env_id], "options": each[env_id]} for env_id in chosen}
+    return {env_id: keywords[env_id] for env_id in chosen}
 
 
-def _seeds(seed: Any, num_envs: int) -> list[int | None]:
+def send_reset_keywords(seed: Seed, options: Options, env_ids: Sequence[int]) -> dict[int, dict[str, Any]]:
+    """The same for `send_reset`, where a list has an entry for each of `env_ids`."""
+    keywords = _keywords(seed, options, env_ids, "len(env_ids)")
+    if _has_mask(keywords):
+        raise ValueError("`send_reset` takes no `reset_mask`. It takes ids: send_reset(np.flatnonzero(mask))")
+    return keywords
+
+
+def _keywords(seed: Seed, options: Options, env_ids: Sequence[int], counted: str) -> dict[int, dict[str, Any]]:
+    seeds, size = _seeds(seed, env_ids, counted), len(env_ids)
+    each = one_each("options", options, size) if isinstance(options, (list, tuple)) else [options] * size
+    return {env_id: {"seed": seeds[row], "options": each[row]} for row, env_id in enumerate(env_ids)}
+
+
+def _has_mask(keywords: dict[int, dict[str, Any]]) -> bool:
+    return any(isinstance(own["options"], Mapping) and "reset_mask" in own["options"] for own in keywords.values())
+
+
+def _seeds(seed: Any, env_ids: Sequence[int], counted: str) -> list[int | None]:
     if seed is None:
-        return [None] * num_envs
+        return [None] * len(env_ids)
     if isinstance(seed, np.ndarray):
         seed = seed.tolist()
     if isinstance(seed, Integral):
-        return [int(seed) + env_id for env_id in range(num_envs)]
+        return [int(seed) + env_id for env_id in env_ids]
     if not isinstance(seed, Sequence) or isinstance(seed, str):
         raise TypeError(f"`seed` must be an integer, a list of them or None, got {show(seed)}")
-    if len(seed) != num_envs:
+    if len(seed) != len(env_ids):
         raise ValueError(
-            f"If seeds are passed as a list the length must match num_envs={num_envs} but got length={len(seed)}."
+            f"If seeds are passed as a list the length must match {counted}={len(env_ids)} but got length={len(seed)}."
         )
     return [int(own) if isinstance(own, Integral) else own for own in seed]
 

@@ -50,10 +50,13 @@ cdef class GymnasiumDriver(Driver):
         observation, info = self.start_episode(keywords)
         result.write(observation, NO_OUTCOME, as_dict(info))
 
+    cpdef reset_as_step(self, dict keywords, ResultWriter result):
+        observation, info = self.start_episode(keywords)
+        self.conclude(observation, self.no_reward, False, False, as_dict(info), result)
+
     cpdef step(self, action, ResultWriter result):
         if self.needs_reset:
-            observation, info = self.start_episode({})
-            return self.conclude(observation, self.no_reward, False, False, as_dict(info), result)
+            return self.reset_as_step({}, result)
         if self.is_fresh:  # with autoreset disabled, a truncated environment may be stepped again
             self.start_episode({})
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,18 +12,20 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from spacecodec._codec.compile import compile_space, snapshot
+from spacecodec._codec.messages import show
 from spacecodec._engine.parent.backend import Backend
 from spacecodec._engine.parent.launch import at_exit, launch, starting
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.protocol.ids import check_ids
 from spacecodec.vector import _arguments, _calls, _spaces
-from spacecodec.vector._arguments import Ids
+from spacecodec.vector._arguments import Ids, Options, Seed
 from spacecodec.vector._collector import GymnasiumCollector
 from spacecodec.vector._driver import OUTCOME_SPACE
 from spacecodec.vector._lock_step import LockStep
 from spacecodec.vector._overrides import Overridable, overrides
 
 _Self = TypeVar("_Self")
+_Result = TypeVar("_Result")
 
 
 class Steps(NamedTuple):
@@ -86,14 +88,50 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
         """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""
         self._engine.start_steps(actions, check_ids(env_ids, self.num_envs), "send")
 
-    def recv(self, batch_size: int | None = None, timeout: float | None = None) -> Steps:
-        """The first `batch_size` steps to finish, in that order, or all pending steps in order of id.
+    def send_reset(self, env_ids: Ids = None, *, seed: Seed = None, options: Options = None) -> None:
+        """Start a reset in the environments `env_ids`, or in all, in place of any autoreset that is due.
+
+        `recv` gives it as a step with the reset's observation and info, a reward of 0 and both flags false. An integer
+        `seed` gives environment `i` the seed `seed + i`. A list of seeds or of options has one for each of `env_ids`.
+        """
+        keywords = _arguments.send_reset_keywords(seed, options, list(check_ids(env_ids, self.num_envs)))
+        self._engine.start_resets_as_steps(keywords, "send_reset")
+
+    def recv(self, batch_size: int | None = None, timeout: float | None = None, *, env_ids: Ids = None) -> Steps:
+        """The first `batch_size` to finish, in that order; or `env_ids`, in theirs; or all that are pending, by id.
 
         After a `multiprocessing.TimeoutError`, or one environment's exception, the other results can still be had.
         """
-        count = None if batch_size is None else _arguments.count("batch_size", batch_size, 0)
-        results, env_ids = self._engine.finish_steps(count, timeout, "recv")
-        return Steps._make((*results, env_ids))
+        if env_ids is None:
+            count = None if batch_size is None else _arguments.count("batch_size", batch_size, 0)
+            results, ids = self._engine.finish_steps(count, timeout, "recv")
+        elif batch_size is None:
+            results, ids = self._engine.finish_chosen_steps(check_ids(env_ids, self.num_envs), timeout, "recv")
+        else:
+            raise ValueError("`recv` takes `batch_size`, for the first to finish, or `env_ids`, but not both")
+        return Steps._make((*results, ids))
+
+    @property
+    def pending_ids(self) -> NDArray[np.int64]:
+        """The environments that have been sent a step or a reset which `recv` has not yet given, in ascending order."""
+        return self._engine.pending_ids()
+
+    @property
+    def ready_ids(self) -> NDArray[np.int64]:
+        """Those of `pending_ids` for which `recv` would not wait, be it to return or to raise. This never waits."""
+        return self._engine.ready_ids()
+
+    @property
+    def step_seconds(self) -> NDArray[np.float64]:
+        """How long each environment's last step took in its worker, or NaN. An autoreset counts as part of a step."""
+        return self._engine.step_seconds()
+
+    def apply(self, function: Callable[..., _Result], *args: Any, env_ids: Ids = None) -> tuple[_Result, ...]:
+        """The result of `function(env, *args)` for each of `env_ids`, or of all. It runs where the environment is."""
+        if not callable(function):
+            raise TypeError(f"`apply` needs a function of an environment, got {show(function)}. `call` takes a name.")
+        ids = check_ids(env_ids, self.num_envs)
+        return self._engine.call(function, [args] * len(ids), ids, "apply")
 
     def call_each(
         self,
@@ -116,10 +154,7 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
 
     def get_attr(self, name: str, *, env_ids: Ids = None) -> tuple[Any, ...]:
         """The attribute `name` of each of `env_ids`, or of all. As in Gymnasium, a method is called."""
-        if env_ids is None:
-            return self.call(name)
-        ids = check_ids(env_ids, self.num_envs)
-        return self._engine.call(_calls.call, [(_calls.allowed(name), (), {})] * len(ids), ids, "get_attr")
+        return self._call_some(name, env_ids, "get_attr")
 
     def set_attr(self, name: str, values: Any, *, env_ids: Ids = None) -> None:
         """Set an attribute of each of `env_ids`, or of all. A list or a tuple has one value for each."""
@@ -129,9 +164,15 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
         each = [(name, value) for value in _arguments.one_each("values", values, len(ids))]
         self._engine.call(_calls.set_attr, each, ids, "set_attr")
 
-    def render(self) -> tuple[Any, ...]:
-        """The rendered frame of each environment."""
-        return self.call("render")
+    def render(self, *, env_ids: Ids = None) -> tuple[Any, ...]:
+        """The rendered frame of each of `env_ids`, or of all."""
+        return self._call_some("render", env_ids, "render")
+
+    def _call_some(self, name: str, env_ids: Ids, caller: str) -> tuple[Any, ...]:
+        if env_ids is None:  # as in Gymnasium, through a subclass's `call`
+            return self.call(name)
+        ids = check_ids(env_ids, self.num_envs)
+        return self._engine.call(_calls.call, [(_calls.allowed(name), (), {})] * len(ids), ids, caller)
 
     @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]

@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium.error import ClosedEnvironmentError
 
 from spacecodec._engine.parent.engine import Engine
+from spacecodec._engine.protocol.ids import EnvIds
 from spacecodec.vector._collector import ListingCollector
 
 HOOKS = ("_add_info", "_assert_is_running", "_poll_pipe_envs", "_raise_if_errors")
@@ -89,8 +90,10 @@ class HookedEngine:
         return self._finish(self.bare.finish_calls, timeout, caller)
 
     def finish_steps(self, count: int | None, timeout: float | None, caller: str) -> tuple[Any, Any]:
-        results, env_ids = self._checked(self.bare.finish_steps, count, timeout, caller)
-        return self._add_infos(results, env_ids), env_ids
+        return self._receive(self.bare.finish_steps, count, timeout, caller)
+
+    def finish_chosen_steps(self, ids: EnvIds, timeout: float | None, caller: str) -> tuple[Any, Any]:
+        return self._receive(self.bare.finish_chosen_steps, ids, timeout, caller)
 
     def call(self, *arguments: Any) -> Any:
         return self._checked(self.bare.call, *arguments)
@@ -104,6 +107,10 @@ class HookedEngine:
         if not self._envs._poll_pipe_envs(timeout):
             raise self.bare.time_out(timeout, caller)
         return self._report(finish, None, caller)
+
+    def _receive(self, finish: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
+        results, env_ids = self._checked(finish, *arguments)
+        return self._add_infos(results, env_ids), env_ids
 
     def _checked(self, finish: Callable[..., Any], *arguments: Any) -> Any:
         self._envs._assert_is_running()

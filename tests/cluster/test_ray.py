@@ -12,14 +12,14 @@ from spacecodec import WorkerError
 from tests.cluster.conftest import STORE_BYTES
 from tests.envs import WIDE, Counter, counters, hang, kill_self, save, save_in_background
 from tests.helpers import assert_same, is_gone, wait_until
-from tests.vector.contract import SpacecodecContract
+from tests.vector.contract import WorkersContract
 
 
 def node_id():
     return ray.get_runtime_context().get_node_id()
 
 
-class TestRay(SpacecodecContract):
+class TestRay(WorkersContract):
     pass
 
 

@@ -14,6 +14,7 @@ from gymnasium.vector.utils import batch_space
 from spacecodec import WorkerError
 from tests.envs import Counter, Gate, Sampler, counters, fail, kill_self, nested_space, ragged_space
 from tests.helpers import assert_same, assert_same_rollout, shown, wait_until
+from tests.vector.control import ControlContract
 
 ONES = np.ones(3, np.int64)
 
@@ -124,8 +125,8 @@ class GymnasiumContract:
         assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1", "2"]
 
 
-class SpacecodecContract(GymnasiumContract):
-    """What we add, on every transport."""
+class SpacecodecContract(GymnasiumContract, ControlContract):
+    """What we add, wherever the environments run."""
 
     def test_every_kind_of_space(self, make):
         env_fns = [partial(Sampler, ragged_space(), ragged_space())] * 3
@@ -168,6 +169,10 @@ class SpacecodecContract(GymnasiumContract):
             envs.get_attr("missing")
         assert envs.step(ONES)[0][:, 2].tolist() == [1, 1, 1]
 
+
+class WorkersContract(SpacecodecContract):
+    """What takes workers that run beside the caller, on every transport."""
+
     def test_a_late_reply_is_never_taken_for_a_later_one(self, make, tmp_path):
         envs, gates = make(counters(3)), [Gate(tmp_path, name) for name in "ab"]
         envs.reset()
@@ -202,6 +207,49 @@ class SpacecodecContract(GymnasiumContract):
         wait_until(gate.is_reached)
         gate.open()
         assert envs.recv().observations[:, :4].tolist() == [[1, 1, 1, 10]]
+
+    def test_a_slow_reset_holds_up_only_those_who_wait_for_it(self, make, tmp_path):
+        envs, gate = make(counters(3)), Gate(tmp_path)
+        envs.reset()
+        envs.call_each("arm", [("reset", gate)], env_ids=[2])
+        envs.send_reset([2])
+        for step in (1, 2):
+            envs.send([0, 0], [0, 1])
+            assert envs.recv(env_ids=[1, 0]).observations[:, 2].tolist() == [step, step]
+        envs.send([0], [0])
+        wait_until(lambda: len(envs.ready_ids))
+        with pytest.raises(multiprocessing.TimeoutError, match=r"Environments \[2\] have not answered"):
+            envs.recv(timeout=0.02, env_ids=[0, 2])
+        assert (envs.pending_ids.tolist(), envs.ready_ids.tolist()) == ([0, 2], [0])
+        gate.open()
+        assert envs.recv(env_ids=[2, 0]).observations[:, :3].tolist() == [[2, 2, 0], [0, 1, 3]]
+
+    def test_a_caller_who_only_looks_gets_past_a_limit_on_concurrency(self, make):
+        envs = make(counters(3), max_concurrency=1)
+        envs.send_reset()
+        wait_until(lambda: len(envs.ready_ids) == 3)
+        assert envs.recv(timeout=0).observations[:, 1].tolist() == [1, 1, 1]
+
+    def test_a_caller_who_only_looks_learns_of_a_dead_worker(self, make):
+        envs = make(counters(3))
+        envs.call_each("arm", [("reset", kill_self)], env_ids=[2])
+        envs.send_reset([2])
+        wait_until(lambda: envs.ready_ids.tolist() == [2])
+        with pytest.raises(WorkerError) as caught:
+            envs.recv(1, timeout=0)
+        assert caught.value.env_ids == (2,)
+        assert len(envs.pending_ids) == 0
+
+    def test_a_sent_reset_is_given_to_the_replacement_of_a_dead_worker(self, make):
+        envs = make(counters(3), max_restarts=1)
+        envs.reset()
+        envs.call_each("arm", [("reset", kill_self)], env_ids=[2])
+        envs.send_reset([2], seed=[5], options={"task": 1})
+        with pytest.warns(RuntimeWarning, match="restart 1 of 1"):
+            wait_until(lambda: len(envs.ready_ids), 60)
+        assert not envs.recv().truncations.any()
+        assert envs.apply(lambda env: (env.last_seed, env.last_options), env_ids=[2]) == ((5, {"task": 1}),)
+        assert not envs.step(ONES)[3].any()
 
     def test_a_dead_worker_is_a_worker_error(self, make):
         envs = make(counters(3))

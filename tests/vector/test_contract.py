@@ -7,7 +7,7 @@ import pytest
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import Counter, counters
 from tests.vector.conftest import factory
-from tests.vector.contract import GymnasiumContract, SpacecodecContract
+from tests.vector.contract import GymnasiumContract, WorkersContract
 
 THEIRS = gymnasium.vector.AsyncVectorEnv
 
@@ -19,7 +19,7 @@ class TestGymnasium(GymnasiumContract):
             yield make
 
 
-class TestOurs(SpacecodecContract):
+class TestOurs(WorkersContract):
     @pytest.fixture
     def make(self, make_any):
         return make_any

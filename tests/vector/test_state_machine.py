@@ -30,23 +30,28 @@ actions = st.builds(
 class Model:
     def __init__(self, env_fn, mode):
         self.env_fn, self.env, self.mode = env_fn, env_fn(), mode
-        self.is_over = self.is_lost = False
+        self.is_over = self.is_lost = self.has_stepped = False
         self.received = None
 
     def replace(self):
         self.env, self.is_lost = self.env_fn(), True
+        self.has_stepped = self.has_stepped or None  # a step that was lost may have been timed
 
-    def reset(self):
+    def reset(self, **keywords):
         self.is_over = self.is_lost = False
-        return deepcopy(self.env.reset())
+        return deepcopy(self.env.reset(**keywords))
+
+    def reset_as_step(self, **keywords):
+        observation, info = self.reset(**keywords)
+        return observation, 0.0, False, False, info
 
     def step(self, action):
         if self.is_lost:
             self.is_lost = False
             return self.conclude(self.received, 0.0, False, True, {"restarted": True})
+        self.has_stepped = True
         if self.is_over and self.mode is AutoresetMode.NEXT_STEP:
-            observation, info = self.reset()
-            return observation, 0.0, False, False, info
+            return self.reset_as_step()
         if self.env.episode == 0:
             self.reset()
         return self.conclude(*deepcopy(self.env.step(action)))
@@ -79,15 +84,20 @@ class Machine(RuleBasedStateMachine):
         max_concurrency=st.sampled_from([None, None, 2]),
         copy=st.booleans(),
         max_restarts=st.sampled_from([0, 99]),
+        begins_with_send=st.booleans(),
     )
-    def start(self, mode, width, **options):
+    def start(self, mode, width, begins_with_send, **options):
         env_fns = counters(N, [1, 2, 3, 5], width=width)
         self.envs = AsyncVectorEnv(env_fns, context="fork", autoreset_mode=mode, **options)
         self.models = [Model(env_fn, mode) for env_fn in env_fns]
         self.may_restart = options["max_restarts"] > 0
         self.batches_last = options["copy"] or self.may_restart
         self.pending, self.kept = {}, []
-        self.reset(ALL)
+        if begins_with_send:
+            self.send_reset(ALL, None, False)
+            self.recv(None, None)
+        else:
+            self.reset(ALL)
 
     def teardown(self):
         if self.envs is not None:
@@ -124,7 +134,7 @@ class Machine(RuleBasedStateMachine):
         observations, infos = attempt()
         expected = [{}] * N
         for env_id in ids:
-            self.models[env_id].received, expected[env_id] = self.models[env_id].reset()
+            self.models[env_id].received, expected[env_id] = self.models[env_id].reset(options={})
         assert_same((observations, infos), (np.array([model.received for model in self.models]), batch_infos(expected)))
 
     @precondition(lambda self: self.pending and self.envs.max_concurrency is None)
@@ -151,6 +161,48 @@ class Machine(RuleBasedStateMachine):
         if not self.refuses(ids, lambda: self.envs.send(actions[ids], ids)):
             self.envs.send(actions[ids], ids)
             self.pending.update({i: self.models[i].step(actions[i]) for i in ids})
+
+    @rule(ids=subsets, seed=st.none() | st.integers(0, 99), as_lists=st.booleans())
+    def send_reset(self, ids, seed, as_lists):
+        seeds = [None if seed is None else seed + i for i in ids]
+        options = [{"task": i if as_lists else "any"} for i in ids]
+        given = {"seed": seeds, "options": options} if as_lists else {"seed": seed, "options": {"task": "any"}}
+        if not self.refuses(ids, lambda: self.envs.send_reset(ids, **given)):
+            self.envs.send_reset(ids, **given)
+            for row, i in enumerate(ids):
+                self.pending[i] = self.models[i].reset_as_step(seed=seeds[row], options=options[row])
+
+    @rule(ids=subsets, only_pending=st.booleans())
+    def recv_chosen(self, ids, only_pending):
+        ids = [i for i in ids if i in self.pending or not only_pending]
+        if not self.pending.keys() >= set(ids):
+            with pytest.raises(NoAsyncCallError):
+                self.envs.recv(env_ids=ids)
+            return
+        steps = self.envs.recv(env_ids=ids)
+        assert steps.env_ids.tolist() == ids
+        self.check_steps(steps, ids)
+
+    @rule(are_taken=st.booleans())
+    def look_at_the_ready(self, are_taken):
+        ready = self.envs.ready_ids.tolist()
+        assert ready == sorted(self.pending.keys() & ready)
+        if are_taken:
+            self.check_steps(self.envs.recv(timeout=0, env_ids=ready), ready)
+
+    @rule(ids=subsets, steps=st.integers(0, 4))
+    def apply(self, ids, steps):
+        def swap(env, steps):
+            before, env.steps = env.steps, steps
+            return env.episode, before, env.last_seed, env.last_options
+
+        if not self.refuses(ids, lambda: self.envs.apply(swap, steps, env_ids=ids)):
+            assert self.envs.apply(swap, steps, env_ids=ids) == tuple(swap(self.models[i].env, steps) for i in ids)
+
+    @rule(ids=subsets)
+    def render(self, ids):
+        if not self.refuses(ids, lambda: self.envs.render(env_ids=ids)):
+            assert_same(self.envs.render(env_ids=ids), tuple(self.models[i].env.render() for i in ids))
 
     @rule(count=st.none() | st.integers(0, N), timeout=st.sampled_from([None, 0]))
     def recv(self, count, timeout):
@@ -179,6 +231,7 @@ class Machine(RuleBasedStateMachine):
     def fail_and_reset(self, env_id, in_lock_step, actions):
         self.reset([env_id])
         self.envs.call_each("arm", [("step", fail)], env_ids=[env_id])
+        self.models[env_id].has_stepped = True
         with pytest.raises(KeyError):
             self.envs.step(actions) if in_lock_step else self.envs.send(actions) or self.envs.recv()
         for i in set(ALL) - {env_id}:
@@ -212,9 +265,18 @@ class Machine(RuleBasedStateMachine):
                 batch[:] = -1
 
     @invariant()
+    def what_was_sent_and_not_received_is_pending(self):
+        assert self.envs.pending_ids.tolist() == sorted(self.pending)
+
+    @invariant()
+    def exactly_those_that_have_stepped_are_timed(self):
+        seconds = self.envs.step_seconds
+        assert all(self.models[i].has_stepped in (seconds[i] > 0, None) for i in ALL if i not in self.pending)
+
+    @invariant()
     def kept_batches_are_unchanged(self):
         assert all(np.array_equal(batch, original) for batch, original in self.kept)
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=50, stateful_step_count=40)
+TestMachine.settings = settings(max_examples=60, stateful_step_count=50)

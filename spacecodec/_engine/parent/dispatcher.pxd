@@ -34,9 +34,11 @@ cdef class Dispatcher:
     cdef double next_check
     cdef bint closed
 
-    cdef int ask(self, EnvIds ids, Op kind, bint in_lock_step, int action_format) except -1
+    cdef int ask(self, EnvIds ids, Op op, bint in_lock_step, int action_format) except -1
     cdef int release(self) except -1
     cdef int post(self, EnvIds ids) except -1
     cdef int settle(self, EnvIds ids) except -1
-    cdef bint wait(self, Op kind, Py_ssize_t spare, object timeout) except -1
-    cdef int file_replies(self) except -1
+    cdef bint wait(self, Op kind, Py_ssize_t spare, EnvIds chosen, object timeout) except -1
+    cdef Py_ssize_t missing(self, Op kind, Py_ssize_t spare, EnvIds chosen) except? -1
+    cdef set look(self)
+    cdef int collect(self, Py_ssize_t wanted, double timeout) except -1

@@ -2,14 +2,14 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t
 from libc.stdlib cimport qsort
 
 from spacecodec._engine.parent.results cimport LastResults
-from spacecodec._engine.parent.table cimport AWAITED, WITH_WORKER, Event, RequestTable, State
+from spacecodec._engine.parent.table cimport AWAITED, UNANSWERED, WITH_WORKER, Event, RequestTable, State
 from spacecodec._engine.protocol.ids cimport EnvIds, alike, ids_of
-from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, Op, Request, Run, Status
+from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, Op, Request, Run, Status, kind_of
 from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.platform cimport now
 from spacecodec._wire.stream cimport Writer
@@ -38,15 +38,17 @@ cdef class Dispatcher:
         for worker, env_ids in enumerate(self.env_ranges):
             for env_id in env_ids:
                 self.workers[env_id], self.worker_stops[worker] = worker, env_id + 1
+                self.batches.step_seconds[env_id] = NAN
         if supervisor.step_timeout is not None:
             self.timed, self.progress_at = [{} for _ in self.env_ranges], [0] * len(self.env_ranges)
 
-    cdef int ask(self, EnvIds ids, Op kind, bint in_lock_step, int action_format) except -1:
+    cdef int ask(self, EnvIds ids, Op op, bint in_lock_step, int action_format) except -1:
         """Start requests whose actions or payloads have been written. None of `ids` is awaited."""
         cdef Py_ssize_t env_id
         cdef Writer packed
+        cdef Op kind = kind_of(op)
         cdef Request request = Request(
-            op=kind, buffer=0, in_place=False, action_format=action_format, info_format=0,
+            op=op, buffer=0, in_place=False, action_format=action_format, info_format=0,
             has_payload=action_format == 0, in_lock_step=in_lock_step,
             report_each=not in_lock_step or self.timed is not None or self.max_running > 0,
         )
@@ -55,7 +57,7 @@ cdef class Dispatcher:
                 self.requests[env_id] = request
         else:
             self.results.choose_buffers(ids, request, self.requests)
-        if self.lost and kind == Op.STEP:
+        if self.lost and op == Op.STEP:
             for env_id in self.lost.keys() & ids:
                 packed = Writer()
                 self.results.observations.tree.pack(self.results.observation(env_id), packed)
@@ -114,32 +116,50 @@ cdef class Dispatcher:
             self.answered_steps.clear()
         return 0
 
-    cdef bint wait(self, Op kind, Py_ssize_t spare, object timeout) except -1:
-        """Wait until at most `spare` requests of a kind are unanswered. Returns False if time ran out."""
+    cdef bint wait(self, Op kind, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
+        """Wait until at most `spare` requests of a kind are unanswered, among `chosen` or else among all.
+
+        Returns False if time ran out.
+        """
         cdef double moment = now(), deadline = INFINITY if timeout is None else moment + <double>timeout
-        cdef Py_ssize_t wanted
-        while self.table.unanswered(kind) > spare or moment >= self.next_check and self.table.running():
-            wanted = self.table.unanswered(kind) - spare
-            self.transport.collect(
-                self.arrived,
-                min(wanted, 1) if self.held.count else wanted,
-                max(min(deadline, self.next_check) - moment, 0),
-            )
-            if self.closed:
-                raise ClosedEnvironmentError("the vector environment was closed during a wait")
-            self.file_replies()
+        cdef Py_ssize_t wanted = self.missing(kind, spare, chosen)
+        while wanted > 0 or moment >= self.next_check and self.table.running():
+            self.collect(min(wanted, 1) if self.held.count else wanted, max(min(deadline, self.next_check) - moment, 0))
             moment = now()
             if moment >= self.next_check and self.table.running():
                 self.next_check = moment + CHECK_INTERVAL
                 self.supervisor.check(self, moment)
-            if self.table.unanswered(kind) > spare:
+            wanted = self.missing(kind, spare, chosen)
+            if wanted > 0:
                 PyErr_CheckSignals()
                 if moment >= deadline:
                     return False
         return True
 
-    cdef int file_replies(self) except -1:
+    cdef Py_ssize_t missing(self, Op kind, Py_ssize_t spare, EnvIds chosen) except? -1:
+        if chosen is None:
+            return max(self.table.unanswered(kind) - spare, 0)
+        return max(self.table.pick(chosen, UNANSWERED, kind).count - spare, 0)
+
+    cdef set look(self):
+        """Take in the replies that have come, and replace lost workers, so that a caller who only looks gets on.
+
+        Returns the workers that may not be replaced. They are left for the next wait, which raises at once.
+        """
+        cdef set doomed = set()
+        cdef double moment = now()
+        if self.table.running():
+            self.collect(0, 0)
+        if moment >= self.next_check and self.table.running():
+            doomed = self.supervisor.check(self, moment, may_raise=False)
+            self.next_check = 0 if doomed else moment + CHECK_INTERVAL
+        return doomed
+
+    cdef int collect(self, Py_ssize_t wanted, double timeout) except -1:
         cdef Py_ssize_t env_id
+        self.transport.collect(self.arrived, wanted, timeout)
+        if self.closed:
+            raise ClosedEnvironmentError("the vector environment was closed during a wait")
         self.table.fire(self.arrived, Event.ANSWER)
         cdef EnvIds steps = self.table.pick(self.arrived, 1 << State.ANSWERED, Op.STEP)
         if not are_in_lock_step(steps, self.requests):
@@ -183,9 +203,11 @@ cdef class Dispatcher:
             request, state = self.requests[env_id], self.table.states[env_id]
             has_failed = self.batches.statuses[env_id] & Status.FAILED
             if AWAITED >> state & 1 and (state != State.ANSWERED or request.in_lock_step and not has_failed):
-                withdrawn[env_id] = self.table.kinds[env_id], request.in_lock_step, request.action_format
+                op = Op.STEP if request.op == Op.REVIVE else <Op>request.op
+                withdrawn[env_id] = op, request.in_lock_step, request.action_format
             self.results.blank_if_torn(env_id)
-            if self.results.homes[env_id] != BLANK_BUFFER:
+            has_result = state == State.ANSWERED and not (request.in_lock_step or has_failed)
+            if has_result or self.results.homes[env_id] != BLANK_BUFFER:  # the caller has, or will have, an episode
                 self.lost[env_id] = False
         self.settle(ids_of(withdrawn))
         self.table.fire(ids_of(self.env_ranges[worker]), Event.LOSE)
@@ -196,8 +218,8 @@ cdef class Dispatcher:
 
     def repeat(self, dict withdrawn):
         """Give withdrawn requests to the worker's replacement."""
-        for env_id, (kind, in_lock_step, action_format) in withdrawn.items():
-            self.ask(ids_of([env_id]), kind, in_lock_step, action_format)
+        for env_id, (op, in_lock_step, action_format) in withdrawn.items():
+            self.ask(ids_of([env_id]), op, in_lock_step, action_format)
 
 
 cdef bint are_in_lock_step(EnvIds ids, const Request* requests) noexcept:

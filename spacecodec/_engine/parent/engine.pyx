@@ -10,11 +10,11 @@ from spacecodec._codec.node cimport Tree
 from spacecodec._engine.parent.actions cimport write_actions
 from spacecodec._engine.parent.dispatcher cimport Dispatcher
 from spacecodec._engine.parent.results cimport LastResults
-from spacecodec._engine.parent.rows cimport Rows, rows_of
-from spacecodec._engine.parent.table cimport AWAITED, UNANSWERED, RequestTable
+from spacecodec._engine.parent.rows cimport Rows, reading_errors, rows_of
+from spacecodec._engine.parent.table cimport AWAITED, UNANSWERED, RequestTable, State
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.ids cimport EnvIds, ids_of
-from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status
+from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status, kind_of
 from spacecodec._wire.stream cimport Writer
 
 import multiprocessing
@@ -109,7 +109,7 @@ cdef class Engine:
                 self.supervisor.refuse_lost(self.losses)
                 message = f"`{caller}` needs a step in every environment. Use `recv` after `send`."
                 raise NoAsyncCallError(message, "step")
-            self.wait(Op.STEP, 0, timeout)
+            self.wait(Op.STEP, 0, None, timeout)
             if failures := self.accept(self.everyone):
                 self.survivors = [env_id for env_id in self.everyone if env_id not in failures]
                 raise self.failure(failures, rebuild(failures))
@@ -117,24 +117,44 @@ cdef class Engine:
 
     def finish_steps(self, count, timeout, str caller):
         """The same and their ids, for the first `count` environments to finish, or all that are stepping."""
-        cdef Py_ssize_t stepping, wanted, env_id
+        cdef Py_ssize_t stepping, wanted
         cdef EnvIds ids
         with self.guard(caller):
             stepping = self.table.awaited(Op.STEP) + len(self.survivors)
             wanted = stepping if count is None else count
             if wanted > stepping:
                 raise NoAsyncCallError(f"`{caller}` was asked for {wanted} steps, but {stepping} are pending.", "step")
-            self.wait(Op.STEP, stepping - wanted, timeout)
+            self.wait(Op.STEP, stepping - wanted, None, timeout)
             ids = self.dispatcher.answered_steps.head(wanted - len(self.survivors))
-            for span in ids.spans[:ids.length]:
-                for env_id in range(span.start, span.stop):
-                    if self.batches.statuses[env_id] & Status.FAILED:
-                        raise self.failure([env_id], rebuild(self.accept(ids_of([env_id]))))
-            self.accept(ids)
+            self.accept_all_or_one_failure(ids)
             if self.survivors or count is None:
                 chosen, self.survivors = self.survivors[:wanted] + list(ids), self.survivors[wanted:]
                 ids = ids_of(sorted(chosen) if count is None else chosen)
             return self.collect(Op.STEP, ids, ids, False), ids.to_array()
+
+    def finish_chosen_steps(self, EnvIds ids not None, timeout, str caller):
+        """The same for exactly these environments, in this order."""
+        cdef EnvIds awaited
+        with self.guard(caller):
+            awaited = self.table.pick(ids, AWAITED, Op.STEP)
+            if awaited.count < ids.count and (idle := set(ids).difference(awaited, self.survivors)):
+                self.supervisor.refuse_lost({self.dispatcher.workers[<Py_ssize_t>each] for each in idle})
+                message = f"`{caller}` was asked for environments {sorted(idle)}, which have nothing pending."
+                raise NoAsyncCallError(message, "step")
+            self.wait(Op.STEP, 0, awaited, timeout)
+            self.accept_all_or_one_failure(awaited)
+            self.drop_survivors(ids)
+            return self.collect(Op.STEP, ids, ids, False), ids.to_array()
+
+    def start_resets_as_steps(self, dict keywords, str caller):
+        """Like `start_resets`, but these are finished as steps are, and beside them."""
+        cdef EnvIds ids = ids_of(keywords)
+        with self.guard(caller):
+            payloads = [dumps(arguments, self.backend.is_local) for arguments in keywords.values()]
+            self.admit(ids, Op.STEP)
+            if ids.count:
+                self.supervisor.note_seeds(keywords)
+                self.ask_with(ids, Op.RESET_AS_STEP, payloads)
 
     def start_resets(self, dict keywords, str caller):
         """`keywords` maps the id of each environment to reset to the arguments of its `reset`."""
@@ -152,7 +172,7 @@ cdef class Engine:
         """What the collector makes of all environments, of which those that were reset have infos."""
         with self.guard(caller):
             self.expect(Op.RESET)
-            self.wait(Op.RESET, 0, timeout)
+            self.wait(Op.RESET, 0, None, timeout)
             ids = self.table.pick(self.everyone, AWAITED, Op.RESET)
             if failures := self.accept(ids):
                 raise self.failure(failures, rebuild(failures))
@@ -171,7 +191,7 @@ cdef class Engine:
         cdef Py_ssize_t env_id
         with self.guard(caller):
             self.expect(Op.CALL)
-            self.wait(Op.CALL, 0, timeout)
+            self.wait(Op.CALL, 0, None, timeout)
             self.dispatcher.settle(self.called)
             replies, failures, results = {}, {}, []
             for env_id in self.called:
@@ -198,12 +218,12 @@ cdef class Engine:
     def poll(self, timeout, str caller):
         """Wait until all that is pending has been answered, and return False if that takes over `timeout` seconds."""
         with self.guard(caller):
-            return all([self.wait_up_to(kind, 0, timeout) for kind in NAMES if self.table.awaited(kind)])
+            return all([self.wait_up_to(kind, 0, None, timeout) for kind in NAMES if self.table.awaited(kind)])
 
-    def time_out(self, timeout, str caller):
-        """The error for a wait that has run out of time."""
+    def time_out(self, timeout, str caller, EnvIds chosen=None):
+        """The error for a wait, for the `chosen` environments or for any, that has run out of time."""
         self.note_unfinished_wait(timeout is None or timeout > 0)
-        late = [] if self.closed else list(self.table.pick(self.everyone, UNANSWERED))
+        late = [] if self.closed else list(self.table.pick(chosen or self.everyone, UNANSWERED))
         return multiprocessing.TimeoutError(
             f"The call to `{caller}` has timed out after {timeout} second(s). Environments {late} have not answered. "
             "Wait again, or call `reset()` or `close()`."
@@ -213,6 +233,23 @@ cdef class Engine:
         """A copy of every environment's last observation."""
         with self.guard("observations"):
             return self.results.batch(self.everyone, False)
+
+    def step_seconds(self):
+        with self.guard("step_seconds"):
+            return np.frombuffer((<char*>self.batches.step_seconds)[:self.everyone.count * sizeof(double)]).copy()
+
+    def pending_ids(self):
+        """The environments whose steps `finish_steps` has yet to give."""
+        with self.guard("pending_ids"):
+            return ascending(self.table.pick(self.everyone, AWAITED, Op.STEP), self.survivors)
+
+    def ready_ids(self):
+        """Those of them for which it would not wait, be it to give a result or to raise."""
+        with self.guard("ready_ids"):
+            doomed = self.dispatcher.look()
+            late = self.table.pick(self.everyone, UNANSWERED, Op.STEP) if doomed else ()
+            lost = [env_id for env_id in late if self.dispatcher.workers[<Py_ssize_t>env_id] in doomed]
+            return ascending(self.table.pick(self.everyone, 1 << State.ANSWERED, Op.STEP), self.survivors + lost)
 
     def pending(self):
         """The name of what is pending and not given up, or None."""
@@ -315,29 +352,36 @@ cdef class Engine:
         if self.table.awaited(Op.STEP) and not (kind == Op.RESET and self.has_outlasted(Op.STEP)):
             for env_id in self.table.pick(ids, AWAITED, Op.STEP) or ():
                 if self.dispatcher.requests[env_id].in_lock_step or not is_full_reset:
-                    raise self.already_pending(Op.STEP, f" Environment {env_id} is still stepping.")
+                    doing = "resetting" if self.dispatcher.requests[env_id].op == Op.RESET_AS_STEP else "stepping"
+                    raise self.already_pending(Op.STEP, f" Environment {env_id} is still {doing}.")
         return 0
 
     cdef object already_pending(self, Op kind, str detail):
         message = f"Calling `{self.caller}` while waiting for a pending call to `{NAMES[kind]}` to complete.{detail}"
         return AlreadyPendingCallError(message, NAMES[kind])
 
-    cdef int ask_with(self, EnvIds ids, Op kind, list payloads) except -1:
+    cdef int ask_with(self, EnvIds ids, Op op, list payloads) except -1:
         for env_id, payload in zip(ids, payloads, strict=True):
             self.batches.request_payloads[env_id] = payload
-        return self.ask(ids, kind, True, 0)
+        return self.ask(ids, op, op != Op.RESET_AS_STEP, 0)
 
-    cdef int ask(self, EnvIds ids, Op kind, bint in_lock_step, int action_format) except -1:
-        if self.survivors and kind != Op.CALL:
-            moving_on = set(ids)
-            self.survivors = [env_id for env_id in self.survivors if env_id not in moving_on]
+    cdef int ask(self, EnvIds ids, Op op, bint in_lock_step, int action_format) except -1:
+        cdef Op kind = kind_of(op)
+        if kind != Op.CALL:
+            self.drop_survivors(ids)
         if not (self.table.running() or self.table.awaited(Op.STEP) or self.table.awaited(Op.RESET)):
             self.gave_up, self.outlasted = False, None  # nothing is left that an earlier wait was for
         elif self.outlasted:
             self.outlasted.difference_update(ids)
         self.asked[<int>kind] = self.table.awaited(kind) + ids.count
-        self.dispatcher.ask(ids, kind, in_lock_step, action_format)
+        self.dispatcher.ask(ids, op, in_lock_step, action_format)
         return PyErr_CheckSignals()  # here, where an interruption is noted, rather than in the caller's code
+
+    cdef int drop_survivors(self, EnvIds ids) except -1:
+        if self.survivors:
+            dropped = set(ids)
+            self.survivors = [env_id for env_id in self.survivors if env_id not in dropped]
+        return 0
 
     cdef int expect(self, Op kind) except -1:
         cdef Py_ssize_t awaited = self.table.awaited(kind)
@@ -347,14 +391,14 @@ cdef class Engine:
             raise NoAsyncCallError(f"Calling `{self.caller}` without any prior call to `{name}_async`.", name)
         return 0
 
-    cdef int wait(self, Op kind, Py_ssize_t spare, object timeout) except -1:
-        if not self.wait_up_to(kind, spare, timeout):
-            raise self.time_out(timeout, self.caller)
+    cdef int wait(self, Op kind, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
+        if not self.wait_up_to(kind, spare, chosen, timeout):
+            raise self.time_out(timeout, self.caller, chosen)
         return 0
 
-    cdef bint wait_up_to(self, Op kind, Py_ssize_t spare, object timeout) except -1:
+    cdef bint wait_up_to(self, Op kind, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
         try:
-            is_done = self.dispatcher.wait(kind, spare, timeout)
+            is_done = self.dispatcher.wait(kind, spare, chosen, timeout)
         except BaseException:
             self.note_unfinished_wait(True)
             raise
@@ -366,6 +410,16 @@ cdef class Engine:
         self.dispatcher.settle(ids)
         return self.results.accept(ids, self.dispatcher.requests)
 
+    cdef int accept_all_or_one_failure(self, EnvIds ids) except -1:
+        """If one has failed, raise that and leave the others pending."""
+        cdef Py_ssize_t env_id
+        for span in ids.spans[:ids.length]:
+            for env_id in range(span.start, span.stop):
+                if self.batches.statuses[env_id] & Status.FAILED:
+                    raise self.failure([env_id], rebuild(self.accept(ids_of([env_id]))))
+        self.accept(ids)
+        return 0
+
     cdef object collect(self, Op kind, EnvIds ids, EnvIds fresh, bint is_whole):
         cdef Rows rows = rows_of(self.results, ids, fresh, is_whole)
         try:
@@ -373,7 +427,7 @@ cdef class Engine:
         except Rejection as rejection:
             culprits, error = rejection.args
         except UnportableError:
-            reasons = self.reading_errors(fresh) or self.reading_errors(ids)
+            reasons = reading_errors(self.results, fresh) or reading_errors(self.results, ids)
             culprits = list(reasons)
             error = unreadable(culprits, reasons[culprits[0]])
             error.__cause__ = reasons[culprits[0]]
@@ -381,15 +435,7 @@ cdef class Engine:
             self.survivors[:0] = [env_id for env_id in ids if env_id not in culprits]
         raise self.failure(culprits, error)
 
-    cdef dict reading_errors(self, EnvIds ids):
-        """The error for each of `ids` whose last result cannot be read."""
-        cdef Rows row
-        errors = {}
-        for env_id in ids:
-            one = ids_of([env_id])
-            row = rows_of(self.results, one, one, False)
-            try:
-                row.observations(), row.info_list(), row.final_observations()
-            except UnportableError as error:
-                errors[env_id] = error
-        return errors
+
+cdef object ascending(EnvIds ids, list others):
+    """One array of both. `ids` are in order already."""
+    return (ids_of(sorted([*ids, *others])) if others else ids).to_array()

@@ -21,3 +21,4 @@ cdef class Rows:
 
 
 cdef Rows rows_of(LastResults results, EnvIds ids, EnvIds fresh, bint is_whole)
+cdef dict reading_errors(LastResults results, EnvIds ids)

@@ -7,10 +7,12 @@ from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.slots cimport read_slots
 from spacecodec._engine.parent.infos cimport InfoBatch, SteadyRows
 from spacecodec._engine.parent.results cimport LastResults, Sections
-from spacecodec._engine.protocol.ids cimport EnvIds, alike, bits_in
+from spacecodec._engine.protocol.ids cimport EnvIds, alike, bits_in, ids_of
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Status
 from spacecodec._wire.stream cimport Reader, Writer, reader, take, take_byte
 from spacecodec._wire.values cimport unpack_value
+
+from spacecodec._wire.pickling import UnportableError
 
 
 class Rejection(Exception):
@@ -74,6 +76,20 @@ cdef class Rows:
     def reject(self, rows, error):
         """End the collection with `error`, as if those rows' environments had raised it."""
         raise Rejection([self.env_id(row) for row in rows], error)
+
+
+cdef dict reading_errors(LastResults results, EnvIds ids):
+    """The error for each of `ids` whose last result cannot be read."""
+    cdef Rows row
+    errors = {}
+    for env_id in ids:
+        one = ids_of([env_id])
+        row = rows_of(results, one, one, False)
+        try:
+            row.observations(), row.info_list(), row.final_observations()
+        except UnportableError as error:
+            errors[env_id] = error
+    return errors
 
 
 cdef int common_format(LastResults results, EnvIds ids) noexcept:

@@ -34,11 +34,16 @@ class Supervisor:
     def note_seeds(self, keywords: dict[int, dict[str, Any]]) -> None:
         self._seeds.update({env_id: own["seed"] for env_id, own in keywords.items() if own.get("seed") is not None})
 
-    def check(self, dispatcher: Dispatcher, moment: float) -> None:
-        """Replace the workers that are dead or stuck. Raise WorkerError for any that may not be replaced."""
+    def check(self, dispatcher: Dispatcher, moment: float, may_raise: bool = True) -> set[int]:
+        """Replace the workers that are dead or stuck.
+
+        Any that may not be replaced are a WorkerError or, without `may_raise`, are returned and left as they are.
+        """
         losses = self._overdue(dispatcher, moment) | self.backend.losses()
+        left = set() if may_raise else {worker for worker in losses if self._restarts[worker] >= self._max_restarts}
+        losses = {worker: loss for worker, loss in losses.items() if worker not in left}
         if not losses:
-            return
+            return left
         with uninterrupted():
             for worker, loss in losses.items():
                 self._recover(dispatcher, worker, loss)
@@ -50,6 +55,7 @@ class Supervisor:
                 RuntimeWarning,
                 stacklevel=4,
             )
+        return left
 
     def refuse_lost(self, workers: Iterable[int]) -> None:
         lost = {worker: self.losses[worker] for worker in sorted(workers) if worker in self.losses}

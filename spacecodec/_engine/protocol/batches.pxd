@@ -20,6 +20,7 @@ cdef class Batches:
     # By environment.
     cdef uint8_t* statuses
     cdef double* finish_times  # only of requests with `report_each`
+    cdef double* step_seconds
     cdef list request_payloads
     cdef list reply_payloads
 

@@ -46,7 +46,7 @@ class Geometry(NamedTuple):
 
     env_ranges: list[range]
     ends: tuple[int, ...]
-    """Of the observations, outcomes, actions, infos, finish times and statuses."""
+    """Of the observations, outcomes, actions, infos, finish times, step times and statuses."""
     observation_columns: list[tuple[int, int]]
     """The offset of each array leaf's column, and the size of a row."""
     outcome_columns: list[tuple[int, int]]

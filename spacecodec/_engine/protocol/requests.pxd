@@ -2,7 +2,7 @@
 #
 # The payload of a request, if it has one, is for
 #     STEP     the action's leaves as values, where they are in no columns
-#     RESET    a pickle of the keyword arguments
+#     RESET    a pickle of the keyword arguments, as for RESET_AS_STEP
 #     CALL     a pickle of a function and its arguments
 #     REVIVE   the last observation of an environment whose worker was replaced
 #
@@ -18,7 +18,9 @@ cdef enum Op:
     STEP
     RESET
     CALL
+    # These two stand in for a step: the caller awaits and receives them as one.
     REVIVE
+    RESET_AS_STEP
     OP_COUNT
 
 cdef struct Request:
@@ -52,3 +54,8 @@ cdef enum:
     BUFFERS = 5
     FINAL_BUFFER = BUFFERS  # for the last observation of an episode, where the reply has the next one's first
     BLANK_BUFFER = BUFFERS + 1  # never written
+
+
+cdef inline Op kind_of(Op op) noexcept:
+    """What the caller awaits a request as."""
+    return op if op == Op.RESET or op == Op.CALL else Op.STEP

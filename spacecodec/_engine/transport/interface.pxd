@@ -23,6 +23,7 @@ cdef class Transport:
 
 cdef class WorkerEnd:
     cdef readonly Batches batches
+    cdef double lap_start  # when the next step begins, so that timing one takes one look at the clock
 
     cdef bint next_run(self, Run* run) except -1
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1

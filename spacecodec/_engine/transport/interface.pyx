@@ -60,5 +60,8 @@ cdef class WorkerEnd:
         raise NotImplementedError
 
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
-        """Pass on the reply that lies in the batches. Returns False if the worker should stop."""
+        """Pass on the reply that lies in the batches. Returns False if the worker should stop.
+
+        If that may have taken time, it moves `lap_start` on.
+        """
         raise NotImplementedError

@@ -132,6 +132,8 @@ cdef class Mirror:
         self.block(batches.statuses + run.first, run.count)
         if run.request.report_each:
             self.block(batches.finish_times + run.first, run.count * sizeof(double))
+        if run.request.op == Op.STEP:
+            self.block(batches.step_seconds + run.first, run.count * sizeof(double))
         if run.request.op != Op.CALL:
             self.observations(run.request.buffer, run.first, run.count)
             self.columns(batches.outcomes.data, self.outcome_columns, run.first, run.count)
@@ -261,8 +263,10 @@ cdef class MessageEnd(WorkerEnd):
             self.unreported = env_id + 1
             if self.channel is not None and (is_urgent or not self.incoming.has_more()):
                 self.outgoing.send(self.channel)
+                self.lap_start = now()
                 return self.channel.is_open
-        if self.channel is not None and now() > self.next_look:
-            self.next_look = now() + LOOK_INTERVAL
+        self.lap_start = now()
+        if self.channel is not None and self.lap_start > self.next_look:
+            self.next_look = self.lap_start + LOOK_INTERVAL
             return not has_hung_up(self.channel.socket)
         return True

@@ -254,4 +254,6 @@ cdef class SharedEnd(WorkerEnd):
             self.unannounced = 0
         if not fits:
             self.channel.send_now(payload, len(payload))
+        if run.request.report_each or payload is not None:
+            self.lap_start = now()
         return not load(&self.memory.signals.common.closing)

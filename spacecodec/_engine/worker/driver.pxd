@@ -30,5 +30,6 @@ cdef class Driver:
     cdef public object env
 
     cpdef reset(self, dict keywords, ResultWriter result)
+    cpdef reset_as_step(self, dict keywords, ResultWriter result)
     cpdef step(self, action, ResultWriter result)
     cpdef revive(self, observation, ResultWriter result)

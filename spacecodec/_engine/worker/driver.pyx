@@ -18,7 +18,7 @@ Misfit = namedtuple("Misfit", ["observation", "info"], module=__name__)
 
 
 cdef class Driver:
-    """Drives one environment. `reset`, `step` and `revive` each end with one call of `result.write`."""
+    """Drives one environment. Each method that is given a `result` ends with one call of its `write`."""
 
     def __init__(self, env):
         self.env = env
@@ -35,6 +35,10 @@ cdef class Driver:
 
     cpdef reset(self, dict keywords, ResultWriter result):
         raise NotImplementedError
+
+    cpdef reset_as_step(self, dict keywords, ResultWriter result):
+        """Reset, for a caller who will get the result in a batch of steps."""
+        self.reset(keywords, result)
 
     cpdef step(self, action, ResultWriter result):
         raise NotImplementedError

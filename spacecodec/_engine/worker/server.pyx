@@ -9,7 +9,7 @@ from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.requests cimport Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport WorkerEnd
 from spacecodec._engine.worker.driver cimport Driver, ResultWriter
-from spacecodec._os.platform cimport wall_time
+from spacecodec._os.platform cimport now, wall_time
 from spacecodec._wire.stream cimport Reader, Writer, reader
 from spacecodec._wire.values cimport unpack_value
 
@@ -124,6 +124,7 @@ cdef class Server:
         cdef Run run
         cdef Py_ssize_t env_id
         while self.end.next_run(&run):
+            self.end.lap_start = now()
             for env_id in range(run.first, run.first + run.count):
                 self.current = env_id
                 self.answer(env_id, run.request)
@@ -139,7 +140,8 @@ cdef class Server:
         if request.has_payload:
             given, batches.request_payloads[env_id] = batches.request_payloads[env_id], None
         if self.failures:
-            if request.op == Op.RESET and self.setup is not None and self.drivers[env_id - self.first_id] is None:
+            is_reset = request.op == Op.RESET or request.op == Op.RESET_AS_STEP
+            if is_reset and self.setup is not None and self.drivers[env_id - self.first_id] is None:
                 self.build_one(env_id)
                 self.configure_driver(env_id)
             payload = self.failures.get(env_id)
@@ -154,6 +156,9 @@ cdef class Server:
             batches.reply_payloads[env_id], status = payload, status | Status.HAS_PAYLOAD
         if batches.statuses[env_id] != status:  # mostly it is the same, and other cores may keep the cache line
             batches.statuses[env_id] = status
+        if request.op == Op.STEP:
+            moment = now()
+            batches.step_seconds[env_id], self.end.lap_start = moment - self.end.lap_start, moment
         if request.report_each:
             batches.finish_times[env_id] = wall_time()
         return 0
@@ -169,6 +174,8 @@ cdef class Server:
             driver.step(self.action_of(env_id, request, given), result)
         elif request.op == Op.RESET:
             driver.reset(loads(given), result)
+        elif request.op == Op.RESET_AS_STEP:
+            driver.reset_as_step(loads(given), result)
         elif request.op == Op.REVIVE:
             source = reader(given, len(given))
             driver.revive(result.observations.tree.unpack(&source), result)
