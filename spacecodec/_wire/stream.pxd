@@ -9,17 +9,21 @@ cdef struct Reader:
 
 
 @cython.final
+@cython.no_gc
 cdef class Writer:
     cdef char* data
     cdef Py_ssize_t size
     cdef Py_ssize_t capacity
+    cdef list parcels  # that its values refer to, or None if it takes pickles instead
 
     cdef int grow(self, Py_ssize_t extra) except -1
     cdef int clear(self) except -1
     cdef int assign(self, const char* data, Py_ssize_t size) except -1
     cdef bytes to_bytes(self)
+    cdef object to_payload(self)
 
 
+cdef Writer writer(bint takes_parcels)
 cdef int corrupt() except -1
 cdef int put_text(Writer out, object text) except -1
 cdef str take_text(Reader* source)

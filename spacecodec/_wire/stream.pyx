@@ -5,6 +5,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 
+from spacecodec._wire.parcels import Referring
 from spacecodec.errors import LayoutError
 
 
@@ -14,6 +15,7 @@ cdef enum:
 
 
 @cython.final
+@cython.no_gc
 cdef class Writer:
     """A growing run of bytes, made to be cleared and used again."""
 
@@ -34,6 +36,8 @@ cdef class Writer:
     cdef int clear(self) except -1:
         cdef bint oversized = self.capacity > KEPT_BYTES and self.size < self.capacity // 4
         self.size = 0
+        if self.parcels:
+            self.parcels = []
         if oversized:  # one huge value must not keep its memory for the rest of the run
             self.grow(INITIAL_BYTES)
         return 0
@@ -44,6 +48,20 @@ cdef class Writer:
 
     cdef bytes to_bytes(self):
         return PyBytes_FromStringAndSize(self.data, self.size)
+
+    cdef object to_payload(self):
+        """The bytes, which take over the parcels."""
+        if not self.parcels:
+            return self.to_bytes()
+        payload = Referring(self.to_bytes())
+        payload.parcels, self.parcels = self.parcels, []
+        return payload
+
+
+cdef Writer writer(bint takes_parcels):
+    cdef Writer out = Writer()
+    out.parcels = [] if takes_parcels else None
+    return out
 
 
 cdef int corrupt() except -1:

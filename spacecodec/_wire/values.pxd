@@ -14,6 +14,7 @@ cdef enum Tag:
     LIST
     TUPLE
     PICKLE
+    PARCEL
     NONE
 
 cdef enum:

@@ -1,7 +1,7 @@
 """Values that no space describes: infos, actions and the members of custom spaces.
 
 Each comes back with the type that it had. Numbers, arrays, strings and plain containers of them have a tagged
-form, and anything else is a pickle.
+form, and anything else is a pickle or, within one process, the number of a parcel.
 """
 
 cimport numpy as cnp
@@ -17,8 +17,9 @@ from spacecodec._wire.stream cimport (
 
 import numpy as np
 
-from spacecodec._wire.tensors import is_tensor, to_numpy
+from spacecodec._wire.parcels import deposit, fetch
 from spacecodec._wire.pickling import UnportableError, dumps, loads
+from spacecodec._wire.tensors import is_tensor, to_numpy
 
 cnp.import_array()
 
@@ -57,6 +58,10 @@ cdef int pack(Writer out, object value, bint as_numpy, int depth) except -1:
         return pack_items(out, value, as_numpy, depth + 1)
     if as_numpy and is_tensor(value):
         return pack(out, to_numpy(value), False, depth)
+    if out.parcels is not None:
+        put_byte(out, PARCEL)
+        put_int(out, sizeof(int64_t))
+        return put_int(out, deposit(value, out.parcels))
     cdef bytes pickled = dumps(value)
     put_byte(out, PICKLE)
     put_int(out, len(pickled))
@@ -190,6 +195,8 @@ cdef object unpack(Reader* source, int depth):
     take_block(source, &block)
     if tag == PICKLE:
         return loads(take_rest(&block))
+    if tag == PARCEL:
+        return fetch(take_count(&block))
     if tag == DICT:
         entries = {}
         while block.at < block.end:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -14,7 +14,6 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from spacecodec._codec.compile import ARRAYS, compile_space, kind
-from spacecodec._engine.backends.processes import ProcessBackend
 from spacecodec._engine.parent.launch import launch, starting
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.protocol.ids import ids_of
@@ -23,6 +22,7 @@ from spacecodec.sb3._driver import Sb3Driver
 from spacecodec.vector import _arguments, _kinds
 from spacecodec.vector._arguments import EnvFn
 from spacecodec.vector._driver import OUTCOME_SPACE
+from spacecodec.vector._workers import NumWorkers, choose_backend
 
 
 # The original is a base because VecVideoRecorder looks for it. None of its code runs.
@@ -39,16 +39,15 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
         *,
         shared_memory: bool = True,
         daemon: bool = True,
-        num_workers: int | Literal["auto"] | None = None,
+        num_workers: NumWorkers = None,
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:
         _kinds.check_env_fns(env_fns)
         if start_method is None:
             start_method = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-        policy = _arguments.restart_policy(max_restarts, step_timeout)
-        workers = _arguments.worker_count(num_workers, len(env_fns))
-        backend = ProcessBackend(Sb3Driver, env_fns, workers, start_method, daemon, shared_memory)
+        backend = choose_backend(Sb3Driver, env_fns, num_workers, start_method, daemon, shared_memory)
+        policy = _arguments.restart_policy(max_restarts, step_timeout, backend)
         self.closed = False
         with starting(backend) as described:
             observation_space, action_space = described[0]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from spacecodec._codec.messages import show
-from spacecodec._os.cores import usable_cores
+from spacecodec._engine.parent.backend import Backend
 
 EnvFn = Callable[[], gymnasium.Env[Any, Any]]
 Seed = int | np.integer[Any] | Sequence[int | None] | np.ndarray[Any, Any] | None
@@ -26,20 +26,14 @@ def count(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-def worker_count(num_workers: int | Literal["auto"] | None, num_envs: int) -> int:
-    if num_workers is None:
-        return num_envs
-    if isinstance(num_workers, str):
-        if num_workers != "auto":
-            raise ValueError(f'`num_workers` must be a number, "auto" or None, got {num_workers!r}')
-        return usable_cores()
-    return count("num_workers", num_workers, 1)
-
-
-def restart_policy(max_restarts: int, step_timeout: float | None) -> dict[str, Any]:
+def restart_policy(max_restarts: int, step_timeout: float | None, backend: Backend) -> dict[str, Any]:
     if step_timeout is not None and not (isinstance(step_timeout, Real) and step_timeout > 0):
         raise ValueError(f"`step_timeout` must be a positive number of seconds or None, got {show(step_timeout)}")
-    return {"max_restarts": count("max_restarts", max_restarts, 0), "step_timeout": step_timeout}
+    max_restarts = count("max_restarts", max_restarts, 0)
+    if not backend.has_workers and (max_restarts or step_timeout is not None):
+        name = "max_restarts" if max_restarts else "step_timeout"
+        raise ValueError(f"`{name}` cannot be used with num_workers=0, where there is no worker to stop or to replace")
+    return {"max_restarts": max_restarts, "step_timeout": step_timeout}
 
 
 def one_each(name: str, values: Sequence[Any], expected: int) -> Sequence[Any]:

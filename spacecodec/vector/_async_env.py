@@ -1,19 +1,19 @@
-"""The vector environment whose workers are processes on this machine."""
+"""The vector environment that runs on this machine."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-from spacecodec._engine.backends.processes import ProcessBackend
-from spacecodec.vector._arguments import EnvFn, worker_count
+from spacecodec.vector._arguments import EnvFn
 from spacecodec.vector._driver import GymnasiumDriver
 from spacecodec.vector._front_end import FrontEnd
 from spacecodec.vector._kinds import check_env_fns
 from spacecodec.vector._spaces import ObservationMode
+from spacecodec.vector._workers import NumWorkers, choose_backend
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
@@ -21,7 +21,7 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
     """A faster `gymnasium.vector.AsyncVectorEnv`, with the same arguments and results.
 
     Args:
-        env_fns: Functions that make the environments. They run only in the workers.
+        env_fns: Functions that make the environments. They run only where the environments will.
         shared_memory: Whether to use shared memory, or pipes.
         copy: Whether each batch of observations is the caller's to keep, or is overwritten by the next.
         context: The start method of `multiprocessing`, or None for its default.
@@ -31,6 +31,7 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
         autoreset_mode: When an environment whose episode has ended is reset.
         max_concurrency: The most environments that may be stepping or resetting at once.
         num_workers: How many processes share the environments: None for one each, "auto" for one for each core.
+            With 0 they all run in this process, where a debugger and a profiler see them.
         max_restarts: How many times each worker may be replaced, after it dies or passes `step_timeout`.
         step_timeout: The seconds after which a step of one environment counts as stuck.
     """
@@ -47,7 +48,7 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
         autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
         max_concurrency: int | None = None,
         *,
-        num_workers: int | Literal["auto"] | None = None,
+        num_workers: NumWorkers = None,
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:
@@ -58,8 +59,7 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
             )
         check_env_fns(env_fns)
         self.env_fns, self.context, self.daemon, self.worker = env_fns, context, daemon, worker
-        count = worker_count(num_workers, len(env_fns))
-        backend = ProcessBackend(GymnasiumDriver, env_fns, count, context, daemon, shared_memory)
+        backend = choose_backend(GymnasiumDriver, env_fns, num_workers, context, daemon, shared_memory)
         self._open(backend, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
         self.shared_memory = backend.shared_memory
         self.processes: list[Any] = backend.processes

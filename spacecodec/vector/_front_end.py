@@ -51,7 +51,7 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
         step_timeout: float | None,
     ) -> None:
         _spaces.check_observation_mode(observation_mode)
-        policy = _arguments.restart_policy(max_restarts, step_timeout)
+        policy = _arguments.restart_policy(max_restarts, step_timeout, backend)
         if max_concurrency is not None:
             _arguments.count("max_concurrency", max_concurrency, 1)
         self.num_envs = len(backend.env_fns)

@@ -47,6 +47,13 @@ def make(request):
         yield make
 
 
+@pytest.fixture(params=[*FORKED, "in-process"])
+def make_both(request):
+    """The same, and also without workers."""
+    with factory(AsyncVectorEnv, **SETTINGS.get(request.param, {"num_workers": 0})) as make:
+        yield make
+
+
 @pytest.fixture(params=SETTINGS)
 def make_any(request):
     """The same under every start method."""

@@ -98,13 +98,6 @@ class GymnasiumContract:
             with pytest.raises(ClosedEnvironmentError):
                 start()
 
-    def test_a_wait_times_out(self, make, tmp_path):
-        envs = make(counters(3, traps={"step": Gate(tmp_path)}))
-        envs.reset()
-        envs.step_async(ONES)
-        with pytest.raises(multiprocessing.TimeoutError):
-            envs.step_wait(timeout=0.05)
-
     def test_observation_modes(self, make):
         env_fns = [partial(Sampler, spaces.Box(0, high, (2,))) for high in (1, 2, 3)]
         envs = make(env_fns, observation_mode="different")
@@ -123,6 +116,17 @@ class GymnasiumContract:
     def test_close_reaches_each_environment(self, make, tmp_path):
         make([partial(Counter, traps={"close": (tmp_path / str(i)).touch}) for i in range(3)]).close()
         assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1", "2"]
+
+
+class WaitingContract:
+    """What it passes because its environments run beside the caller."""
+
+    def test_a_wait_times_out(self, make, tmp_path):
+        envs = make(counters(3, traps={"step": Gate(tmp_path)}))
+        envs.reset()
+        envs.step_async(ONES)
+        with pytest.raises(multiprocessing.TimeoutError):
+            envs.step_wait(timeout=0.05)
 
 
 class SpacecodecContract(GymnasiumContract, ControlContract):
@@ -170,7 +174,7 @@ class SpacecodecContract(GymnasiumContract, ControlContract):
         assert envs.step(ONES)[0][:, 2].tolist() == [1, 1, 1]
 
 
-class WorkersContract(SpacecodecContract):
+class WorkersContract(SpacecodecContract, WaitingContract):
     """What takes workers that run beside the caller, on every transport."""
 
     def test_a_late_reply_is_never_taken_for_a_later_one(self, make, tmp_path):

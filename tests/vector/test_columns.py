@@ -35,8 +35,8 @@ def drifting_actions(random, turn, count):
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])
-def test_infos_change_between_steady_and_not_with_no_difference(make, batch_size):
-    envs, random, sent, ids = make([Reporter] * N), np.random.default_rng(0), np.zeros((N, 2), int), np.arange(N)
+def test_infos_change_between_steady_and_not_with_no_difference(make_both, batch_size):
+    envs, random, sent, ids = make_both([Reporter] * N), np.random.default_rng(0), np.zeros((N, 2), int), np.arange(N)
     envs.reset()
     for turn in range(300):
         sent[ids] = drifting_actions(random, turn, len(ids))
@@ -49,8 +49,8 @@ def test_infos_change_between_steady_and_not_with_no_difference(make, batch_size
     envs.recv()
 
 
-def test_a_steady_info_is_promoted_beside_one_that_differs(make):
-    envs = make([partial(Scripted, info={"x": 1})] * 3)
+def test_a_steady_info_is_promoted_beside_one_that_differs(make_both):
+    envs = make_both([partial(Scripted, info={"x": 1})] * 3)
     envs.reset()
     for _ in range(9):
         envs.step([0] * 3)
@@ -71,8 +71,8 @@ def test_a_steady_info_crosses_as_its_numbers_alone():
     assert traffic[-3] == traffic[-1]
 
 
-def test_more_formats_than_there_is_room_for_still_arrive(make):
-    envs = make([partial(Sampler, spaces.Discrete(2), spaces.Box(0, 1, (2,)))] * 2, autoreset_mode="Disabled")
+def test_more_formats_than_there_is_room_for_still_arrive(make_both):
+    envs = make_both([partial(Sampler, spaces.Discrete(2), spaces.Box(0, 1, (2,)))] * 2, autoreset_mode="Disabled")
     envs.reset()
     sent = [np.full((2, width), width, dtype) for width in range(40) for dtype in ("u1", "f8")] * 2
     for turn, actions in enumerate(sent):
@@ -107,8 +107,8 @@ def test_a_final_observation_of_a_registered_space_needs_no_pickle(make):
 
 
 @pytest.mark.parametrize("last", [None, np.ones(3)])
-def test_a_final_observation_that_does_not_fit_arrives_as_it_was_given(make, last):
-    envs = make([partial(Scripted, obs=last, terminated=True)], autoreset_mode="SameStep")
+def test_a_final_observation_that_does_not_fit_arrives_as_it_was_given(make_both, last):
+    envs = make_both([partial(Scripted, obs=last, terminated=True)], autoreset_mode="SameStep")
     envs.reset()
     assert_same(envs.step([0])[4]["final_obs"][0], last)
 

@@ -7,12 +7,12 @@ import pytest
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import Counter, counters
 from tests.vector.conftest import factory
-from tests.vector.contract import GymnasiumContract, WorkersContract
+from tests.vector.contract import GymnasiumContract, SpacecodecContract, WaitingContract, WorkersContract
 
 THEIRS = gymnasium.vector.AsyncVectorEnv
 
 
-class TestGymnasium(GymnasiumContract):
+class TestGymnasium(GymnasiumContract, WaitingContract):
     @pytest.fixture
     def make(self):
         with factory(THEIRS) as make:
@@ -23,6 +23,13 @@ class TestOurs(WorkersContract):
     @pytest.fixture
     def make(self, make_any):
         return make_any
+
+
+class TestInProcess(SpacecodecContract):
+    @pytest.fixture
+    def make(self):
+        with factory(AsyncVectorEnv, num_workers=0) as make:
+            yield make
 
 
 def test_gymnasiums_class_is_a_direct_base_and_none_of_its_code_is_inherited():
@@ -44,7 +51,11 @@ def test_the_constructor_takes_gymnasiums_parameters_in_order():
     ("options", "message"),
     [
         ({"worker": print}, "custom `worker`"),
-        ({"num_workers": 0}, "num_workers"),
+        ({"num_workers": -1}, "num_workers"),
+        ({"num_workers": False}, "num_workers"),
+        ({"num_workers": 0, "max_restarts": 1}, "`max_restarts` cannot be used with num_workers=0"),
+        ({"num_workers": 0, "step_timeout": 9}, "`step_timeout` cannot be used with num_workers=0"),
+        ({"num_workers": 0, "context": "frok"}, "frok"),
         ({"num_workers": "all"}, "num_workers"),
         ({"max_restarts": -1}, "max_restarts"),
         ({"step_timeout": 0}, "step_timeout"),

@@ -31,15 +31,15 @@ def test_a_flag_of_size_one_is_its_value():
         assert envs.step([0] * 9)[2].tolist() == [False] * 6 + [True] * 3
 
 
-def test_vector_rewards_equal_gymnasiums(make):
+def test_vector_rewards_equal_gymnasiums(make_both):
     env_fns = [partial(Objectives, i, 2 + i) for i in range(3)]
     with factory(gymnasium.vector.AsyncVectorEnv, autoreset_mode="Disabled") as make_theirs:
-        assert_same_rollout(make(env_fns, autoreset_mode="Disabled"), make_theirs(env_fns), 12)
+        assert_same_rollout(make_both(env_fns, autoreset_mode="Disabled"), make_theirs(env_fns), 12)
 
 
 @pytest.mark.parametrize(("mode", "second"), [("NextStep", [0, 0]), ("SameStep", [2, 0])])
-def test_an_autoreset_row_is_zeros_and_the_infos_are_the_environments_own(make, mode, second):
-    envs = make([partial(Objectives, 0, 1), partial(Objectives, 1)], autoreset_mode=mode)
+def test_an_autoreset_row_is_zeros_and_the_infos_are_the_environments_own(make_both, mode, second):
+    envs = make_both([partial(Objectives, 0, 1), partial(Objectives, 1)], autoreset_mode=mode)
     envs.reset()
     assert_same(envs.step([4, 6])[1], np.array([[2.0, 0], [3, 1]]))
     _, rewards, _, _, infos = envs.step([4, 6])
@@ -59,8 +59,8 @@ def test_a_restart_gives_a_row_of_zeros(make):
 
 
 @pytest.mark.parametrize(("first", "later"), [([1, 2], [1, 2, 3]), ([1, 2], 1), (1, [1, 2]), ([1], [1, 2])])
-def test_the_first_reward_fixes_the_shape_and_the_other_results_are_kept(make, first, later):
-    envs = make([partial(Scripted, reward=first)] * 3)
+def test_the_first_reward_fixes_the_shape_and_the_other_results_are_kept(make_both, first, later):
+    envs = make_both([partial(Scripted, reward=first)] * 3)
     envs.reset()
     expected = envs.step([0, 0, 0])[1]
     envs.set_attr("results", {**envs.get_attr("results")[1], "reward": later}, env_ids=[1])

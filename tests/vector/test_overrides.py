@@ -82,8 +82,8 @@ def test_add_info_shapes_the_infos(mode):
         assert_same_rollout(make_ours(env_fns), make_theirs(env_fns), 40)
 
 
-def test_add_info_sees_ids_in_a_partial_reset_and_in_recv(make):
-    envs = make(counters(3))
+def test_add_info_sees_ids_in_a_partial_reset_and_in_recv(make_both):
+    envs = make_both(counters(3))
     envs._add_info = lambda infos, info, env_id: {"seen": [*infos.get("seen", []), (env_id, sorted(info))]}
     infos = envs.reset(options={"reset_mask": np.array([False, True, False])})[1]
     assert infos == {"seen": [(0, []), (1, ["episode_number"]), (2, [])]}

@@ -25,14 +25,14 @@ from tests.helpers import assert_same, assert_same_rollout
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*latest versioned")
-def test_trajectories_equal_the_synchronous_ones(make, env_id, steps):
+def test_trajectories_equal_the_synchronous_ones(make_both, env_id, steps):
     env_fns = [partial(gymnasium.make, env_id)] * 3
-    assert_same_rollout(make(env_fns), SyncVectorEnv(env_fns), steps)
+    assert_same_rollout(make_both(env_fns), SyncVectorEnv(env_fns), steps)
 
 
-def test_float64_actions_reach_a_float32_simulator_unrounded(make):
+def test_float64_actions_reach_a_float32_simulator_unrounded(make_both):
     env_fns = [partial(gymnasium.make, "Hopper-v5")] * 3
-    envs, oracle = make(env_fns), SyncVectorEnv(env_fns)
+    envs, oracle = make_both(env_fns), SyncVectorEnv(env_fns)
     assert_same(envs.reset(seed=0), oracle.reset(seed=0))
     for actions in np.random.default_rng(0).uniform(-1, 1, (30, 3, 3)):
         assert_same(envs.step(actions), oracle.step(actions))

@@ -16,8 +16,8 @@ widths = pytest.mark.parametrize("width", [5, WIDE])
 
 
 @widths
-def test_final_values_are_the_last_steps_although_the_environment_reuses_them(make, width):
-    envs = make(counters(3, [1, 9, 1], width=width), autoreset_mode="SameStep")
+def test_final_values_are_the_last_steps_although_the_environment_reuses_them(make_both, width):
+    envs = make_both(counters(3, [1, 9, 1], width=width), autoreset_mode="SameStep")
     envs.reset()
     observations, *_, infos = envs.step(7 * ONES)
     assert observations[0, :4].tolist() == [0, 2, 0, 0]
@@ -26,8 +26,8 @@ def test_final_values_are_the_last_steps_although_the_environment_reuses_them(ma
     assert infos["_final_obs"].tolist() == infos["_episode_number"].tolist() == [True, False, True]
 
 
-def test_reset_clears_the_pending_autoreset_of_just_those_that_it_resets(make):
-    envs, options = make(counters(3, [1, 1, 1])), {"reset_mask": np.array([True, False, True])}
+def test_reset_clears_the_pending_autoreset_of_just_those_that_it_resets(make_both):
+    envs, options = make_both(counters(3, [1, 1, 1])), {"reset_mask": np.array([True, False, True])}
     envs.reset(seed=np.int64(3))
     assert envs.get_attr("last_seed") == (3, 4, 5)
     envs.step(ONES)
@@ -37,15 +37,15 @@ def test_reset_clears_the_pending_autoreset_of_just_those_that_it_resets(make):
     assert envs.step(ONES)[0][:, 1:3].tolist() == [[3, 1], [2, 0], [3, 1]]
 
 
-def test_each_environment_can_have_its_own_options(make):
-    envs = make(counters(3))
+def test_each_environment_can_have_its_own_options(make_both):
+    envs = make_both(counters(3))
     envs.reset(options=[{"a": 1}, None, {"b": 2}])
     assert envs.get_attr("last_options") == ({"a": 1}, None, {"b": 2})
 
 
 @widths
-def test_kept_results_never_change(make, width):
-    envs = make(counters(3, width=width))
+def test_kept_results_never_change(make_both, width):
+    envs = make_both(counters(3, width=width))
     envs.reset()
     rows = [envs.step(ONES)[0][1, 4:] for _ in range(12)]  # a view of a view keeps a loan too
     results = [envs.step(step * ONES) for step in range(12)]
@@ -58,8 +58,8 @@ def test_kept_results_never_change(make, width):
 
 @widths
 @pytest.mark.parametrize("every", [1, 7])
-def test_what_the_caller_does_to_a_batch_never_shows_again(make, width, every):
-    envs = make(counters(3, width=width))
+def test_what_the_caller_does_to_a_batch_never_shows_again(make_both, width, every):
+    envs = make_both(counters(3, width=width))
     envs.reset()
     for step in range(1, 30):
         observations = envs.step(ONES)[0]
@@ -70,8 +70,8 @@ def test_what_the_caller_does_to_a_batch_never_shows_again(make, width, every):
             assert observations[1, -1] == -1
 
 
-def test_a_forked_child_keeps_the_batch_that_it_inherited(make):
-    envs = make(counters(3, width=WIDE))
+def test_a_forked_child_keeps_the_batch_that_it_inherited(make_both):
+    envs = make_both(counters(3, width=WIDE))
     envs.reset()
     held = [envs.step(ONES)[0]]
     context = multiprocessing.get_context("fork")
@@ -87,8 +87,8 @@ def test_a_forked_child_keeps_the_batch_that_it_inherited(make):
 
 
 @widths
-def test_without_copy_each_batch_is_in_the_same_memory(make, width):
-    envs = make(counters(3, width=width), copy=False)
+def test_without_copy_each_batch_is_in_the_same_memory(make_both, width):
+    envs = make_both(counters(3, width=width), copy=False)
     first = envs.reset()[0]
     rewards = envs.step(ONES)[1]
     assert np.shares_memory(first, envs.step(3 * ONES)[0])

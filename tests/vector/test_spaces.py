@@ -36,8 +36,8 @@ def test_any_space_serves_for_observations_and_actions(space, shared_memory, is_
 
 
 @pytest.mark.parametrize("space", [nested_space(), nested_space()["arms"]], ids=["dict", "tuple of dicts"])
-def test_nested_batches_are_in_the_observation_space_and_can_be_transformed(make, space):
-    envs = make([partial(Sampler, space)] * 3)
+def test_nested_batches_are_in_the_observation_space_and_can_be_transformed(make_both, space):
+    envs = make_both([partial(Sampler, space)] * 3)
     assert envs.reset(seed=0)[0] in envs.observation_space
     wrap = partial(wrappers.vector.VectorizeTransformObservation, wrapper=wrappers.FlattenObservation)
     assert_same_rollout(wrap(envs), wrap(SyncVectorEnv([partial(Sampler, space)] * 3)), 5)
@@ -69,9 +69,9 @@ def test_a_registration_in_the_parent_reaches_the_workers(make_any):
     assert envs.get_attr("actions") == ([Point(1, 0)],) * 2
 
 
-def test_a_spaces_own_batching_is_honoured(make):
+def test_a_spaces_own_batching_is_honoured(make_both):
     env_fns = [partial(Sampler, Columns(0, 1, (2,)), Columns(0, 1, (2,)))] * 3
-    envs, oracle = make(env_fns), SyncVectorEnv(env_fns)
+    envs, oracle = make_both(env_fns), SyncVectorEnv(env_fns)
     assert_same_rollout(envs, oracle, 3)
     assert_same(envs.get_attr("actions"), oracle.get_attr("actions"))
 
@@ -96,28 +96,28 @@ GRID = np.arange(6).reshape(3, 2)
         np.ones((3, 5000)),
     ],
 )
-def test_an_environment_gets_the_action_that_gymnasium_would_hand_it(make, actions):
-    envs = make([partial(Sampler, spaces.Discrete(2), spaces.Box(0, 1, (2,)))] * 3)
+def test_an_environment_gets_the_action_that_gymnasium_would_hand_it(make_both, actions):
+    envs = make_both([partial(Sampler, spaces.Discrete(2), spaces.Box(0, 1, (2,)))] * 3)
     envs.reset()
     envs.step(actions)
     envs.step(np.zeros((3, 2)))  # must not change the actions that were kept
     assert_same([kept[0] for kept in envs.get_attr("actions")], list(iterate(envs.action_space, actions)))
 
 
-def test_an_observation_is_converted_by_the_codecs_rules_and_left_untouched(make):
-    envs = make([partial(Scripted, obs=np.array([0.1, 20.0]))] * 3)
+def test_an_observation_is_converted_by_the_codecs_rules_and_left_untouched(make_both):
+    envs = make_both([partial(Scripted, obs=np.array([0.1, 20.0]))] * 3)
     envs.reset()
     assert_same(envs.step([0, 0, 0])[0], np.array([[0.1, 20]] * 3, np.float32))
     assert_same(envs.get_attr("results")[0]["obs"], np.array([0.1, 20.0]))
-    envs = make([partial(Scripted, spaces.Dict(a=spaces.Discrete(2)), obs={"a": 0.5})])
+    envs = make_both([partial(Scripted, spaces.Dict(a=spaces.Discrete(2)), obs={"a": 0.5})])
     envs.reset()
     with pytest.raises(EncodeError, match=r"\['a'\].*0\.5"):
         envs.step([0])
 
 
 @pytest.mark.parametrize("space", [nested_space(), ragged_space(), spaces.Box(0, 1, (WIDE,))])
-def test_an_empty_send_gives_empty_batches(make, space):
-    envs = make([partial(Sampler, space)] * 3)
+def test_an_empty_send_gives_empty_batches(make_both, space):
+    envs = make_both([partial(Sampler, space)] * 3)
     envs.reset()
     envs.send([], [])
     steps = envs.recv()

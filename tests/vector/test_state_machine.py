@@ -80,13 +80,14 @@ class Machine(RuleBasedStateMachine):
         mode=st.sampled_from(AutoresetMode),
         width=st.sampled_from([5, WIDE]),
         shared_memory=st.booleans(),
-        num_workers=st.sampled_from([None, 1, 3]),
+        num_workers=st.sampled_from([None, 0, 1, 3]),
         max_concurrency=st.sampled_from([None, None, 2]),
         copy=st.booleans(),
         max_restarts=st.sampled_from([0, 99]),
         begins_with_send=st.booleans(),
     )
     def start(self, mode, width, begins_with_send, **options):
+        options["max_restarts"] *= options["num_workers"] != 0
         env_fns = counters(N, [1, 2, 3, 5], width=width)
         self.envs = AsyncVectorEnv(env_fns, context="fork", autoreset_mode=mode, **options)
         self.models = [Model(env_fn, mode) for env_fn in env_fns]

@@ -16,6 +16,7 @@ from ray.exceptions import RayError
 
 from spacecodec._engine.parent.backend import GRACE, Backend, Loss, uninterrupted
 from spacecodec._engine.protocol.batches import plan
+from spacecodec._engine.protocol.couriers import PicklingCourier
 from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Greeting, Setup
 from spacecodec._engine.transport.interface import Messenger, Transport
 from spacecodec._engine.transport.messages import MessageEnd, MessageTransport
@@ -40,7 +41,7 @@ class EnvActor:
         self, driver_class: type[Driver], env_ids: range, pickles: list[bytes], handles: tuple[Any, ...]
     ) -> Descriptions:
         self._rays_threads = set(threading.enumerate())
-        self._server = Server(driver_class, env_ids, is_local=False)
+        self._server = Server(driver_class, env_ids, ActorBackend.courier)
         self._server.build(unship(pickles, handles))
         return self._server.describe()
 
@@ -59,7 +60,7 @@ class EnvActor:
 
 
 class ActorBackend(Backend, Messenger):
-    is_local = False
+    courier = PicklingCourier(is_local=False)
 
     def __init__(
         self,

@@ -22,6 +22,7 @@ from gymnasium.vector.utils import clear_mpi_env_vars
 from spacecodec._engine.backends import dismissal
 from spacecodec._engine.parent.backend import Backend, Loss
 from spacecodec._engine.protocol.batches import plan
+from spacecodec._engine.protocol.couriers import PicklingCourier
 from spacecodec._engine.protocol.farewells import Farewells
 from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup, ShippedEnvFns, send_memory
 from spacecodec._engine.transport.channel import Channels
@@ -47,7 +48,7 @@ _this_thread = threading.local()
 
 
 class ProcessBackend(Backend):
-    is_local = True
+    courier = PicklingCourier(is_local=True)
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, W
     if format is None:
         for i, env_id in enumerate(ids):
             pack_action(tree, parts, i, env_id, packed)
-            batches.request_payloads[env_id] = packed.to_bytes()
+            batches.request_payloads[env_id] = packed.to_payload()
         return 0
     cdef Selection selection = ids.select()
     cdef Field field

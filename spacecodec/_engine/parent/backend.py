@@ -1,4 +1,4 @@
-"""What the engine needs of a set of workers, be they processes or Ray actors."""
+"""What the engine needs of a set of workers, be they processes, Ray actors or the caller's own process."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Setup, read_descriptions
+from spacecodec._engine.protocol.couriers import Courier
+from spacecodec._engine.protocol.failure import unreadable
+from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Setup
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.worker.driver import Driver
-from spacecodec._wire.pickling import loads
+from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import WorkerError
 
 GRACE = 1.0
@@ -29,11 +31,13 @@ class Loss(NamedTuple):
 
 
 class Backend(ABC):
-    is_local: bool
+    courier: Courier
+    has_workers = True
+    """If not, a request is answered by the time that it has been asked for, and nothing can be lost or replaced."""
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
         self.driver_class, self.env_fns = driver_class, list(env_fns)
-        self._load_description = functools.lru_cache(2)(loads)  # most are alike, and then need no comparing
+        self._load_description = functools.lru_cache(2)(self.courier.unpack)  # if alike, they need no comparing
         self.created_at = time.monotonic()
         count = min(count, len(env_fns))
         size, extra = divmod(len(env_fns), count)
@@ -47,8 +51,15 @@ class Backend(ABC):
         return f"The worker of environments {list(self.env_ranges[worker])} {loss.cause}{when}{advice}"
 
     def read_descriptions(self, worker: int, descriptions: Descriptions) -> list[Any]:
+        """Unpack a worker's descriptions, or raise what went wrong in a constructor."""
         self.starting.discard(worker)
-        return read_descriptions(self.env_ranges[worker], descriptions, self._load_description)
+        env_ids = self.env_ranges[worker]
+        if failures := {env_id: data for env_id, (works, data) in zip(env_ids, descriptions, strict=True) if not works}:
+            raise self.courier.rebuild(failures)
+        try:
+            return [self._load_description(data) for _, data in descriptions]
+        except UnportableError as error:
+            raise unreadable(list(env_ids), error) from error
 
     def require_no_losses(self) -> None:
         """For use while the workers start, when none may be replaced."""

@@ -103,7 +103,7 @@ cdef class Dispatcher:
                     self.lost[env_id] = requests[env_id].op != Op.CALL
                 if self.timed is not None:
                     self.timed[self.workers[env_id]][env_id] = requests[env_id].op, now()
-        return self.transport.flush()
+        return self.collect(0, 0) if self.transport.flush() else 0
 
     cdef int settle(self, EnvIds ids) except -1:
         """Stop awaiting `ids`. A reply that has yet to come will be dropped."""

@@ -15,7 +15,7 @@ from spacecodec._engine.parent.table cimport AWAITED, UNANSWERED, RequestTable, 
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.ids cimport EnvIds, ids_of
 from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status, kind_of
-from spacecodec._wire.stream cimport Writer
+from spacecodec._wire.stream cimport Writer, writer
 
 import multiprocessing
 import os
@@ -28,8 +28,8 @@ from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoA
 from spacecodec._engine.parent.closing import Closing
 from spacecodec._engine.parent.rows import Rejection
 from spacecodec._engine.parent.supervisor import Supervisor
-from spacecodec._engine.protocol.failure import rebuild, unreadable
-from spacecodec._wire.pickling import UnportableError, dumps, loads
+from spacecodec._engine.protocol.failure import unreadable
+from spacecodec._wire.pickling import UnportableError
 
 cdef dict NAMES = {Op.STEP: "step", Op.RESET: "reset", Op.CALL: "call"}  # in Gymnasium's words
 cdef tuple BATCHES = (list, np.ndarray)
@@ -54,6 +54,7 @@ cdef class Engine:
 
     cdef readonly object backend
     cdef public object collector
+    cdef object courier
     cdef object supervisor
     cdef dict losses
     cdef Tree actions
@@ -86,9 +87,11 @@ cdef class Engine:
         self.supervisor, self.closing = Supervisor(backend, max_restarts, step_timeout), Closing(backend)
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
         self.results = LastResults(transport, setup, copy or max_restarts)
-        self.dispatcher = Dispatcher(transport, self.results, self.supervisor, max_concurrency)
+        limit = max_concurrency if backend.has_workers else None  # else they run one at a time, which meets any limit
+        self.dispatcher = Dispatcher(transport, self.results, self.supervisor, limit)
         self.table, self.batches, self.losses = self.dispatcher.table, transport.batches, self.supervisor.losses
-        self.everyone, self.survivors, self.scratch = ids_of(range(self.table.size)), [], Writer()
+        self.everyone, self.survivors = ids_of(range(self.table.size)), []
+        self.courier, self.scratch = backend.courier, writer(backend.courier.takes_parcels)
 
     def start_steps(self, actions, EnvIds env_ids, str caller):
         """`env_ids` is None for a lock step."""
@@ -112,7 +115,7 @@ cdef class Engine:
             self.wait(Op.STEP, 0, None, timeout)
             if failures := self.accept(self.everyone):
                 self.survivors = [env_id for env_id in self.everyone if env_id not in failures]
-                raise self.failure(failures, rebuild(failures))
+                raise self.failure(failures, self.courier.rebuild(failures))
             return self.collect(Op.STEP, self.everyone, self.everyone, True)
 
     def finish_steps(self, count, timeout, str caller):
@@ -150,7 +153,7 @@ cdef class Engine:
         """Like `start_resets`, but these are finished as steps are, and beside them."""
         cdef EnvIds ids = ids_of(keywords)
         with self.guard(caller):
-            payloads = [dumps(arguments, self.backend.is_local) for arguments in keywords.values()]
+            payloads = [self.courier.pack(arguments) for arguments in keywords.values()]
             self.admit(ids, Op.STEP)
             if ids.count:
                 self.supervisor.note_seeds(keywords)
@@ -160,7 +163,7 @@ cdef class Engine:
         """`keywords` maps the id of each environment to reset to the arguments of its `reset`."""
         cdef EnvIds ids = ids_of(keywords)
         with self.guard(caller):
-            payloads = [dumps(arguments, self.backend.is_local) for arguments in keywords.values()]
+            payloads = [self.courier.pack(arguments) for arguments in keywords.values()]
             if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it struck between two halves, in the caller's code
                 self.give_up()
             self.admit(ids, Op.RESET)
@@ -175,14 +178,14 @@ cdef class Engine:
             self.wait(Op.RESET, 0, None, timeout)
             ids = self.table.pick(self.everyone, AWAITED, Op.RESET)
             if failures := self.accept(ids):
-                raise self.failure(failures, rebuild(failures))
+                raise self.failure(failures, self.courier.rebuild(failures))
             return self.collect(Op.RESET, self.everyone, ids, True)
 
     def start_calls(self, function, arguments, EnvIds env_ids, str caller):
         """Run `function(env, *arguments[i])` for the `i`th of `env_ids`, or of all."""
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
         with self.guard(caller):
-            payloads = [dumps((function, own), self.backend.is_local) for own in arguments]
+            payloads = [self.courier.pack_call((function, own)) for own in arguments]
             self.admit(ids, Op.CALL)
             self.called = ids
             self.ask_with(ids, Op.CALL, payloads)
@@ -199,10 +202,10 @@ cdef class Engine:
                 (failures if has_failed else replies)[env_id] = self.batches.reply_payloads[env_id]
                 self.batches.request_payloads[env_id] = self.batches.reply_payloads[env_id] = None
             if failures:
-                raise self.failure(failures, rebuild(failures))
+                raise self.failure(failures, self.courier.rebuild(failures))
             for env_id, reply in replies.items():
                 try:
-                    results.append(loads(reply))
+                    results.append(self.courier.unpack(reply))
                 except UnportableError as error:
                     raise self.failure([env_id], unreadable([env_id], error)) from error
             return tuple(results)
@@ -374,7 +377,11 @@ cdef class Engine:
         elif self.outlasted:
             self.outlasted.difference_update(ids)
         self.asked[<int>kind] = self.table.awaited(kind) + ids.count
-        self.dispatcher.ask(ids, op, in_lock_step, action_format)
+        try:
+            self.dispatcher.ask(ids, op, in_lock_step, action_format)
+        except BaseException:  # where the environments are in this process, to ask is to wait
+            self.note_unfinished_wait(True)
+            raise
         return PyErr_CheckSignals()  # here, where an interruption is noted, rather than in the caller's code
 
     cdef int drop_survivors(self, EnvIds ids) except -1:
@@ -416,7 +423,7 @@ cdef class Engine:
         for span in ids.spans[:ids.length]:
             for env_id in range(span.start, span.stop):
                 if self.batches.statuses[env_id] & Status.FAILED:
-                    raise self.failure([env_id], rebuild(self.accept(ids_of([env_id]))))
+                    raise self.failure([env_id], self.courier.rebuild(self.accept(ids_of([env_id]))))
         self.accept(ids)
         return 0
 

@@ -73,6 +73,7 @@ cdef class LastResults:
                 stop = alike(requests, start, alike(self.batches.statuses, start, span.stop, 1), sizeof(Request))
                 if status & Status.FAILED:
                     failures = (failures or {}) | dict(enumerate(payloads[start:stop], start))
+                    payloads[start:stop] = [None] * (stop - start)  # a traceback can hold on to the caller's frames
                     continue
                 if (status | bits_in(self.statuses, start, stop)) & Status.HAS_PAYLOAD:
                     for env_id in range(start, stop):

@@ -6,6 +6,7 @@ import contextlib
 import pickle
 import sys
 import traceback
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from spacecodec._wire.pickling import UnportableError, dumps, loads
@@ -32,21 +33,30 @@ def capture(error: BaseException) -> bytes:
 
 
 def rebuild(failures: dict[int, bytes]) -> BaseException:
-    """The exception to raise for the captured failures of some environments: that of the first."""
-    env_id, *others = failures
+    env_id, where = next(iter(failures)), origin(failures)
     failure: Failure = pickle.loads(failures[env_id])
-    where = f"Raised in environment {env_id}." + (f" Environments {others} failed too." if others else "")
     error = None
     if failure.exception is not None:
         with contextlib.suppress(UnportableError):
             error = loads(failure.exception)
     if not isinstance(error, BaseException):
         return WorkerError(f"environment {env_id} failed with {failure.summary}\n\n{failure.traceback}", failures)
-    # These go round the class's own __setattr__, which a frozen dataclass makes raise.
+    # This goes round the class's own __setattr__, which a frozen dataclass makes raise.
     BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"{where}\n\n{failure.traceback}"))
     if sys.version_info >= (3, 11):
-        BaseException.__setattr__(error, "__notes__", [*getattr(error, "__notes__", ()), where])
+        add_note(error, where)
     return error
+
+
+def origin(env_ids: Iterable[int]) -> str:
+    env_id, *others = env_ids
+    return f"Raised in environment {env_id}." + (f" Environments {others} failed too." if others else "")
+
+
+def add_note(error: BaseException, note: str) -> None:
+    notes = getattr(error, "__notes__", ())
+    if note not in notes:  # an environment may raise one object again and again
+        BaseException.__setattr__(error, "__notes__", [*notes, note])
 
 
 def unreadable(env_ids: list[int], error: BaseException) -> WorkerError:

@@ -20,13 +20,12 @@ from typing import Any, NamedTuple
 
 from spacecodec._codec.buffer import Buffer
 from spacecodec._codec.node import Tree
-from spacecodec._engine.protocol.failure import rebuild, unreadable
 from spacecodec._os.processes import is_handle
-from spacecodec._wire.pickling import UnportableError, ship
+from spacecodec._wire.pickling import ship
 
 EnvFn = Callable[[], Any]
-Descriptions = list[tuple[bool, bytes]]
-"""For each of a worker's environments, whether it works, and its pickled description or Failure."""
+Descriptions = list[tuple[bool, Any]]
+"""For each of a worker's environments, whether it works, and the payload of its description or failure."""
 
 
 class Setup(NamedTuple):
@@ -56,7 +55,7 @@ class Geometry(NamedTuple):
 
 
 class Greeting(NamedTuple):
-    pickled_setup: bytes
+    packed_setup: Any
     geometry: Geometry
     seeds: dict[int, int | None]
     """The environments that replace lost ones, each with a seed for its first reset."""
@@ -75,17 +74,6 @@ class ShippedEnvFns(list[EnvFn]):
         pickles, handles = ship(self, lambda value: type(value) is Buffer or is_handle(value))
         self.message = pickle.dumps(pickles)
         return tuple, (handles,)
-
-
-def read_descriptions(env_ids: range, descriptions: Descriptions, load: Callable[[bytes], Any]) -> list[Any]:
-    """Unpickle a worker's descriptions, or raise what went wrong in a constructor."""
-    failures = {env_id: data for env_id, (works, data) in zip(env_ids, descriptions, strict=True) if not works}
-    if failures:
-        raise rebuild(failures)
-    try:
-        return [load(data) for _, data in descriptions]
-    except UnportableError as error:
-        raise unreadable(list(env_ids), error) from error
 
 
 def send_memory(sock: socket.socket, fd: int | None) -> None:

@@ -1,12 +1,12 @@
-# A request and its reply. Most of both lies in the rows of the batches; what does not is a payload of bytes.
+# A request and its reply. Most of both lies in the rows of the batches; what does not is a payload.
 #
 # The payload of a request, if it has one, is for
 #     STEP     the action's leaves as values, where they are in no columns
-#     RESET    a pickle of the keyword arguments, as for RESET_AS_STEP
-#     CALL     a pickle of a function and its arguments
+#     RESET    the keyword arguments, packed by the Courier, as for RESET_AS_STEP
+#     CALL     a function and its arguments, likewise
 #     REVIVE   the last observation of an environment whose worker was replaced
 #
-# The payload of a reply is a pickled Failure, or the pickled result of a call, or else any of
+# The payload of a reply is the Courier's for a failure or the result of a call, or else bytes with any of
 #     a block with the final info, and one with what the batches do not hold of the final observation
 #     a block with the info
 #     the observation's leaves that are not arrays

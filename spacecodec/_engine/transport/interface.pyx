@@ -1,5 +1,7 @@
 """What a transport does: it makes the rows and the payload of a request or a reply appear on the other side."""
 
+from posix.unistd cimport close
+
 from spacecodec._engine.protocol.ids cimport EnvIds
 from spacecodec._engine.protocol.requests cimport Run
 
@@ -38,6 +40,10 @@ cdef class Transport:
     def __cinit__(self):
         self.fd = -1
 
+    def __dealloc__(self):
+        if self.fd >= 0:
+            close(self.fd)
+
     def forget(self, Py_ssize_t worker):
         """Start afresh with a worker that is gone, for its replacement."""
         raise NotImplementedError
@@ -45,8 +51,8 @@ cdef class Transport:
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
         raise NotImplementedError
 
-    cdef int flush(self) except -1:
-        """Start the posted requests on their way. This never blocks."""
+    cdef bint flush(self) except -1:
+        """Start the posted requests on their way, without waiting for a worker. Returns whether they are answered."""
         raise NotImplementedError
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:

@@ -7,7 +7,6 @@ that does not fit its mailbox leaves IN_MESSAGE there, and goes as a message.
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
-from posix.unistd cimport close
 
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.ids cimport EnvIds, bits_in
@@ -120,10 +119,6 @@ cdef class SharedTransport(Transport):
         self.batches, self.signals, self.unpublished = self.memory.batches, self.memory.signals, []
         self.rings = [Ring(self.memory, worker) for worker in range(self.signals.count)]
 
-    def __dealloc__(self):
-        if self.fd >= 0:
-            close(self.fd)
-
     def dismiss(self):
         self.signals.dismiss()
 
@@ -146,7 +141,7 @@ cdef class SharedTransport(Transport):
         ring.push(run)
         return 0
 
-    cdef int flush(self) except -1:
+    cdef bint flush(self) except -1:
         cdef Ring ring
         cdef double moment = now()
         cdef uint32_t sleepers = 0, may_spin = self.policy.allows_spinning(moment, load(&self.signals.common.stalls))
@@ -160,7 +155,7 @@ cdef class SharedTransport(Transport):
             self.signals.wake_workers(sleepers)
         if self.messenger.outbox:
             self.messenger.exchange(-1, 0)
-        return 0
+        return False
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
         # Read before the workers' counts: each reply that they do not show yet will raise it, so we never oversleep.

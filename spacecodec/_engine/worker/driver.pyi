@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, final
 from typing_extensions import disjoint_base
 
 from spacecodec._engine.protocol.batches import Batches
+from spacecodec._engine.protocol.couriers import Courier
 from spacecodec._engine.protocol.handshake import Setup
 
 class Misfit(NamedTuple):
@@ -12,7 +13,7 @@ class Misfit(NamedTuple):
 
 @final
 class ResultWriter:
-    def __init__(self, batches: Batches, setup: Setup) -> None: ...
+    def __init__(self, batches: Batches, setup: Setup, courier: Courier) -> None: ...
     def write(self, observation: object, outcome: object, info: dict[Any, Any]) -> None: ...
     def write_any(self, observation: object, outcome: object, info: object) -> None: ...
     def write_final(self, observation: object, info: dict[Any, Any]) -> None: ...

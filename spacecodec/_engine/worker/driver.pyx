@@ -6,7 +6,7 @@ from spacecodec._codec.slots cimport write_slot
 from spacecodec._engine.protocol.batches cimport Batches, observation_layout, outcome_layout
 from spacecodec._engine.protocol.formats cimport RowFormat
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Status
-from spacecodec._wire.stream cimport Writer, begin_block, end_block, put_byte
+from spacecodec._wire.stream cimport begin_block, end_block, put_byte, writer
 from spacecodec._wire.values cimport pack_as_numpy, pack_value
 
 from collections import namedtuple
@@ -58,8 +58,8 @@ cdef class Driver:
 cdef class ResultWriter:
     """Puts a result into its environment's rows, and what has no column into the payload."""
 
-    def __init__(self, Batches batches, setup):
-        self.batches, self.batch_infos, self.payload = batches, setup.batch_infos, Writer()
+    def __init__(self, Batches batches, setup, courier):
+        self.batches, self.batch_infos, self.payload = batches, setup.batch_infos, writer(courier.takes_parcels)
         self.observations = observation_layout(setup.observations, batches.num_envs)
         self.outcomes = outcome_layout(setup.outcomes, batches.num_envs)
 

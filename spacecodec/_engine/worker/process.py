@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from gymnasium.vector.utils import clear_mpi_env_vars
 
 from spacecodec._engine.protocol import farewells
+from spacecodec._engine.protocol.couriers import PicklingCourier
 from spacecodec._engine.protocol.handshake import EnvFn, receive, receive_greeting
 from spacecodec._engine.transport.channel import Channel, has_hung_up
 from spacecodec._engine.transport.messages import MessageEnd
@@ -49,7 +50,7 @@ def run(
     assignment: Assignment, env_fns: list[EnvFn] | tuple[Any, ...], sock: socket.socket, farewell: socket.socket
 ) -> None:
     """`env_fns` is what a ShippedEnvFns has become."""
-    server = Server(assignment.driver_class, assignment.env_ids, is_local=True)
+    server = Server(assignment.driver_class, assignment.env_ids, PicklingCourier(is_local=True))
     is_serving, failure = True, None
     with clear_mpi_env_vars():  # a fork server may have had them
         try:

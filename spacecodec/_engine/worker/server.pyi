@@ -1,13 +1,14 @@
 from collections.abc import Sequence
 from typing import final
 
+from spacecodec._engine.protocol.couriers import Courier
 from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Greeting
 from spacecodec._engine.transport.interface import WorkerEnd
 from spacecodec._engine.worker.driver import Driver
 
 @final
 class Server:
-    def __init__(self, driver_class: type[Driver], env_ids: range, is_local: bool) -> None: ...
+    def __init__(self, driver_class: type[Driver], env_ids: range, courier: Courier) -> None: ...
     @property
     def busy_id(self) -> int | None: ...
     def build(self, env_fns: Sequence[EnvFn]) -> None: ...

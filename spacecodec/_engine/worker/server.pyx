@@ -15,9 +15,6 @@ from spacecodec._wire.values cimport unpack_value
 
 import traceback
 
-from spacecodec._engine.protocol.failure import capture
-from spacecodec._wire.pickling import dumps, loads
-
 cdef str DAEMON_ADVICE = (
     "If the environment needs processes of its own, pass `daemon=False`. "
     "If it is a whole vector environment, make one of ours with `spacecodec.vector.make_vec` instead."
@@ -26,17 +23,14 @@ cdef str DAEMON_ADVICE = (
 
 @cython.final
 cdef class Server:
-    """An environment that could not be set up answers every request with that exception. A reset tries again.
-
-    `is_local` says that the parent is on this machine, so that a call's result may hold handles.
-    """
+    """An environment that could not be set up answers every request with that exception. A reset tries again."""
 
     cdef object driver_class
     cdef dict env_fns
     cdef list drivers  # None for an environment that could not be made
     cdef Py_ssize_t first_id
     cdef Py_ssize_t current
-    cdef bint is_local
+    cdef object courier
     cdef dict failures
     cdef dict makers  # by the id of each environment object, the id of the environment that it is
 
@@ -48,8 +42,8 @@ cdef class Server:
     cdef ResultWriter result
     cdef Writer action
 
-    def __init__(self, driver_class, env_ids, bint is_local):
-        self.driver_class, self.first_id, self.is_local, self.current = driver_class, env_ids.start, is_local, -1
+    def __init__(self, driver_class, env_ids, courier):
+        self.driver_class, self.first_id, self.courier, self.current = driver_class, env_ids.start, courier, -1
         self.drivers, self.failures, self.makers, self.action = [None] * len(env_ids), {}, {}, Writer()
 
     @property
@@ -74,7 +68,7 @@ cdef class Server:
         except Exception as error:
             if type(error) is AssertionError and str(error).startswith("daemonic processes are not allowed"):
                 error.args = (f"{error}. {DAEMON_ADVICE}",)
-            self.failures[env_id] = capture(error)
+            self.failures[env_id] = self.courier.capture(error)
         return 0
 
     def describe(self):
@@ -82,21 +76,21 @@ cdef class Server:
         for env_id, driver in enumerate(self.drivers, self.first_id):
             try:
                 failure = self.failures.get(env_id)
-                descriptions.append((failure is None, failure or dumps(driver.describe(env_id == 0))))
+                descriptions.append((failure is None, failure or self.courier.pack(driver.describe(env_id == 0))))
             except MemoryError:  # the worker's failure, and not the environment's
                 raise
             except Exception as error:
-                descriptions.append((False, capture(error)))
+                descriptions.append((False, self.courier.capture(error)))
         return descriptions
 
     def configure(self, greeting, WorkerEnd end):
         self.end, self.batches, self.seeds = end, end.batches, greeting.seeds
         try:
-            self.setup = loads(greeting.pickled_setup)
+            self.setup = self.courier.unpack(greeting.packed_setup)
         except Exception as error:
-            self.failures = dict.fromkeys(self.env_fns, capture(error))
+            self.failures = dict.fromkeys(self.env_fns, self.courier.capture(error))
             return
-        self.actions, self.result = self.setup.actions, ResultWriter(self.batches, self.setup)
+        self.actions, self.result = self.setup.actions, ResultWriter(self.batches, self.setup, self.courier)
         for env_id in self.env_fns:
             self.configure_driver(env_id)
 
@@ -135,8 +129,8 @@ cdef class Server:
     cdef int answer(self, Py_ssize_t env_id, Request request) except -1:
         """Carry out one request, and leave the reply in the batches."""
         cdef Batches batches = self.batches
-        cdef bytes given = None, payload = None
         cdef uint8_t status = Status.FAILED
+        given = payload = None
         if request.has_payload:
             given, batches.request_payloads[env_id] = batches.request_payloads[env_id], None
         if self.failures:
@@ -151,7 +145,7 @@ cdef class Server:
             except SystemExit:
                 raise
             except BaseException as error:
-                payload = capture(error)
+                payload = self.courier.capture(error)
         if payload is not None:
             batches.reply_payloads[env_id], status = payload, status | Status.HAS_PAYLOAD
         if batches.statuses[env_id] != status:  # mostly it is the same, and other cores may keep the cache line
@@ -163,7 +157,7 @@ cdef class Server:
             batches.finish_times[env_id] = wall_time()
         return 0
 
-    cdef bytes carry_out(self, Py_ssize_t env_id, Request request, bytes given):
+    cdef object carry_out(self, Py_ssize_t env_id, Request request, object given):
         """Returns the payload of the reply, or None."""
         cdef Driver driver = <Driver>self.drivers[env_id - self.first_id]
         cdef ResultWriter result = self.result
@@ -173,17 +167,17 @@ cdef class Server:
         if request.op == Op.STEP:
             driver.step(self.action_of(env_id, request, given), result)
         elif request.op == Op.RESET:
-            driver.reset(loads(given), result)
+            driver.reset(self.courier.unpack(given), result)
         elif request.op == Op.RESET_AS_STEP:
-            driver.reset_as_step(loads(given), result)
+            driver.reset_as_step(self.courier.unpack(given), result)
         elif request.op == Op.REVIVE:
             source = reader(given, len(given))
             driver.revive(result.observations.tree.unpack(&source), result)
         else:
-            return dumps(driver.call(*loads(given)), self.is_local)
-        return result.payload.to_bytes() if result.payload.size else None
+            return self.courier.pack_call(driver.call(*self.courier.unpack(given)))
+        return result.payload.to_payload() if result.payload.size else None
 
-    cdef object action_of(self, Py_ssize_t env_id, Request request, bytes given):
+    cdef object action_of(self, Py_ssize_t env_id, Request request, object given):
         cdef Reader source
         if given is None:
             self.action.clear()

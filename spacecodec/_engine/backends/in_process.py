@@ -1,0 +1,72 @@
+"""No workers: the environments are in the caller's process, and run in the thread that asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from spacecodec._engine.parent.backend import Backend, Loss
+from spacecodec._engine.protocol.batches import plan
+from spacecodec._engine.protocol.couriers import DirectCourier
+from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup
+from spacecodec._engine.transport.direct import DirectEnd, DirectTransport
+from spacecodec._engine.transport.interface import Transport
+from spacecodec._engine.worker.driver import Driver
+from spacecodec._engine.worker.server import Server
+from spacecodec._wire.parcels import Parcel
+
+
+class InProcessBackend(Backend):
+    courier = DirectCourier()
+    has_workers = shared_memory = False
+
+    def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn]) -> None:
+        super().__init__(driver_class, env_fns, 1)
+        self.processes: list[BaseProcess] = []
+        self._server: Server | None = None
+        self._end: DirectEnd | None = None
+        self._is_dismissed = False
+
+    def start(self) -> list[Any]:
+        self._server = Server(self.driver_class, self.env_ranges[0], self.courier)
+        self._server.build(self.env_fns)
+        return self.read_descriptions(0, self._server.describe())
+
+    def connect(self, setup: Setup) -> Transport:
+        assert self._server is not None
+        transport = DirectTransport(plan(setup, self.env_ranges), self._server.serve)
+        self._end = transport.end
+        self._server.configure(Greeting(Parcel(setup), transport.batches.geometry, {}), self._end)
+        return transport
+
+    def losses(self) -> dict[int, Loss]:
+        return {}
+
+    def kill(self, worker: int) -> None:
+        raise AssertionError("this process cannot be lost")
+
+    def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
+        raise AssertionError("this process cannot be lost")
+
+    def dismiss(self) -> None:
+        self._is_dismissed = True
+        self.force()
+
+    def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
+        """An environment may be in the middle of a step, under a handler or in another thread. `release` closes it."""
+        return set()
+
+    def force(self) -> None:
+        """No further request is begun. The one under way cannot be stopped."""
+        if self._end is not None:
+            self._end.is_dismissed = True
+
+    def release(self) -> None:
+        server, self._server, self._end, self.env_fns = self._server, None, None, []
+        if server is not None and self._is_dismissed:
+            try:
+                server.close()
+            except SystemExit:  # from a signal handler, and the others still have their work to save
+                server.close()
+                raise

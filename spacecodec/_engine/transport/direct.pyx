@@ -1,0 +1,84 @@
+"""The transport within one process. Both ends have the same Batches, and requests are served as they are flushed."""
+
+cimport cython
+from libc.stdint cimport uint8_t
+
+from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.protocol.requests cimport Run, Status
+from spacecodec._engine.transport.interface cimport Transport, WorkerEnd
+from spacecodec._os.memory cimport map_file, map_private
+from spacecodec._wire.stream cimport Writer, put
+
+from spacecodec._engine.protocol.couriers import INTERRUPTED
+from spacecodec._os.platform import anonymous_file
+
+
+@cython.final
+cdef class DirectEnd(WorkerEnd):
+    cdef Writer runs
+    cdef Py_ssize_t taken  # of the runs
+    cdef Py_ssize_t replies  # to those
+    cdef public bint is_dismissed
+
+    def __init__(self, Batches batches):
+        self.batches, self.runs = batches, Writer()
+
+    cdef bint next_run(self, Run* run) except -1:
+        if self.is_dismissed or self.taken * <Py_ssize_t>sizeof(Run) == self.runs.size:
+            return False
+        run[0], self.taken = (<Run*>self.runs.data)[self.taken], self.taken + 1
+        return True
+
+    cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
+        self.replies += 1
+        return not self.is_dismissed
+
+
+@cython.final
+cdef class DirectTransport(Transport):
+    """`serve` answers the requests that `end` has."""
+
+    cdef readonly DirectEnd end
+    cdef object serve
+    cdef EnvIds posted
+    cdef EnvIds answered
+
+    def __init__(self, geometry, serve):
+        cdef Py_ssize_t nbytes = max(geometry.ends)
+        try:
+            self.fd = anonymous_file(nbytes)
+        except OSError:  # without a file, large batches are copied instead of lent
+            self.fd = -1
+        self.batches = Batches(geometry, map_file(self.fd, nbytes) if self.fd >= 0 else map_private(nbytes))
+        self.end, self.serve, self.posted, self.answered = DirectEnd(self.batches), serve, EnvIds(), EnvIds()
+
+    cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
+        put(self.end.runs, run, sizeof(Run))
+        return self.posted.append(run.first, run.first + run.count)
+
+    cdef bint flush(self) except -1:
+        try:
+            self.serve()
+        finally:
+            self.conclude()
+        return True
+
+    cdef int conclude(self) except -1:
+        """Fail the requests that an interruption has left. No Python code runs here, so no second one can strike."""
+        cdef Py_ssize_t env_id, replies = self.end.replies
+        cdef uint8_t status = Status.FAILED | Status.HAS_PAYLOAD
+        for span in self.posted.spans[:self.posted.length]:
+            for env_id in range(span.start + max(replies, 0), span.stop):
+                self.batches.statuses[env_id], self.batches.reply_payloads[env_id] = status, INTERRUPTED
+            replies -= span.stop - span.start
+            self.answered.append(span.start, span.stop)
+        self.end.taken = self.end.replies = 0
+        self.posted.clear()
+        return self.end.runs.clear()
+
+    cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
+        for span in self.answered.spans[:self.answered.length]:
+            answered.append(span.start, span.stop)
+        self.answered.clear()
+        return 0
