@@ -14,11 +14,13 @@ import gymnasium
 import numpy as np
 import psutil
 from gymnasium.vector import AsyncVectorEnv as Theirs
+from gymnasium.vector import SyncVectorEnv
 
 import spacecodec
 from benchmarks import timing
 from benchmarks.timing import stepping
 from benchmarks.workloads import SPACES, WORKLOADS, Playback, Sleeper, cartpole, sensors
+from examples.evaluation import EPISODES, Reach, evaluate
 from spacecodec.vector import AsyncVectorEnv, FlattenObservation
 
 
@@ -101,6 +103,32 @@ class Scenarios:
         )
         envs.recv()
         yield "recv(4) of 16 uneven environments, against lock step", figure * 4 / 16, 3, None
+
+    def evaluation(self):
+        def timed(method, env):
+            def run(*args, **kwargs):
+                start, result = time.perf_counter(), method(*args, **kwargs)
+                env.busy_seconds += time.perf_counter() - start
+                return result
+
+            return run
+
+        def make():
+            env = Reach(0, 0) if self._once else Reach(0.5, 0.01)
+            env.reset, env.step, env.busy_seconds = timed(env.reset, env), timed(env.step, env), 0
+            return env
+
+        envs, start = self._open(AsyncVectorEnv([make] * 8)), time.perf_counter()
+        evaluate(envs, EPISODES)
+        seconds = time.perf_counter() - start
+        figure = statistics.mean(envs.get_attr("busy_seconds")) / seconds
+        yield "50 episodes on 8 environments, as a share of the rate with none ever idle", figure, 0.85, None
+
+    def in_process(self):
+        for name, env_fns in WORKLOADS.items():
+            env_fns = env_fns[:2] if self._once else env_fns
+            figure = self._steps_ratio(AsyncVectorEnv(env_fns, num_workers=0), SyncVectorEnv(env_fns))
+            yield f"num_workers=0 on {name}, against SyncVectorEnv", figure, 5 if name == "nested-64" else 1, None
 
     def packing(self):
         few, many = (AsyncVectorEnv([cartpole] * count, num_workers="auto") for count in (32, 320))
@@ -191,7 +219,7 @@ class Scenarios:
 
 def main():
     names = [name for name in vars(Scenarios) if not name.startswith("_")]
-    names.sort(key=lambda name: name in ("learner", "sb3"))  # last, as a process that holds torch forks slowly
+    names.sort(key=lambda name: name in ("in_process", "learner", "sb3"))  # last, as what they load slows a fork
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--once", action="store_true")

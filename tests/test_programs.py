@@ -4,14 +4,75 @@ import shutil
 import subprocess
 import sys
 
+import gymnasium
+import numpy as np
 import pytest
 
+from examples import action_chunks, evaluation
+from spacecodec.vector import AsyncVectorEnv
 from tests.helpers import ROOT, doc_programs, run_python, script
 
 
-@pytest.mark.parametrize("name", ["custom_vector_env", "meta_learning", "first_ready", "replay_buffer"])
+@pytest.mark.parametrize(
+    "name", ["custom_vector_env", "meta_learning", "first_ready", "replay_buffer", "evaluation", "action_chunks"]
+)
 def test_an_example_runs_and_passes_its_own_checks(name):
     assert run_python(ROOT / "examples" / f"{name}.py").stdout
+
+
+class Logged(gymnasium.Wrapper):
+    """Keeps the seed, the options and the (observation, action, reward) of every step, for each episode."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.log = []
+
+    def reset(self, *, seed=None, options=None):
+        self.log.append((seed, options, []))
+        self.observation, info = self.env.reset(seed=seed, options=options)
+        return self.observation, info
+
+    def step(self, action):
+        result = self.env.step(action)
+        self.log[-1][2].append((self.observation, action, result[1]))
+        self.observation = result[0]
+        return result
+
+
+def logs(envs):
+    return [episode for log in envs.get_attr("log") for episode in log]
+
+
+@pytest.mark.parametrize(("num_envs", "num_workers"), [(8, None), (3, 2), (1, 0), (60, 0)])
+def test_the_evaluation_runs_each_episode_once_and_as_one_plain_environment_does(num_envs, num_workers):
+    def play(seed, task):
+        env, total, is_over = evaluation.Reach(0, 0), 0, False
+        observation, _ = env.reset(seed=seed, options=task)
+        while not is_over:
+            observation, reward, is_over, *_ = env.step(evaluation.policy(np.array(observation)))
+            total += reward
+        return total
+
+    with AsyncVectorEnv([lambda: Logged(evaluation.Reach(0.005, 0))] * num_envs, num_workers=num_workers) as envs:
+        returns = evaluation.evaluate(envs, evaluation.EPISODES)
+        assert sorted((seed, task) for seed, task, _ in logs(envs)) == evaluation.EPISODES
+    assert returns.tolist() == [play(*episode) for episode in evaluation.EPISODES]
+
+
+def test_the_policy_is_asked_once_for_each_chunk_and_the_chunk_is_executed():
+    asked = []
+
+    def policy(observations):
+        asked.extend(observations.tolist())
+        return [[number % 3, 0, 2] for number in range(len(asked) - len(observations), len(asked))]
+
+    env_fns = [lambda n=n: Logged(gymnasium.make("MountainCar-v0", max_episode_steps=n)) for n in (4, 6, 8, 11)]
+    with AsyncVectorEnv(env_fns) as envs:
+        assert set(action_chunks.run(envs, policy, 30)) <= {-4, -6, -8, -11}
+        chunks = [steps[first : first + 3] for *_, steps in logs(envs) for first in range(0, len(steps), 3)]
+    assert sorted(asked) == sorted(chunk[0][0].tolist() for chunk in chunks)
+    for chunk in chunks:
+        assert [action for _, action, _ in chunk] == [asked.index(chunk[0][0].tolist()) % 3, 0, 2][: len(chunk)]
 
 
 @pytest.mark.parametrize("source", doc_programs(None))

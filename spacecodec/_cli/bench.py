@@ -14,6 +14,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from spacecodec._cli.subject import Subject
 from spacecodec._os.cores import usable_cores
 from spacecodec.vector import AsyncVectorEnv
 from spacecodec.vector._arguments import EnvFn
@@ -26,6 +27,7 @@ CHECK_SECONDS = 2
 EPISODE_SECONDS = 10
 """...and in any case past the end of an episode in every environment, unless that takes longer than this."""
 STEPS_PAST_END = 5
+IN_PROCESS = "spacecodec, num_workers=0"
 
 
 class Row(TypedDict):
@@ -36,7 +38,8 @@ class Row(TypedDict):
 
 
 class Report(TypedDict):
-    env_id: str
+    env_id: str | None
+    factory: str | None
     num_envs: int
     results: list[Row]
     packing_matches: bool | None
@@ -46,14 +49,16 @@ class Report(TypedDict):
     code: str
 
 
-def benchmark(env_id: str, make: EnvFn, num_envs: int, progress: Callable[[str], None]) -> Report:
-    env_fns = [make] * num_envs
+def benchmark(subject: Subject, num_envs: int, progress: Callable[[str], None]) -> Report:
+    env_fns = [subject.env_fn()] * num_envs
     ours = {f"spacecodec, num_workers={choice!r}": choice for choice in _worker_choices(num_envs)}
     builders: dict[str, Callable[[], VectorEnv[Any, Any, Any]]] = {
         name: partial(AsyncVectorEnv, env_fns, num_workers=choice) for name, choice in ours.items()
     }
-    # Gymnasium's come last, since they build environments in this process, which may make it unsafe to fork.
+    required = set(builders)
+    # The rest come last, since they build environments in this process, which may make it unsafe to fork.
     builders["gymnasium AsyncVectorEnv"] = partial(_gymnasium_async, env_fns)
+    builders[IN_PROCESS], ours[IN_PROCESS] = partial(AsyncVectorEnv, env_fns, num_workers=0), 0
     builders["gymnasium SyncVectorEnv"] = partial(gymnasium.vector.SyncVectorEnv, env_fns)
 
     matches, verdict = _check_packing(env_fns, progress)
@@ -63,14 +68,14 @@ def benchmark(env_id: str, make: EnvFn, num_envs: int, progress: Callable[[str],
         try:
             rates[name] = _time(build)
         except Exception as error:
-            if name in ours:
+            if name in required:
                 raise
             progress(f"{name} cannot run this environment: {error!r}")
-    best = ours[max(ours, key=rates.__getitem__)] if matches else None
+    best = ours[max(ours, key=lambda name: rates.get(name, 0))] if matches else None
     baseline = rates.get("gymnasium AsyncVectorEnv") or min(rates.values())
-    options = "" if best is None else f", vector_kwargs={{'num_workers': {best!r}}}"
     return Report(
-        env_id=env_id,
+        env_id=subject.env_id,
+        factory=subject.factory,
         num_envs=num_envs,
         results=[
             Row(name=name, steps_per_second=rate, speedup=rate / baseline)
@@ -79,9 +84,7 @@ def benchmark(env_id: str, make: EnvFn, num_envs: int, progress: Callable[[str],
         packing_matches=matches,
         packing=verdict,
         num_workers=best,
-        code=f"from spacecodec.vector import make_vec; envs = make_vec({env_id!r}, {num_envs}{options})".replace(
-            "'", '"'
-        ),
+        code=subject.code(num_envs, best),
     )
 
 

@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 from functools import partial
@@ -6,6 +7,8 @@ from functools import partial
 import pytest
 
 from spacecodec._cli import bench
+from spacecodec._cli.main import main
+from spacecodec._cli.subject import Subject
 from tests.envs import Counter
 from tests.helpers import run_python, script
 
@@ -14,6 +17,7 @@ def test_bench_ends_with_a_table_and_a_line_that_works(tmp_path):
     result = run_python("-m", "spacecodec", "bench", "CartPole-v1", "--num-envs", "2")
     assert "timing" in result.stderr
     assert all(text in result.stdout for text in ("SyncVectorEnv", "num_workers=None", "the same trajectory"))
+    assert "num_workers=0" in result.stdout
     line = result.stdout.splitlines()[-1].strip()
     assert run_python("-c", f"{line}; print(envs.num_envs)").stdout == "2\n"
 
@@ -63,6 +67,81 @@ def test_bench_gives_one_line_for_a_constructor_that_fails(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "KeyError: 'the simulator broke'" in result.stderr
+
+
+def test_bench_times_a_factory_and_goes_on_where_it_needs_a_process_of_its_own(tmp_path):
+    source = """
+        import multiprocessing
+        from tests.envs import Counter
+        def make(label):
+            assert multiprocessing.parent_process(), "one simulator to a process"
+            return Counter(label, length=3)
+    """
+    script(tmp_path, source)
+    arguments = "--factory", "program:make", "--kwargs", '{"label": 7}', "--num-envs", "2", "--json"
+    result = run_python("-m", "spacecodec", "bench", *arguments, cwd=tmp_path)
+    report = json.loads(result.stdout)
+    assert "num_workers=0 cannot run" in result.stderr
+    assert (report["env_id"], report["factory"], report["packing_matches"]) == (None, "program:make", True)
+    assert run_python("-c", f"{report['code']}; print(*envs.get_attr('label'))", cwd=tmp_path).stdout == "7 7\n"
+
+
+class Keeps(Counter):
+    def __init__(self, **keywords):
+        super().__init__()
+        self.note = keywords
+
+
+@pytest.mark.parametrize("num_workers", [None, 0, "auto"])
+@pytest.mark.parametrize(
+    ("subject", "name"),
+    [
+        (Subject(None, f"{__name__}:Keeps", {}), "note"),
+        (Subject(None, f"{__name__}:Keeps", {"text": 'it\'s "é"\n', "a-b": [None], "lambda": -math.inf}), "note"),
+        (Subject("Pendulum-v1", None, {"g": 1.6}), "g"),
+        (Subject("gymnasium.envs:Pendulum-v1", None, {}), "g"),
+    ],
+)
+def test_the_line_to_paste_makes_what_was_timed(subject, name, num_workers):
+    exec(subject.code(1, num_workers), namespace := {})
+    with namespace["envs"] as envs:
+        assert envs.get_attr(name) == (subject.env_fn()().get_wrapper_attr(name),)
+        assert len(envs.processes) == (num_workers != 0)
+    assert subject.env_fn()().get_wrapper_attr(name) in (subject.kwargs, subject.kwargs.get("g", 10))
+
+
+@pytest.mark.parametrize(
+    ("factory", "reason"),
+    [
+        ("nowhere:make", "No module named 'nowhere'"),
+        ("tests.envs:missing", "no attribute 'missing'"),
+        ("tests.envs:WIDE", "not a function or a class"),
+        ("tests/envs.py:Counter", "a module and a name"),
+        ("tests.envs", "a module and a name"),
+        ("tests.envs:Counter", "unexpected keyword argument 'size'"),
+        ("builtins:dict", "dict"),
+    ],
+)
+def test_bench_gives_one_line_for_a_bad_factory(factory, reason, capsys):
+    assert main(["bench", "--factory", factory, "--kwargs", '{"size": 1}', "--num-envs", "1"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"error: cannot run {factory}: ")
+    assert reason in line.removeprefix(f"error: cannot run {factory}: ")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ([], "one of the arguments ENV_ID --factory is required"),
+        (["CartPole-v1", "--factory", "a:b"], "not allowed with"),
+        (["--factory", "a:b", "--kwargs", "{size: 1}"], "expected a JSON object"),
+        (["--factory", "a:b", "--kwargs", "[1]"], "expected a JSON object"),
+    ],
+)
+def test_bench_refuses_arguments_that_make_no_sense(arguments, reason, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["bench", *arguments])
+    assert reason in capsys.readouterr().err
 
 
 class SharesAtReset(Counter):

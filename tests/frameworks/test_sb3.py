@@ -20,7 +20,7 @@ from tests.helpers import assert_same
 PARTS = {"image": spaces.Box(0, 255, (64, 64, 3), np.uint8), "n": spaces.Discrete(4)}
 
 
-@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "shared_memory": False}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "shared_memory": False}, {"num_workers": 0}], ids=str)
 @pytest.mark.parametrize(
     "env_fn",
     [
@@ -49,8 +49,9 @@ def test_results_equal_dummy_vec_envs(env_fn, options):
             assert_same(envs.reset_infos, oracle.reset_infos)
 
 
-def test_attributes_methods_options_and_images():
-    with closing(SubprocVecEnv([lambda i=i: Monitor(Counter(i)) for i in range(3)], num_workers=2)) as envs:
+@pytest.mark.parametrize("num_workers", [2, 0])
+def test_attributes_methods_options_and_images(num_workers):
+    with closing(SubprocVecEnv([lambda i=i: Monitor(Counter(i)) for i in range(3)], num_workers=num_workers)) as envs:
         envs.set_options([{"a": 1}, {}, {"b": 2}])
         envs.reset()
         assert envs.get_attr("last_options") == [{"a": 1}, None, {"b": 2}]
@@ -64,7 +65,7 @@ def test_attributes_methods_options_and_images():
         assert envs.env_is_wrapped(Monitor) + envs.env_is_wrapped(EpisodicLifeEnv, 0) == [True, True, True, False]
         assert [image[0, 0, 0] for image in envs.get_images()] == [0, 1, 2]
         assert envs.render().shape == (8, 8, 3)
-        assert type(envs.processes[0]).__name__ == "ForkServerProcess"
+        assert [type(process).__name__ for process in envs.processes] == ["ForkServerProcess"] * num_workers
 
 
 def test_ppo_learns_the_same_weights():

@@ -3,7 +3,6 @@
 import bdb
 import cProfile
 import gc
-import os
 import pstats
 import signal
 import sys
@@ -48,8 +47,7 @@ class State:
 
 
 def interrupt():
-    os.kill(os.getpid(), signal.SIGINT)
-    wait_until(lambda: False)
+    signal.raise_signal(signal.SIGINT)
 
 
 def test_the_environments_are_these_very_objects_in_this_thread(make):

@@ -20,10 +20,11 @@ def objects(*values):
     return array
 
 
-@pytest.fixture(scope="module", params=[True, False], ids=["shared", "pipes"])
+@pytest.fixture(scope="module", params=[(True, 2), (False, 2), (True, 0)], ids=["shared", "pipes", "in-process"])
 def batch(request):
     """Has three environments return the infos given."""
-    with AsyncVectorEnv([Scripted] * 3, request.param, num_workers=2) as envs:
+    shared_memory, num_workers = request.param
+    with AsyncVectorEnv([Scripted] * 3, shared_memory, num_workers=num_workers) as envs:
         results = envs.get_attr("results")[0]
 
         def batch(*infos):

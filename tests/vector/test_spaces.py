@@ -18,12 +18,13 @@ from tests.helpers import assert_same, assert_same_rollout, concatenate
 from tests.strategies import all_spaces
 
 
-@settings(max_examples=40)
-@given(all_spaces, st.booleans(), st.booleans())
-def test_any_space_serves_for_observations_and_actions(space, shared_memory, is_wide):
+@settings(max_examples=60)
+@given(all_spaces, st.sampled_from([(True, 1), (False, 1), (True, 0)]), st.booleans())
+def test_any_space_serves_for_observations_and_actions(space, setting, is_wide):
     observed = spaces.Tuple([space, spaces.Box(0, 1, (2 * WIDE if is_wide else 1,))])
     models = [Sampler(observed, space) for _ in range(2)]
-    with AsyncVectorEnv([partial(Sampler, observed, space)] * 2, shared_memory, context="fork", num_workers=1) as envs:
+    env_fns, (shared_memory, num_workers) = [partial(Sampler, observed, space)] * 2, setting
+    with AsyncVectorEnv(env_fns, shared_memory, context="fork", num_workers=num_workers) as envs:
         assert_same(
             envs.reset(seed=0)[0], concatenate(observed, [env.reset(seed=i)[0] for i, env in enumerate(models)])
         )

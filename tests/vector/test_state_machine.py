@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import warnings
 from copy import deepcopy
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -30,16 +31,19 @@ actions = st.builds(
 class Model:
     def __init__(self, env_fn, mode):
         self.env_fn, self.env, self.mode = env_fn, env_fn(), mode
-        self.is_over = self.is_lost = self.has_stepped = False
+        self.is_over = self.is_lost = self.has_stepped = self.is_owed_a_seed = False
         self.received = None
 
     def replace(self):
-        self.env, self.is_lost = self.env_fn(), True
+        self.env, self.is_lost, self.is_owed_a_seed = self.env_fn(), True, True
         self.has_stepped = self.has_stepped or None  # a step that was lost may have been timed
 
     def reset(self, **keywords):
-        self.is_over = self.is_lost = False
-        return deepcopy(self.env.reset(**keywords))
+        result = deepcopy(self.env.reset(**keywords))
+        if self.is_owed_a_seed and self.env.last_seed is None:
+            self.env.last_seed = ANY  # a replacement's is derived, if there was one before
+        self.is_over = self.is_lost = self.is_owed_a_seed = False
+        return result
 
     def reset_as_step(self, **keywords):
         observation, info = self.reset(**keywords)
@@ -74,6 +78,8 @@ def batch_infos(infos):
 
 
 class Machine(RuleBasedStateMachine):
+    """What is pending depends on timing, so no precondition may: Hypothesis needs the same draws on every replay."""
+
     envs = None
 
     @initialize(
@@ -138,7 +144,7 @@ class Machine(RuleBasedStateMachine):
             self.models[env_id].received, expected[env_id] = self.models[env_id].reset(options={})
         assert_same((observations, infos), (np.array([model.received for model in self.models]), batch_infos(expected)))
 
-    @precondition(lambda self: self.pending and self.envs.max_concurrency is None)
+    @precondition(lambda self: self.envs.max_concurrency is None)
     @rule()
     def discard(self):
         """A limit on concurrency can hold a step back until it is dropped, which the model cannot know."""
@@ -151,9 +157,9 @@ class Machine(RuleBasedStateMachine):
             self.pending = {i: model.step(actions[i]) for i, model in enumerate(self.models)}
             self.check_steps(self.envs.step(actions), ALL)
 
-    @precondition(lambda self: not self.pending)
     @rule(actions=actions)
     def step_until_the_infos_are_in_columns(self, actions):
+        self.recv(None, None)
         for _ in range(8):
             self.step(actions)
 
@@ -227,9 +233,9 @@ class Machine(RuleBasedStateMachine):
             assert self.envs.get_attr("note", env_ids=ids) == tuple(notes)
             assert self.envs.call_each("steps", env_ids=ids) == tuple(self.models[i].env.steps for i in ids)
 
-    @precondition(lambda self: not self.pending)
     @rule(env_id=st.sampled_from(ALL), in_lock_step=st.booleans(), actions=actions)
     def fail_and_reset(self, env_id, in_lock_step, actions):
+        self.recv(None, None)
         self.reset([env_id])
         self.envs.call_each("arm", [("step", fail)], env_ids=[env_id])
         self.models[env_id].has_stepped = True
@@ -239,9 +245,10 @@ class Machine(RuleBasedStateMachine):
             self.models[i].step(actions[i])
         self.reset(ALL)
 
-    @precondition(lambda self: self.may_restart and not self.pending)
+    @precondition(lambda self: self.may_restart)
     @rule(env_id=st.sampled_from(ALL), in_a_step=st.booleans(), actions=actions)
     def kill(self, env_id, in_a_step, actions):
+        self.recv(None, None)
         self.reset([env_id])
         pids = self.envs.call("run", os.getpid)
         for model, pid in zip(self.models, pids, strict=True):

@@ -1,0 +1,57 @@
+"""The environment that `bench` times, and the line of Python that makes the same."""
+
+from __future__ import annotations
+
+import json
+import keyword
+import pkgutil
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from spacecodec._codec.messages import show
+from spacecodec.vector._arguments import EnvFn
+from spacecodec.vector._make import env_fn, find_spec
+
+
+@dataclass(frozen=True)
+class Subject:
+    """It has either an id, or a factory as `module:callable`."""
+
+    env_id: str | None
+    factory: str | None
+    kwargs: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.factory or self.env_id or ""
+
+    def env_fn(self) -> EnvFn:
+        if self.factory is None:
+            return env_fn(self.name, find_spec(self.name), (), self.kwargs)
+        if not re.fullmatch(r"[\w.]+:[\w.]+", self.factory):
+            raise ValueError("--factory takes a module and a name in it, such as my_package.envs:make_env")
+        function = pkgutil.resolve_name(self.factory)
+        if not callable(function):
+            raise TypeError(f"it is {show(function)}, and not a function or a class that makes an environment")
+        return partial(function, **self.kwargs)
+
+    def code(self, num_envs: int, num_workers: int | str | None) -> str:
+        env_id, workers = json.dumps(self.env_id, ensure_ascii=False), json.dumps(num_workers)
+        if self.factory is None and not self.kwargs:
+            options = "" if num_workers is None else f', vector_kwargs={{"num_workers": {workers}}}'
+            return f"from spacecodec.vector import make_vec; envs = make_vec({env_id}, {num_envs}{options})"
+        module, name = (self.factory or "gymnasium:make").split(":")
+        arguments = ", ".join([*([] if self.factory else [env_id]), *map(_keyword, self.kwargs.items())])
+        options = "" if num_workers is None else f", num_workers={workers}"
+        constants = "from math import inf, nan; " if re.search(r"\b(inf|nan)\b", arguments) else ""
+        return (
+            f"import {module}; {constants}from spacecodec.vector import AsyncVectorEnv; "
+            f"envs = AsyncVectorEnv([lambda: {module}.{name}({arguments})] * {num_envs}{options})"
+        )
+
+
+def _keyword(item: tuple[str, Any]) -> str:
+    name, value = item
+    return f"{name}={value!r}" if name.isidentifier() and not keyword.iskeyword(name) else f"**{dict([item])!r}"
