@@ -119,7 +119,7 @@ def test_the_line_to_paste_makes_what_was_timed(subject, name, num_workers):
         ("tests/envs.py:Counter", "a module and a name"),
         ("tests.envs", "a module and a name"),
         ("tests.envs:Counter", "unexpected keyword argument 'size'"),
-        ("builtins:dict", "dict"),
+        ("builtins:dict", "not an environment"),
     ],
 )
 def test_bench_gives_one_line_for_a_bad_factory(factory, reason, capsys):
