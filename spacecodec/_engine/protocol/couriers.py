@@ -51,8 +51,10 @@ class PicklingCourier(Courier):
     def pack(self, value: object) -> bytes:
         return dumps(value, self._is_local)
 
+    def unpack(self, payload: bytes) -> Any:
+        return loads(payload)
+
     pack_call = pack
-    unpack = staticmethod(loads)
     capture = staticmethod(failure.capture)
     rebuild = staticmethod(failure.rebuild)
 
