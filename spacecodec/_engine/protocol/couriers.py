@@ -51,12 +51,16 @@ class PicklingCourier(Courier):
     def pack(self, value: object) -> bytes:
         return dumps(value, self._is_local)
 
+    pack_call = pack
+
     def unpack(self, payload: bytes) -> Any:
         return loads(payload)
 
-    pack_call = pack
-    capture = staticmethod(failure.capture)
-    rebuild = staticmethod(failure.rebuild)
+    def capture(self, error: BaseException) -> bytes:
+        return failure.capture(error)
+
+    def rebuild(self, failures: dict[int, bytes]) -> BaseException:
+        return failure.rebuild(failures)
 
 
 class DirectCourier(Courier):
