@@ -55,7 +55,6 @@ def benchmark(subject: Subject, num_envs: int, progress: Callable[[str], None]) 
     builders: dict[str, Callable[[], VectorEnv[Any, Any, Any]]] = {
         name: partial(AsyncVectorEnv, env_fns, num_workers=choice) for name, choice in ours.items()
     }
-    required = set(builders)
     # The rest come last, since they build environments in this process, which may make it unsafe to fork.
     builders["gymnasium AsyncVectorEnv"] = partial(_gymnasium_async, env_fns)
     builders[IN_PROCESS], ours[IN_PROCESS] = partial(AsyncVectorEnv, env_fns, num_workers=0), 0
@@ -68,7 +67,7 @@ def benchmark(subject: Subject, num_envs: int, progress: Callable[[str], None]) 
         try:
             rates[name] = _time(build)
         except Exception as error:
-            if name in required:
+            if number == 1:  # the default, which whatever runs at all can use
                 raise
             progress(f"{name} cannot run this environment: {error!r}")
     best = ours[max(ours, key=lambda name: rates.get(name, 0))] if matches else None
@@ -125,7 +124,11 @@ def _rate(envs: VectorEnv[Any, Any, Any]) -> float:
 
 
 def _check_packing(env_fns: list[EnvFn], progress: Callable[[str], None]) -> tuple[bool | None, str]:
-    matches = _run_alike(env_fns, 1, progress)
+    try:
+        matches = _run_alike(env_fns, 1, progress)
+    except Exception as error:
+        _run_alike(env_fns, None, progress)  # it raises too, unless packing was the cause
+        return False, f"Packing FAILS with {error!r}. Leave num_workers unset."
     if matches:
         return True, "Packing gives the same trajectory as one process for each environment, across an episode's end."
     if matches is None:

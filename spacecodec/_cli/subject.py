@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import keyword
 import pkgutil
 import re
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
+
+import gymnasium
 
 from spacecodec._codec.messages import show
 from spacecodec.vector._arguments import EnvFn
@@ -28,14 +32,19 @@ class Subject:
         return self.factory or self.env_id or ""
 
     def env_fn(self) -> EnvFn:
-        if self.factory is None:
-            return env_fn(self.name, find_spec(self.name), (), self.kwargs)
-        if not re.fullmatch(r"[\w.]+:[\w.]+", self.factory):
-            raise ValueError("--factory takes a module and a name in it, such as my_package.envs:make_env")
-        function = pkgutil.resolve_name(self.factory)
-        if not callable(function):
-            raise TypeError(f"it is {show(function)}, and not a function or a class that makes an environment")
-        return partial(function, **self.kwargs)
+        """Each environment gets keywords of its own, as it does from the line of Python."""
+        function = self._registered() if self.factory is None else _resolve(self.factory)
+        return lambda: function(**copy.deepcopy(self.kwargs))
+
+    def _registered(self) -> Callable[..., Any]:
+        try:
+            spec = find_spec(self.name)
+        except gymnasium.error.NameNotFound as error:
+            module, _, name = self.name.partition(":")
+            if callable(getattr(sys.modules.get(module), name, None)):
+                raise ValueError(f"it is not a registered id. Pass it as --factory {self.name}") from error
+            raise
+        return lambda **kwargs: env_fn(self.name, spec, (), kwargs)()
 
     def code(self, num_envs: int, num_workers: int | str | None) -> str:
         env_id, workers = json.dumps(self.env_id, ensure_ascii=False), json.dumps(num_workers)
@@ -50,6 +59,15 @@ class Subject:
             f"import {module}; {constants}from spacecodec.vector import AsyncVectorEnv; "
             f"envs = AsyncVectorEnv([lambda: {module}.{name}({arguments})] * {num_envs}{options})"
         )
+
+
+def _resolve(factory: str) -> Callable[..., Any]:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", factory):
+        raise ValueError("--factory takes a module and a name in it, such as my_package.envs:make_env")
+    function: Callable[..., Any] = pkgutil.resolve_name(factory)
+    if not callable(function):
+        raise TypeError(f"it is {show(function)}, and not a function or a class that makes an environment")
+    return function
 
 
 def _keyword(item: tuple[str, Any]) -> str:

@@ -11,9 +11,10 @@ import copy
 import dataclasses
 import itertools
 import random
+import sys
 import types
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import UserDict, UserList, deque
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,7 +24,7 @@ import numpy as np
 from spacecodec._wire.pickling import UnportableError
 from spacecodec._wire.tensors import is_torch
 
-STATES = (np.ndarray, bytearray, np.random.Generator, np.random.RandomState, random.Random)
+STATES = (np.ndarray, bytearray, np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
 
 _numbers = itertools.count()
 _parcels: WeakValueDictionary[int, Parcel] = WeakValueDictionary()
@@ -62,42 +63,56 @@ def copy_all(value: Any) -> Any:
 
 def copy_data(value: Any) -> Any:
     """New containers, records, arrays and random generators round the same other objects."""
-    return _copy(value, lambda item: isinstance(item, STATES) or is_torch(item))
+    generator = getattr(sys.modules.get("torch"), "Generator", ())
+    return _copy(value, lambda item: isinstance(item, (STATES, generator)) or is_torch(item))
 
 
 def _copy(value: Any, is_copied: Callable[[Any], bool]) -> Any:
-    """The members of containers are dealt with one by one, so that one which refuses does not hold back the rest."""
-    copies: dict[int, Any] = {}
-    seen, stack = {}, [value]
-    while stack:
-        item = stack.pop()
-        if id(item) in seen:
-            continue
+    """Members are copied before their containers, so that one which refuses does not hold back the rest."""
+    leaves: list[Any] = []
+    containers: list[Any] = []
+    _sort(value, {}, leaves, containers)
+    copies = {id(leaf): leaf for leaf in leaves if isinstance(leaf, gymnasium.Env) or not is_copied(leaf)}
+    for item in leaves + containers:
+        copies[id(item)] = _copy_one(item, copies)
+    return copies[id(value)]
+
+
+def _sort(item: Any, seen: dict[int, Any], leaves: list[Any], containers: list[Any]) -> None:
+    if id(item) not in seen:
         seen[id(item)] = item
-        if isinstance(item, gymnasium.Env):
-            copies[id(item)] = item
-        elif (members := _members(item)) is not None:
-            stack.extend(members)
-        else:
-            copies[id(item)] = _deep_copy(item, {}) if is_copied(item) else item
-    return _deep_copy(value, copies)
+        members = None if isinstance(item, gymnasium.Env) else _members(item)
+        for member in members or ():
+            _sort(member, seen, leaves, containers)
+        (leaves if members is None else containers).append(item)
 
 
-def _deep_copy(value: Any, copies: dict[int, Any]) -> Any:
+def _copy_one(item: Any, copies: dict[int, Any]) -> Any:
+    size = len(copies)
     with contextlib.suppress(Exception):
-        return copy.deepcopy(value, copies)
-    return value
+        return copy.deepcopy(item, copies)
+    while len(copies) > size:  # some of these are half made
+        copies.popitem()
+    if isinstance(item, dict):  # one whose attributes are its keys trips `deepcopy` with a KeyError
+        with contextlib.suppress(Exception):
+            twin = copy.copy(item)
+            twin.update({key: copies.get(id(member), member) for key, member in item.items()})
+            return twin
+    return item
 
 
-def _members(value: Any) -> Iterable[Any] | None:
+def _members(value: Any) -> list[Any] | None:
+    """What a container or a record holds, attributes included. None for anything else."""
     if isinstance(value, dict):
-        return [*value, *value.values()]
-    if isinstance(value, (list, tuple, set, frozenset, deque)):
-        return value
-    if type(value) is np.ndarray and value.dtype == object:
-        return value.flat
-    if type(value) is types.SimpleNamespace:
-        return vars(value).values()
-    if dataclasses.is_dataclass(type(value)):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return None
+        members = [*value, *dict.values(value)]
+    elif isinstance(value, (list, tuple, set, frozenset, deque)):
+        members = list(value)
+    elif type(value) is np.ndarray and value.dtype == object:
+        members = list(value.flat)
+    elif dataclasses.is_dataclass(type(value)):
+        members = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    elif isinstance(value, (types.SimpleNamespace, UserDict, UserList)):
+        members = []
+    else:
+        return None
+    return [*members, *(vars(value).values() if type(value).__dictoffset__ else ())]

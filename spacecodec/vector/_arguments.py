@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import gymnasium
 import numpy as np
 
 from spacecodec._codec.messages import show
 from spacecodec._engine.parent.backend import Backend
+from spacecodec._wire.tensors import is_tensor
 
 EnvFn = Callable[[], gymnasium.Env[Any, Any]]
 Seed = int | np.integer[Any] | Sequence[int | None] | np.ndarray[Any, Any] | None
@@ -24,6 +26,14 @@ def count(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"`{name}` must be an integer of at least {least}, got {show(value)}")
     return int(value)
+
+
+def batch_size(value: object) -> int | None:
+    if value is None or (type(value) is int and value >= 0):
+        return value
+    if np.iterable(value):
+        raise ValueError(f"`batch_size` must be an integer, got {show(value)}. For certain ones, pass `env_ids=`.")
+    return count("batch_size", value, 0)
 
 
 def restart_policy(max_restarts: int, step_timeout: float | None, backend: Backend) -> dict[str, Any]:
@@ -67,8 +77,15 @@ def send_reset_keywords(seed: Seed, options: Options, env_ids: Sequence[int]) ->
 
 def _keywords(seed: Seed, options: Options, env_ids: Sequence[int], counted: str) -> dict[int, dict[str, Any]]:
     seeds, size = _seeds(seed, env_ids, counted), len(env_ids)
-    each = one_each("options", options, size) if isinstance(options, (list, tuple)) else [options] * size
+    each = one_each("options", options, size) if _is_one_each(options) else [options] * size
     return {env_id: {"seed": seeds[row], "options": each[row]} for row, env_id in enumerate(env_ids)}
+
+
+def _is_one_each(options: Any) -> TypeGuard[Sequence[Any]]:
+    """Other containers count only if they hold dicts, as what `rng.choice(tasks, n)` returns does."""
+    if isinstance(options, deque) or (isinstance(options, np.ndarray) and options.ndim == 1):
+        return len(options) > 0 and all(own is None or isinstance(own, Mapping) for own in options)
+    return isinstance(options, (list, tuple))
 
 
 def _has_mask(keywords: dict[int, dict[str, Any]]) -> bool:
@@ -78,7 +95,7 @@ def _has_mask(keywords: dict[int, dict[str, Any]]) -> bool:
 def _seeds(seed: Any, env_ids: Sequence[int], counted: str) -> list[int | None]:
     if seed is None:
         return [None] * len(env_ids)
-    if isinstance(seed, np.ndarray):
+    if isinstance(seed, np.ndarray) or is_tensor(seed):
         seed = seed.tolist()
     if isinstance(seed, Integral):
         return [int(seed) + env_id for env_id in env_ids]

@@ -103,8 +103,7 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
         After a `multiprocessing.TimeoutError`, or one environment's exception, the other results can still be had.
         """
         if env_ids is None:
-            count = None if batch_size is None else _arguments.count("batch_size", batch_size, 0)
-            results, ids = self._engine.finish_steps(count, timeout, "recv")
+            results, ids = self._engine.finish_steps(_arguments.batch_size(batch_size), timeout, "recv")
         elif batch_size is None:
             results, ids = self._engine.finish_chosen_steps(check_ids(env_ids, self.num_envs), timeout, "recv")
         else:

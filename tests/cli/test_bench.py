@@ -9,7 +9,7 @@ import pytest
 from spacecodec._cli import bench
 from spacecodec._cli.main import main
 from spacecodec._cli.subject import Subject
-from tests.envs import Counter
+from tests.envs import Counter, fail
 from tests.helpers import run_python, script
 
 
@@ -142,6 +142,28 @@ def test_bench_refuses_arguments_that_make_no_sense(arguments, reason, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["bench", *arguments])
     assert reason in capsys.readouterr().err
+
+
+def test_bench_points_to_factory_when_a_callable_is_given_as_an_id(capsys):
+    assert main(["bench", "tests.envs:Counter"]) == 1
+    assert "--factory tests.envs:Counter" in capsys.readouterr().err
+
+
+def test_each_environment_gets_keywords_of_its_own():
+    make = Subject(None, f"{__name__}:Keeps", {"tasks": [1]}).env_fn()
+    assert [make().note["tasks"].pop() for _ in range(2)] == [1, 1]
+
+
+def test_the_check_of_packing_says_when_an_environment_needs_a_process_to_itself():
+    made = []
+
+    def make():
+        made.append(None)
+        return Counter(length=3) if len(made) == 1 else fail()
+
+    matches, verdict = bench._check_packing([make] * 2, print)
+    assert matches is False
+    assert "FAILS with KeyError('the simulator broke')" in verdict
 
 
 class SharesAtReset(Counter):

@@ -105,3 +105,10 @@ def test_close_lets_the_others_save_and_names_a_stuck_step(make, tmp_path):
     with pytest.warns(RuntimeWarning, match=r"Environments \[1\] were stopped"):
         envs.close()
     assert (tmp_path / "saved").exists()
+
+
+def test_a_caller_who_only_looks_gets_a_large_reply_from_another_node(make):
+    envs = make(counters(2, width=50 * WIDE), actor_options={"resources": {"far": 1}})
+    envs.send_reset()
+    wait_until(lambda: len(envs.ready_ids) == 2)
+    assert envs.recv(timeout=0).observations[:, 0].tolist() == [0, 1]

@@ -121,3 +121,20 @@ def test_the_ppo_example_solves_cartpole():
 @pytest.mark.parametrize("source", doc_programs("frameworks"))
 def test_a_code_block_of_the_manual_runs(source, tmp_path):
     assert "Traceback" not in run_python(script(tmp_path, source)).stderr
+
+
+@pytest.mark.parametrize("tensor", [torch.tensor, jnp.asarray], ids=["torch", "jax"])
+def test_tensors_serve_as_ids_and_seeds_but_a_mask_does_not(tensor):
+    with AsyncVectorEnv(counters(2), num_workers=0) as envs:
+        for mask in (tensor([False, True]), list(tensor([False, True]))):
+            with pytest.raises(TypeError, match="For a mask"):
+                envs.send_reset(mask)
+        envs.send_reset(tensor([1, 0]), seed=tensor([5, 6]))
+        envs.recv(env_ids=list(tensor([0, 1])))
+        assert envs.get_attr("last_seed", env_ids=tensor([[0], [1]])) == (6, 5)
+
+
+def test_without_workers_each_environment_gets_a_torch_generator_of_its_own():
+    with AsyncVectorEnv(counters(2), num_workers=0) as envs:
+        envs.set_attr("note", torch.Generator().manual_seed(0))
+        assert len(set(envs.apply(lambda env: torch.rand(1, generator=env.note).item()))) == 1

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space
 
 from spacecodec import WorkerError
-from tests.envs import Counter, Gate, Sampler, counters, fail, kill_self, nested_space, ragged_space
+from tests.envs import WIDE, Counter, Gate, Sampler, counters, fail, kill_self, nested_space, ragged_space
 from tests.helpers import assert_same, assert_same_rollout, shown, wait_until
 from tests.vector.control import ControlContract
 
@@ -233,6 +233,16 @@ class WorkersContract(SpacecodecContract, WaitingContract):
         envs.send_reset()
         wait_until(lambda: len(envs.ready_ids) == 3)
         assert envs.recv(timeout=0).observations[:, 1].tolist() == [1, 1, 1]
+
+    def test_a_caller_who_only_looks_gets_what_was_held_behind_a_dead_worker(self, make):
+        envs = make(counters(2, width=WIDE), max_concurrency=1)
+        envs.reset()
+        envs.call_each("arm", [("step", kill_self)], env_ids=[0])
+        envs.send([0, 0])
+        with pytest.raises(WorkerError):
+            envs.recv()
+        wait_until(lambda: envs.ready_ids.tolist() == [1])
+        assert envs.recv(timeout=0).observations[:, :3].tolist() == [[1, 1, 1]]
 
     def test_a_caller_who_only_looks_learns_of_a_dead_worker(self, make):
         envs = make(counters(3))

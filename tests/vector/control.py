@@ -1,6 +1,7 @@
 """Test bodies for control over single environments, wherever they run. A subclass supplies the fixture `make`."""
 
 import time
+from collections import deque
 from functools import partial
 
 import gymnasium
@@ -43,6 +44,8 @@ class ControlContract:
         assert envs.get_attr("episode") == (0, 1, 1)
         assert given([2, 0], seed=np.array([7, 8]), options=[None, {"b": 2}]) == ((7, None), (8, {"b": 2}))
         assert given(None, seed=[1, None, 3]) == ((1, None), (None, None), (3, None))
+        assert given([1, 0], options=np.array([{"a": 1}, None])) == ((None, {"a": 1}), (None, None))
+        assert given([1, 0], options=deque([{}, {"b": 2}])) == ((None, {}), (None, {"b": 2}))
         assert given([]) == ()
 
     def test_a_mistake_in_send_reset_starts_nothing(self, make):
@@ -53,6 +56,7 @@ class ControlContract:
             (ValueError, "repeated", [0, 0], {}),
             (ValueError, "range", [0, 3], {}),
             (TypeError, "mask", np.array([True, False, False]), {}),
+            (TypeError, "flatnonzero", np.nonzero([True, False, True]), {}),
             (ValueError, r"len\(env_ids\)=2", [0, 2], {"seed": [1, 2, 3]}),
             (ValueError, "each of the 2", [0, 2], {"options": [{}]}),
             (ValueError, "reset_mask", [0], {"options": {"reset_mask": np.ones(3, bool)}}),
@@ -90,6 +94,8 @@ class ControlContract:
             envs.recv(env_ids=[3, 2])
         with pytest.raises(ValueError, match="not both"):
             envs.recv(1, env_ids=[0])
+        with pytest.raises(ValueError, match="pass `env_ids=`"):
+            envs.recv([0, 1])
         assert len(envs.recv(env_ids=[]).env_ids) == 0
         steps = envs.recv(env_ids=[3, 0])
         assert_same((steps.env_ids, steps.rewards), (ids(3, 0), np.array([6.5, 5.0])))

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -18,7 +19,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.error import ClosedEnvironmentError
 
-from spacecodec import WorkerError
+from spacecodec import EncodeError, WorkerError
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, Gate, PointSpace, Sampler, Scripted, counters, fail
 from tests.helpers import assert_same, run_python, script, shown, wait_until
@@ -155,14 +156,29 @@ def test_an_exception_is_the_very_object_with_its_frames_and_its_cause(make, met
     assert "Raised in environment 1." in shown(error)
 
 
-def test_an_exception_does_not_keep_the_vector_environment_alive():
+def test_a_failed_step_keeps_nothing_of_its_info(make):
+    references = []
+
+    def info():
+        references.append(weakref.ref(odd := Unpicklable()))
+        return {"odd": odd}
+
+    envs = make([partial(Scripted, spaces.Box(0, 1, (2,)), obs=np.zeros(3), info=info)])
+    with pytest.raises(EncodeError):
+        envs.step([0])
+    gc.collect()
+    assert [reference() for reference in references] == [None]
+
+
+@pytest.mark.parametrize("trap", [fail, interrupt])
+def test_an_exception_does_not_keep_the_vector_environment_alive(trap):
     closed = []
 
     def use():
-        envs = AsyncVectorEnv(counters(1, traps={"reset": fail, "close": lambda: closed.append(1)}), num_workers=0)
+        envs = AsyncVectorEnv(counters(1, traps={"reset": trap, "close": lambda: closed.append(1)}), num_workers=0)
         try:
             envs.reset()
-        except KeyError:
+        except (KeyError, KeyboardInterrupt):
             return
 
     gc.disable()
@@ -196,6 +212,15 @@ def test_an_interruption_does_not_wait_for_the_others_and_reset_carries_on(make,
     assert envs.step_wait(timeout=0)[0][:, 2].tolist() == [3, 2, 2]
 
 
+def test_a_step_after_an_interrupted_call_runs_at_once(make):
+    env = Counter()
+    envs = make([lambda: env])
+    with pytest.raises(KeyboardInterrupt):
+        envs.call("run", interrupt)
+    envs.send([0])
+    assert (env.steps, envs.recv().env_ids.tolist()) == (1, [0])
+
+
 def test_an_interrupted_step_has_no_result(make):
     envs = make(counters(4))
     envs.reset()
@@ -227,17 +252,44 @@ def test_an_environment_cannot_use_the_vector_environment_that_is_calling_it(mak
         envs.apply(lambda env: envs.step([0]))
 
 
-def test_closing_during_a_step_waits_for_that_one_and_begins_no_other(make, tmp_path):
-    gate, log = Gate(tmp_path), []
-    traps = {"step": lambda: (gate(), log.append("stepped")), "close": lambda: log.append("closed")}
+def test_a_debugger_can_see_what_is_pending_from_inside_a_step(make):
+    seen = []
+    envs = make(counters(2, traps={"step": lambda: seen.append((envs.pending_ids.tolist(), envs.step_seconds > 0))}))
+    envs.reset()
+    envs.step([0, 0])
+    assert_same(seen, [([0, 1], np.array([False, False])), ([0, 1], np.array([True, False]))])
+
+
+@pytest.mark.filterwarnings("ignore:Calling `close` while waiting")
+def test_closing_from_inside_a_step_waits_for_that_one_and_begins_no_other(make):
+    log = []
+    traps = {"step": lambda: (envs.close(), log.append("stepped")), "close": lambda: log.append("closed")}
     envs = make(counters(2, traps=traps))
     envs.reset()
-    closer = threading.Thread(target=lambda: (wait_until(gate.is_reached), envs._engine.close(), gate.open()))
-    closer.start()
     with pytest.raises(ClosedEnvironmentError):
         envs.step([0, 0])
-    closer.join()
     assert log == ["stepped", "closed", "closed"]
+
+
+@pytest.mark.filterwarnings("ignore:Calling `close` while waiting")
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_closing_during_another_threads_step_closes_all_that_it_can_before_it_returns(make, tmp_path, is_stuck):
+    gate, closed = Gate(tmp_path), []
+    envs = make([partial(Counter, traps={"step": gate, "close": partial(closed.append, i)}) for i in range(2)])
+    envs.reset()
+    with ThreadPoolExecutor() as pool:
+        step = pool.submit(envs.step, [0, 0])
+        wait_until(gate.is_reached)
+        if is_stuck:
+            with pytest.warns(RuntimeWarning, match=r"Environments \[0\]"):
+                envs.close()
+        else:
+            pool.submit(lambda: (wait_until(lambda: envs._engine.closed), gate.open()))
+            envs.close(timeout=60)
+        seen = list(closed)
+        gate.open()
+    assert (seen, sorted(closed)) == ([1] if is_stuck else [0, 1], [0, 1])
+    assert isinstance(step.exception(), ClosedEnvironmentError)
 
 
 @pytest.mark.parametrize("trap", [fail, sys.exit])

@@ -1,5 +1,5 @@
 import threading
-from collections import OrderedDict, defaultdict, deque, namedtuple
+from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +10,23 @@ from spacecodec._wire.pickling import UnportableError
 from tests.envs import Counter, Point
 
 Pair = namedtuple("Pair", ["first", "second"])
+
+
+class AttrDict(dict):
+    __getattr__ = dict.__getitem__
+
+
+def with_attribute(a, b):
+    point = Point(a, None)
+    vars(point)["extra"] = b
+    return point
+
+
 CONTAINERS = [
+    (lambda a, b: AttrDict(a=a, b=b), lambda found: list(found.values())),
+    (lambda a, b: [a, AttrDict(b=b)], lambda found: [found[0], found[1].b]),
+    (lambda a, b: UserDict(a=a, b=b), lambda found: list(found.values())),
+    (with_attribute, lambda point: [point.x, point.extra]),
     (lambda *both: list(both), list),
     (lambda *both: deque(both), list),
     (Pair, list),
@@ -39,6 +55,28 @@ def test_a_container_that_holds_itself_is_copied_once():
     loop.append(loop)
     copied = copy_data(loop)
     assert copied[1] is copied is not loop
+
+
+class Scene:
+    def __init__(self, *parts):
+        self.parts = parts
+
+
+def test_what_two_members_share_stays_shared():
+    target = Scene()
+    scene, copied = copy_all([Scene(target), target])
+    assert scene.parts[0] is copied is not target
+
+
+def test_an_object_that_refuses_leaves_no_half_made_copy():
+    inner = Scene([1], threading.Lock())
+    outer = Scene(inner)
+    assert copy_all([outer, inner]) == [outer, inner]
+
+
+@pytest.mark.parametrize("generator", [np.random.default_rng(), np.random.PCG64(), np.random.RandomState()], ids=type)
+def test_a_random_generator_is_data(generator):
+    assert copy_data(generator) is not generator
 
 
 def test_a_parcel_gives_a_new_copy_each_time_and_lasts_as_long_as_its_owner():

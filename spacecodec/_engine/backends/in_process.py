@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import threading
+import time
 from collections.abc import Callable, Sequence
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from spacecodec._engine.parent.backend import Backend, Loss
+from spacecodec._engine.parent.backend import GRACE, Backend, Loss
 from spacecodec._engine.protocol.batches import plan
 from spacecodec._engine.protocol.couriers import DirectCourier
 from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup
@@ -14,6 +17,7 @@ from spacecodec._engine.transport.direct import DirectEnd, DirectTransport
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.worker.driver import Driver
 from spacecodec._engine.worker.server import Server
+from spacecodec._os.processes import wait_until
 from spacecodec._wire.parcels import Parcel
 
 
@@ -26,7 +30,7 @@ class InProcessBackend(Backend):
         self.processes: list[BaseProcess] = []
         self._server: Server | None = None
         self._end: DirectEnd | None = None
-        self._is_dismissed = False
+        self._closes_late = False
 
     def start(self) -> list[Any]:
         self._server = Server(self.driver_class, self.env_ranges[0], self.courier)
@@ -50,23 +54,27 @@ class InProcessBackend(Backend):
         raise AssertionError("this process cannot be lost")
 
     def dismiss(self) -> None:
-        self._is_dismissed = True
         self.force()
 
     def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
-        """An environment may be in the middle of a step, under a handler or in another thread. `release` closes it."""
-        return set()
+        """A request that is under way cannot be cut short. What it keeps us from closing is left to `release`."""
+        server, end, busy_id = self._server, self._end, None
+        if end is not None and end.thread == threading.get_ident():  # in a signal handler, or in the request itself
+            self._closes_late = True
+        elif server is not None:
+            if end is not None:
+                wait_until(lambda: end.thread is None or is_overdue(), time.monotonic() + GRACE if stuck else math.inf)
+                busy_id = None if end.thread is None else server.busy_id
+                self._closes_late = busy_id is not None
+            server.close(spare=busy_id)
+        return set() if busy_id is None else {busy_id}
 
     def force(self) -> None:
-        """No further request is begun. The one under way cannot be stopped."""
+        """No further request is begun."""
         if self._end is not None:
             self._end.is_dismissed = True
 
     def release(self) -> None:
         server, self._server, self._end, self.env_fns = self._server, None, None, []
-        if server is not None and self._is_dismissed:
-            try:
-                server.close()
-            except SystemExit:  # from a signal handler, and the others still have their work to save
-                server.close()
-                raise
+        if server is not None and self._closes_late:
+            server.close()

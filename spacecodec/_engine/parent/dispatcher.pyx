@@ -103,7 +103,11 @@ cdef class Dispatcher:
                     self.lost[env_id] = requests[env_id].op != Op.CALL
                 if self.timed is not None:
                     self.timed[self.workers[env_id]][env_id] = requests[env_id].op, now()
-        return self.collect(0, 0) if self.transport.flush() else 0
+        try:
+            return self.transport.flush()
+        finally:
+            if self.transport.answers_at_once and not self.closed:
+                self.collect(0, 0)
 
     cdef int settle(self, EnvIds ids) except -1:
         """Stop awaiting `ids`. A reply that has yet to come will be dropped."""
@@ -148,7 +152,7 @@ cdef class Dispatcher:
         """
         cdef set doomed = set()
         cdef double moment = now()
-        if self.table.running():
+        if self.table.running() or self.held.count:
             self.collect(0, 0)
         if moment >= self.next_check and self.table.running():
             doomed = self.supervisor.check(self, moment, may_raise=False)

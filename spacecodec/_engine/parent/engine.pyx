@@ -49,7 +49,8 @@ cdef class Engine:
     """`collector.steps` and `collector.resets` make Rows into results. `caller` is the public method, for messages.
 
     Every entry runs inside `with self.guard(caller)`, which admits one caller at a time. `close` alone may come
-    between, from a thread or a signal handler, so nothing is let go of until the last user has left.
+    between, from a thread or a signal handler, so nothing is let go of until the last user has left. `pending_ids`
+    and `step_seconds` need no guard, as they only read and run no Python code meanwhile.
     """
 
     cdef readonly object backend
@@ -238,13 +239,13 @@ cdef class Engine:
             return self.results.batch(self.everyone, False)
 
     def step_seconds(self):
-        with self.guard("step_seconds"):
-            return np.frombuffer((<char*>self.batches.step_seconds)[:self.everyone.count * sizeof(double)]).copy()
+        self.require_open("step_seconds")
+        return np.frombuffer((<char*>self.batches.step_seconds)[:self.everyone.count * sizeof(double)]).copy()
 
     def pending_ids(self):
         """The environments whose steps `finish_steps` has yet to give."""
-        with self.guard("pending_ids"):
-            return ascending(self.table.pick(self.everyone, AWAITED, Op.STEP), self.survivors)
+        self.require_open("pending_ids")
+        return ascending(self.table.pick(self.everyone, AWAITED, Op.STEP), self.survivors)
 
     def ready_ids(self):
         """Those of them for which it would not wait, be it to give a result or to raise."""
@@ -297,14 +298,19 @@ cdef class Engine:
     def __del__(self):
         self.close_unattended()
 
-    cdef Engine guard(self, str caller):
+    cdef int require_open(self, str caller) except -1:
         if self.closed:
             raise ClosedEnvironmentError(f"Trying to use `{caller}` after a call to `close()`.")
         if self.forks != forks:
             raise RuntimeError("a vector environment works only in the process that made it, and not in a fork of it")
+        return 0
+
+    cdef Engine guard(self, str caller):
+        self.require_open(caller)
         if self.caller is not None:
             raise RuntimeError(
-                f"`{caller}` was called during `{self.caller}`: a vector environment is for one thread at a time"
+                f"`{caller}` was called during `{self.caller}`: a vector environment is for one thread at a time, "
+                "and cannot be used from inside one of its own calls"
             )
         self.caller, self.users, self.failed_ids = caller, self.users + 1, None
         return self

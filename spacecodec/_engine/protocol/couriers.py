@@ -80,14 +80,17 @@ class DirectCourier(Courier):
     def capture(self, error: BaseException) -> Parcel:
         """Ctrl-C, an exit and the quitting of a debugger are meant for the caller, and do not wait for the others."""
         if not isinstance(error, Exception) or isinstance(error, bdb.BdbQuit):
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # or its traceback would hold it, and with it the caller's frames, in a cycle
         return Parcel(error)
 
     def rebuild(self, failures: dict[int, Parcel]) -> BaseException:
         first = next(iter(failures.values()))
         if first is INTERRUPTED:
             lost = [env_id for env_id in failures if failures[env_id] is INTERRUPTED]
-            return WorkerError(f"Environments {lost} were interrupted, and have no result. Reset them.", lost)
+            return WorkerError(f"Environments {lost} were interrupted, and have no result. Call `reset()`.", lost)
         error: BaseException = first.value
         failure.add_note(error, failure.origin(failures))
         return error

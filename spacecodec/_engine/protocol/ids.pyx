@@ -14,6 +14,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from spacecodec._codec.messages import show
+from spacecodec._wire.tensors import is_tensor, to_numpy
 
 cnp.import_array()
 
@@ -114,6 +115,10 @@ def check_ids(given, Py_ssize_t num_envs):
 
 
 cdef object as_id(object item):
+    if is_tensor(item):  # one boolean of torch's would pass for an integer
+        item = to_numpy(item).squeeze().tolist()
+    elif cnp.PyArray_Check(item):
+        item = item.tolist()
     if isinstance(item, BOOLEANS) or not hasattr(item, "__index__"):
         raise TypeError(f"`env_ids` must be integers, got {show(item)}. For a mask, pass np.flatnonzero(mask).")
     return operator.index(item)

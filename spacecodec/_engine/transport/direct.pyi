@@ -9,6 +9,8 @@ from spacecodec._engine.transport.interface import Transport, WorkerEnd
 class DirectEnd(WorkerEnd):
     is_dismissed: bool
     def __init__(self, batches: Batches) -> None: ...
+    @property
+    def thread(self) -> int | None: ...
 
 @final
 class DirectTransport(Transport):

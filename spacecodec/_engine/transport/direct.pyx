@@ -10,6 +10,8 @@ from spacecodec._engine.transport.interface cimport Transport, WorkerEnd
 from spacecodec._os.memory cimport map_file, map_private
 from spacecodec._wire.stream cimport Writer, put
 
+from threading import get_ident
+
 from spacecodec._engine.protocol.couriers import INTERRUPTED
 from spacecodec._os.platform import anonymous_file
 
@@ -20,6 +22,7 @@ cdef class DirectEnd(WorkerEnd):
     cdef Py_ssize_t taken  # of the runs
     cdef Py_ssize_t replies  # to those
     cdef public bint is_dismissed
+    cdef readonly object thread  # the one that is serving, or None
 
     def __init__(self, Batches batches):
         self.batches, self.runs = batches, Writer()
@@ -52,17 +55,20 @@ cdef class DirectTransport(Transport):
             self.fd = -1
         self.batches = Batches(geometry, map_file(self.fd, nbytes) if self.fd >= 0 else map_private(nbytes))
         self.end, self.serve, self.posted, self.answered = DirectEnd(self.batches), serve, EnvIds(), EnvIds()
+        self.answers_at_once = True
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
         put(self.end.runs, run, sizeof(Run))
         return self.posted.append(run.first, run.first + run.count)
 
-    cdef bint flush(self) except -1:
+    cdef int flush(self) except -1:
+        self.end.thread = get_ident()
         try:
             self.serve()
         finally:
+            self.end.thread = None
             self.conclude()
-        return True
+        return 0
 
     cdef int conclude(self) except -1:
         """Fail the requests that an interruption has left. No Python code runs here, so no second one can strike."""

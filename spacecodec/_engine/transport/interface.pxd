@@ -15,9 +15,10 @@ cdef class Transport:
     cdef readonly Batches batches
     cdef Messenger messenger
     cdef readonly int fd  # of the file that the batches lie in, if they do
+    cdef bint answers_at_once  # within `flush`
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1
-    cdef bint flush(self) except -1
+    cdef int flush(self) except -1
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1
 
 

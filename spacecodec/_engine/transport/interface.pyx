@@ -51,8 +51,8 @@ cdef class Transport:
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
         raise NotImplementedError
 
-    cdef bint flush(self) except -1:
-        """Start the posted requests on their way, without waiting for a worker. Returns whether they are answered."""
+    cdef int flush(self) except -1:
+        """Start the posted requests on their way, without waiting for a worker."""
         raise NotImplementedError
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:

@@ -198,11 +198,11 @@ cdef class MessageTransport(Transport):
             self.outgoing.out.clear()
         return 0
 
-    cdef bint flush(self) except -1:
+    cdef int flush(self) except -1:
         self.seal()
         if self.messenger.outbox:
             self.messenger.exchange(-1, 0)
-        return False
+        return 0
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
         cdef Run run

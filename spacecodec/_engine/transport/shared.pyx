@@ -141,7 +141,7 @@ cdef class SharedTransport(Transport):
         ring.push(run)
         return 0
 
-    cdef bint flush(self) except -1:
+    cdef int flush(self) except -1:
         cdef Ring ring
         cdef double moment = now()
         cdef uint32_t sleepers = 0, may_spin = self.policy.allows_spinning(moment, load(&self.signals.common.stalls))
@@ -155,7 +155,7 @@ cdef class SharedTransport(Transport):
             self.signals.wake_workers(sleepers)
         if self.messenger.outbox:
             self.messenger.exchange(-1, 0)
-        return False
+        return 0
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
         # Read before the workers' counts: each reply that they do not show yet will raise it, so we never oversleep.

@@ -38,7 +38,7 @@ cdef class Driver:
 
     cpdef reset_as_step(self, dict keywords, ResultWriter result):
         """Reset, for a caller who will get the result in a batch of steps."""
-        self.reset(keywords, result)
+        raise NotImplementedError
 
     cpdef step(self, action, ResultWriter result):
         raise NotImplementedError

@@ -145,6 +145,7 @@ cdef class Server:
             except SystemExit:
                 raise
             except BaseException as error:
+                self.result.payload.clear()  # the garbage collector cannot see its parcels
                 payload = self.courier.capture(error)
         if payload is not None:
             batches.reply_payloads[env_id], status = payload, status | Status.HAS_PAYLOAD
