@@ -93,9 +93,10 @@ def _copy_one(item: Any, copies: dict[int, Any]) -> Any:
         return copy.deepcopy(item, copies)
     while len(copies) > size:  # some of these are half made
         copies.popitem()
-    if isinstance(item, dict):  # one whose attributes are its keys trips `deepcopy` with a KeyError
+    # A dict whose attributes are its keys trips `deepcopy` with a KeyError, and on Python 3.10 `copy` too.
+    for make_twin in (copy.copy, type(item)) if isinstance(item, dict) else ():
         with contextlib.suppress(Exception):
-            twin = copy.copy(item)
+            twin = make_twin(item)
             twin.update({key: copies.get(id(member), member) for key, member in item.items()})
             return twin
     return item

@@ -154,14 +154,16 @@ def test_each_environment_gets_keywords_of_its_own():
     assert [make().note["tasks"].pop() for _ in range(2)] == [1, 1]
 
 
+class Solitary(Counter):
+    is_taken = False
+
+    def __init__(self):
+        super().__init__(length=3, traps={"init": fail} if Solitary.is_taken else None)
+        Solitary.is_taken = True
+
+
 def test_the_check_of_packing_says_when_an_environment_needs_a_process_to_itself():
-    made = []
-
-    def make():
-        made.append(None)
-        return Counter(length=3) if len(made) == 1 else fail()
-
-    matches, verdict = bench._check_packing([make] * 2, print)
+    matches, verdict = bench._check_packing([Solitary] * 2, print)
     assert matches is False
     assert "FAILS with KeyError('the simulator broke')" in verdict
 
