@@ -33,7 +33,7 @@ class Loss(NamedTuple):
 class Backend(ABC):
     courier: Courier
     has_workers = True
-    """If not, a request is answered by the time that it has been asked for, and nothing can be lost or replaced."""
+    """If not, nothing can be stopped, lost or replaced."""
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
         self.driver_class, self.env_fns = driver_class, list(env_fns)

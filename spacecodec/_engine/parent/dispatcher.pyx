@@ -29,7 +29,8 @@ cdef class Dispatcher:
         cdef Py_ssize_t num_envs = transport.batches.num_envs, env_id
         self.transport, self.batches, self.results, self.supervisor = transport, transport.batches, results, supervisor
         self.table, self.env_ranges, self.lost = RequestTable(num_envs), self.batches.geometry.env_ranges, {}
-        self.max_running = max_concurrency if max_concurrency and max_concurrency < num_envs else 0
+        most_at_once = 1 if transport.answers_at_once else num_envs
+        self.max_running = max_concurrency if max_concurrency and max_concurrency < most_at_once else 0
         self.held, self.arrived, self.answered_steps = EnvIds(), EnvIds(), EnvIds()
         self.storage = bytearray(num_envs * (sizeof(Request) + 2 * sizeof(int32_t)))
         self.requests = <Request*><char*>self.storage
@@ -69,8 +70,7 @@ cdef class Dispatcher:
         if self.max_running:  # take from each worker in turn, or one would use up the limit on a queue of its own
             ranks = {env_id: env_id - self.env_ranges[self.workers[env_id]].start for env_id in ids}
             ids = ids_of(sorted(ranks, key=ranks.get))
-        for span in ids.spans[:ids.length]:
-            self.held.append(span.start, span.stop)
+        self.held.extend(ids)
         return self.release()
 
     cdef int release(self) except -1:
@@ -168,8 +168,7 @@ cdef class Dispatcher:
         cdef EnvIds steps = self.table.pick(self.arrived, 1 << State.ANSWERED, Op.STEP)
         if not are_in_lock_step(steps, self.requests):
             steps = by_time(steps, self.batches.finish_times)
-        for span in steps.spans[:steps.length]:
-            self.answered_steps.append(span.start, span.stop)
+        self.answered_steps.extend(steps)
         if self.lost or self.timed is not None:
             for env_id in self.arrived:
                 if self.lost.get(env_id) and not self.batches.statuses[env_id] & Status.FAILED:

@@ -88,8 +88,7 @@ cdef class Engine:
         self.supervisor, self.closing = Supervisor(backend, max_restarts, step_timeout), Closing(backend)
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
         self.results = LastResults(transport, setup, copy or max_restarts)
-        limit = max_concurrency if backend.has_workers else None  # else they run one at a time, which meets any limit
-        self.dispatcher = Dispatcher(transport, self.results, self.supervisor, limit)
+        self.dispatcher = Dispatcher(transport, self.results, self.supervisor, max_concurrency)
         self.table, self.batches, self.losses = self.dispatcher.table, transport.batches, self.supervisor.losses
         self.everyone, self.survivors = ids_of(range(self.table.size)), []
         self.courier, self.scratch = backend.courier, writer(backend.courier.takes_parcels)

@@ -18,6 +18,7 @@ cdef class EnvIds:
     cdef Py_ssize_t count  # of environments
 
     cdef int append(self, Py_ssize_t start, Py_ssize_t stop) except -1
+    cdef int extend(self, EnvIds others) except -1
     cdef void clear(self) noexcept
     cdef EnvIds head(self, Py_ssize_t count)
     cdef Selection select(self)

@@ -48,6 +48,11 @@ cdef class EnvIds:
         self.count += stop - start
         return 0
 
+    cdef int extend(self, EnvIds others) except -1:
+        for span in others.spans[:others.length]:
+            self.append(span.start, span.stop)
+        return 0
+
     cdef void clear(self) noexcept:
         self.length = self.count = 0
 

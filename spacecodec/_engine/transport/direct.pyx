@@ -45,7 +45,6 @@ cdef class DirectTransport(Transport):
     cdef readonly DirectEnd end
     cdef object serve
     cdef EnvIds posted
-    cdef EnvIds answered
 
     def __init__(self, geometry, serve):
         cdef Py_ssize_t nbytes = max(geometry.ends)
@@ -54,7 +53,7 @@ cdef class DirectTransport(Transport):
         except OSError:  # without a file, large batches are copied instead of lent
             self.fd = -1
         self.batches = Batches(geometry, map_file(self.fd, nbytes) if self.fd >= 0 else map_private(nbytes))
-        self.end, self.serve, self.posted, self.answered = DirectEnd(self.batches), serve, EnvIds(), EnvIds()
+        self.end, self.serve, self.posted = DirectEnd(self.batches), serve, EnvIds()
         self.answers_at_once = True
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
@@ -78,13 +77,10 @@ cdef class DirectTransport(Transport):
             for env_id in range(span.start + max(replies, 0), span.stop):
                 self.batches.statuses[env_id], self.batches.reply_payloads[env_id] = status, INTERRUPTED
             replies -= span.stop - span.start
-            self.answered.append(span.start, span.stop)
         self.end.taken = self.end.replies = 0
-        self.posted.clear()
         return self.end.runs.clear()
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
-        for span in self.answered.spans[:self.answered.length]:
-            answered.append(span.start, span.stop)
-        self.answered.clear()
+        answered.extend(self.posted)
+        self.posted.clear()
         return 0

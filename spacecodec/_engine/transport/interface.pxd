@@ -15,7 +15,7 @@ cdef class Transport:
     cdef readonly Batches batches
     cdef Messenger messenger
     cdef readonly int fd  # of the file that the batches lie in, if they do
-    cdef bint answers_at_once  # within `flush`
+    cdef bint answers_at_once  # within `flush`, which `collect` must then follow
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1
     cdef int flush(self) except -1
