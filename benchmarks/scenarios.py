@@ -17,11 +17,12 @@ from gymnasium.vector import AsyncVectorEnv as Theirs
 from gymnasium.vector import SyncVectorEnv
 
 import spacecodec
-from benchmarks import timing
+from benchmarks import stacks, timing
 from benchmarks.timing import stepping
-from benchmarks.workloads import SPACES, WORKLOADS, Playback, Sleeper, cartpole, sensors
+from benchmarks.workloads import SPACES, WORKLOADS, Playback, Sleeper, cartpole, pendulum, pong, sensors, small_pong
 from examples.evaluation import EPISODES, Reach, evaluate
-from spacecodec.vector import AsyncVectorEnv, FlattenObservation
+from spacecodec.vector import AsyncVectorEnv
+from spacecodec.wrappers import FlattenObservation, FrameStackObservation
 
 
 class Scenarios:
@@ -186,6 +187,25 @@ class Scenarios:
         wrappers = FlattenObservation, gymnasium.wrappers.vector.FlattenObservation
         figure = self._steps_ratio(*[wrap(AsyncVectorEnv(env_fns, num_workers="auto")) for wrap in wrappers])
         yield "a step of nested-64 under FlattenObservation, against Gymnasium's wrapper", figure, 20, None
+
+    def wrappers(self):
+        packed = partial(AsyncVectorEnv, num_workers="auto")
+        cases = [("pendulum-16", [pendulum] * 16, 0.85), ("pendulum-64", [pendulum] * 64, 0.9)]
+        for name, env_fns, goal in [*cases, ("cheetah-16", WORKLOADS["cheetah-16"], 0.9)]:
+            for kind, envs, least in [
+                ("our five wrappers", stacks.ours(packed(env_fns)), goal),
+                ("Gymnasium's vector wrappers", stacks.gymnasiums(packed(env_fns)), 0),
+                ("wrappers round each environment", packed([partial(stacks.inside, each) for each in env_fns]), 0),
+            ]:
+                figure = self._steps_ratio(envs, packed(env_fns))
+                yield f"{name} under {kind}, as a share of the bare rate", figure, least, None
+
+    def frame_stack(self):
+        packed, count = partial(AsyncVectorEnv, num_workers="auto"), 2 if self._once else 8
+        for frames, make in {"raw": pong, "84x84": small_pong}.items():
+            inside = packed([lambda make=make: gymnasium.wrappers.FrameStackObservation(make(), 4)] * count)
+            figure = self._steps_ratio(FrameStackObservation(packed([make] * count), 4), inside)
+            yield f"stacks of 4 {frames} frames of Pong, against stacking inside each environment", figure, 0.95, None
 
     def growth(self):
         def operations(leaves, slots):

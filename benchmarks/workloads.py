@@ -72,14 +72,20 @@ class Sleeper(Playback):
         return self.tape[0], 1.0, False, False, {}
 
 
-def pong():
+def pong(**options):
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    return gym.make("ALE/Pong-v5")
+    return gym.make("ALE/Pong-v5", **options)
+
+
+def small_pong():
+    """As agents mostly see it: grey, 84 pixels a side, and every fourth frame."""
+    return gym.wrappers.AtariPreprocessing(pong(frameskip=1))
 
 
 cartpole = partial(gym.make, "CartPole-v1")
+pendulum = partial(gym.make, "Pendulum-v1")
 
 WORKLOADS = {
     "cartpole-8": [cartpole] * 8,

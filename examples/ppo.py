@@ -1,12 +1,12 @@
 """Solves CartPole with PPO. Needs torch."""
 
-import gymnasium as gym
 import numpy as np
 import torch
 from torch import nn
 from torch.distributions import Categorical
 
 from spacecodec.vector import make_vec
+from spacecodec.wrappers import NormalizeObservation, NormalizeReward, RecordEpisodeStatistics
 
 NUM_ENVS, HORIZON, EPOCHS, MINIBATCH = 16, 64, 8, 256
 GAMMA, LAMBDA, CLIP = 0.98, 0.9, 0.2
@@ -18,7 +18,7 @@ def network(outputs):
 
 
 @torch.no_grad()
-def collect(envs, observations, actor, critic, returns):
+def collect(envs, observations, actor, critic):
     rows = []
     for _ in range(HORIZON):
         states = torch.from_numpy(observations)  # safe to keep: no later step changes a batch
@@ -28,7 +28,6 @@ def collect(envs, observations, actor, critic, returns):
         dones, following = terminations | truncations, observations.copy()
         if dones.any():  # `observations` starts the next episodes
             following[dones] = np.stack(infos["final_obs"][dones])
-            returns.extend(infos["final_info"]["episode"]["r"][dones])
         values, next_values = critic(states)[:, 0], critic(torch.from_numpy(following))[:, 0]
         errors = torch.from_numpy(rewards).float() + GAMMA * next_values * torch.from_numpy(~terminations) - values
         rows.append((states, actions, policy.log_prob(actions), values, errors, torch.from_numpy(dones)))
@@ -54,17 +53,16 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_num_threads(1)
     options = {"num_workers": "auto", "autoreset_mode": "SameStep"}
-    with make_vec(
-        "CartPole-v1", NUM_ENVS, wrappers=[gym.wrappers.RecordEpisodeStatistics], vector_kwargs=options
-    ) as envs:
+    recorded = RecordEpisodeStatistics(make_vec("CartPole-v1", NUM_ENVS, vector_kwargs=options))
+    with NormalizeReward(NormalizeObservation(recorded, clip=10), gamma=GAMMA) as envs:
         actor, critic = network(2), network(1)
         optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 1e-3)
-        observations, returns = envs.reset(seed=0)[0], []
+        observations, returns = envs.reset(seed=0)[0], recorded.return_queue
         for update in range(1, 301):
-            observations, batch = collect(envs, observations, actor, critic, returns)
+            observations, batch = collect(envs, observations, actor, critic)
             learn(batch, actor, critic, optimizer)
-            if np.mean(returns[-100:]) >= SOLVED:
+            if len(returns) == 100 and np.mean(returns) >= SOLVED:
                 print(f"Solved after {update * NUM_ENVS * HORIZON:,} steps.")
                 break
         else:
-            raise SystemExit(f"Not solved: the last 100 episodes averaged {np.mean(returns[-100:]):.0f}.")
+            raise SystemExit(f"Not solved: the last 100 episodes averaged {np.mean(returns):.0f}.")

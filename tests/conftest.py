@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.helpers", "tests.vector.contract")
+pytest.register_assert_rewrite("tests.helpers", "tests.vector.contract", "tests.wrappers.plays")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

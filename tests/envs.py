@@ -105,6 +105,14 @@ class Sampler(gymnasium.Env):
         return self.observation_space.sample(), 1.0, len(self.actions) % 4 == 0, False, {}
 
 
+class Wanderer(Sampler):
+    """Its rewards and the ends of its episodes are random too. Its info has the action, in a tuple of one."""
+
+    def step(self, action):
+        reward, (terminated, truncated) = self.np_random.normal(1, 3), self.np_random.random(2) < 0.15
+        return self.observation_space.sample(), reward, terminated, truncated, {"action": (deepcopy(action),)}
+
+
 class Scripted(gymnasium.Env):
     """Returns what it is told to from `step`. A function among those is called first."""
 

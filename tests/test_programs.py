@@ -86,6 +86,6 @@ def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
     assert "make build" in result.stderr
 
 
-def test_importing_loads_no_framework():
+def test_importing_loads_no_framework_and_no_wrapper():
     loaded = run_python("-c", "import sys, spacecodec.vector; print(*sys.modules)").stdout.split()
-    assert not {"torch", "jax", "ray", "stable_baselines3"} & set(loaded)
+    assert not {"torch", "jax", "ray", "stable_baselines3", "spacecodec.wrappers"} & set(loaded)

@@ -15,8 +15,11 @@ from numbers import Integral, Real
 from spacecodec._codec.messages import misfit, show
 
 
-cdef str spelling(object key):
-    """The same text for equal keys, in any process. Where it is not, a buffer's fingerprint refuses the space."""
+cpdef str spelling(object key):
+    """The same text for equal keys, in any process. Where it is not, a buffer's fingerprint refuses the space.
+
+    A wrapper's saved state holds it, so it must not change.
+    """
     if isinstance(key, str):
         return str.__repr__(key)
     if isinstance(key, tuple):

@@ -46,7 +46,7 @@ class FlatForm:
         self._space, self._one_hot = space, one_hot
         self._segments: list[Segment] = []
         self._tuples: dict[Path, int] = {}
-        chosen = normalize_keys(keys)
+        chosen = self._keys = normalize_keys(keys)
         parts = [((), space)] if chosen is None else resolve(space, chosen, children)
         dtype = _promote([self._add(*part) for part in parts])
         if dtype is None:
@@ -67,6 +67,13 @@ class FlatForm:
         self._segments.append(_segment(path, space, self._one_hot))
         return self._segments[-1].dtype
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FlatForm, (self._space, self._keys, self._one_hot)
+
+    def paths(self) -> list[Path]:
+        """Those of the leaves, in the order of their columns."""
+        return [segment.path for segment in self._segments]
+
     def flat_space(self) -> spaces.Box:
         lows, highs = zip(*(segment.bounds() for segment in self._segments), strict=True)
         low, high = (np.concatenate(bounds, dtype=self._dtype, casting="unsafe") for bounds in (lows, highs))
@@ -84,7 +91,7 @@ class FlatForm:
         for segment in self._segments:
             parts[segment.path] = segment.restore(array[..., start : start + segment.width], array.shape[:-1])
             start += segment.width
-        return _assemble(self._space, (), parts)
+        return assemble(self._space, (), parts)
 
 
 def _promote(dtypes: list[np.dtype[Any] | None]) -> np.dtype[Any] | None:
@@ -113,11 +120,12 @@ def _segment(path: Path, space: Space[Any], one_hot: bool) -> Segment:
     return RowSegment(path, space)
 
 
-def _assemble(space: Space[Any], path: Path, parts: dict[Path, Any]) -> Any:
+def assemble(space: Space[Any], path: Path, parts: dict[Path, Any]) -> Any:
+    """`parts`, nested as `space` is. What they leave out is absent from a dict, and None in a tuple."""
     nested = children(space)
     if nested is None or path in parts:
         return parts.get(path)
-    members = {key: _assemble(child, (*path, key), parts) for key, child in nested.items()}
+    members = {key: assemble(child, (*path, key), parts) for key, child in nested.items()}
     picked = {key: member for key, member in members.items() if member is not None}
     if members and not picked:
         return None

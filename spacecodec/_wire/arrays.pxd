@@ -41,5 +41,7 @@ cdef inline object new_view(
 
 cdef inline object cast(object array, cnp.dtype dtype):
     """`array` as an aligned, C-contiguous array of `dtype`, whatever that loses."""
+    if cnp.PyArray_Check(array) and (<cnp.ndarray>array).descr is dtype and cnp.PyArray_ISCARRAY_RO(array):
+        return array
     Py_INCREF(dtype)
     return _from_any(array, dtype, 0, 0, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST, NULL)

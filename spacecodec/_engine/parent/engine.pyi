@@ -17,6 +17,8 @@ class Collector(Protocol):
 @final
 class Engine:
     collector: Any
+    @property
+    def survivors(self) -> list[int]: ...
     def __init__(
         self,
         backend: Backend,

@@ -79,7 +79,7 @@ cdef class Engine:
     cdef Py_ssize_t[<int>OP_COUNT] asked  # how many of a kind were awaited after the last was asked for
     cdef EnvIds called
     cdef readonly object failed_ids  # the environments whose failure the latest entry raised, or None
-    cdef list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but nothing must
+    cdef readonly list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but need not
     cdef object __weakref__
 
     def __init__(self, backend, setup, collector, copy=True, max_concurrency=None, max_restarts=0, step_timeout=None):

@@ -1,0 +1,64 @@
+"""What lies beneath a wrapper, and whether a call can get through it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from spacecodec.vector._front_end import FrontEnd
+
+Env = VectorEnv[Any, Any, Any]
+
+# The methods that do the work of `step` or `reset` without calling it.
+_INSTEAD_OF = {
+    "step": [("step_async", "step_wait"), ("send", "recv")],
+    "reset": [("reset_async", "reset_wait"), ("send_reset",)],
+}
+
+
+def layers(env: Env) -> Iterator[Env]:
+    """`env` and all that it wraps, from the outside in."""
+    yield env
+    if isinstance(env, VectorWrapper):
+        yield from layers(env.env)
+
+
+def obstacle(wrapper: Env, name: str) -> str | None:
+    """Why `name` cannot reach the environments through every wrapper, if it cannot.
+
+    Classes are asked and not instances, since a `__getattr__` that forwards is a way round its wrapper.
+    """
+    for layer in layers(wrapper):
+        cls = type(layer)
+        if not isinstance(layer, VectorWrapper):
+            return None if hasattr(cls, name) or hasattr(layer, name) else f"{cls.__name__} has no `{name}`."
+        if not hasattr(cls, name):
+            return (
+                f"The wrapper {cls.__name__} does not pass on `{name}`. Put it round each environment instead, "
+                "or use a subclass of spacecodec.wrappers.Wrapper in its place."
+            )
+        for whole, groups in _INSTEAD_OF.items():
+            if any(name in group and _depth(cls, whole) < min(_depth(cls, n) for n in group) for group in groups):
+                return (
+                    f"The wrapper {cls.__name__} overrides `{whole}`, which `{name}` would go round. Move that work "
+                    "into `actions`, `observations`, `rewards`, `infos`, `on_step` or `on_reset`."
+                )
+    return None
+
+
+def _depth(cls: type, name: str) -> int:
+    return next((depth for depth, base in enumerate(cls.__mro__) if name in vars(base)), len(cls.__mro__))
+
+
+def survivors(wrapper: Env) -> set[int]:
+    """The environments whose step succeeded beside one that failed, and whose result the next step would drop."""
+    env = wrapper.unwrapped
+    return set(env._engine.survivors) if isinstance(env, FrontEnd) else set()
+
+
+def give_up(wrapper: Env) -> None:
+    """Let `close` cut short what is pending, as it does when an exception ends the environment's own `with`."""
+    if isinstance(env := wrapper.unwrapped, FrontEnd):
+        env._engine.give_up()

@@ -1,0 +1,67 @@
+"""The return, length and duration of each episode."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from spacecodec.wrappers._chain import Env
+from spacecodec.wrappers._results import Results
+from spacecodec.wrappers._returns import count_steps
+from spacecodec.wrappers._wrapper import PerEnvironment, Wrapper
+
+
+class RecordEpisodeStatistics(Wrapper):
+    """Reports each episode that ends, in the infos of that step.
+
+    `infos[stats_key]` has the batches "r", "l" and "t": the return, the length and the seconds taken. The mask
+    `infos[f"_{stats_key}"]` says which rows ended an episode.
+
+    Attributes:
+        return_queue, length_queue, time_queue: The same of the last `buffer_length` episodes.
+        episode_count: How many episodes have ended.
+        episode_returns, episode_lengths, episode_start_times: Those of each environment's current episode.
+    """
+
+    episode_returns = PerEnvironment(np.float64)
+    episode_lengths = PerEnvironment(np.int64)
+    episode_start_times = PerEnvironment(np.float64)
+
+    def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
+        super().__init__(env)
+        self._stats_key, self.episode_count = stats_key, 0
+        self.episode_returns = self.episode_lengths = np.zeros(self.num_envs)
+        self.episode_start_times = np.full(self.num_envs, time.perf_counter())
+        self.return_queue: deque[Any] = deque(maxlen=buffer_length)
+        self.length_queue: deque[np.int64] = deque(maxlen=buffer_length)
+        self.time_queue: deque[np.float64] = deque(maxlen=buffer_length)
+
+    @property
+    def prev_dones(self) -> NDArray[np.bool_]:
+        """Whether each environment's last step ended an episode."""
+        return self._relay.episodes.ended.copy()
+
+    @prev_dones.setter
+    def prev_dones(self, dones: ArrayLike) -> None:
+        self._relay.episodes.ended[:] = dones
+
+    def _update(self, results: Results) -> None:
+        if ended := count_steps(self, results):
+            results.infos = self._reported(results.infos, *ended)
+
+    def _reported(self, infos: Any, episodes: dict[str, NDArray[Any]], mask: NDArray[np.bool_]) -> dict[str, Any]:
+        key = self._stats_key
+        if not isinstance(infos, dict):
+            raise TypeError(f"{type(self).__name__} needs the infos as a dict. Put DictInfoToList outside it.")
+        if key in infos or f"_{key}" in infos:
+            raise ValueError(f"The infos already have the key {key!r}. Record episodes once, or give a `stats_key`.")
+        lengths = episodes["l"][mask]
+        self.episode_count += len(lengths)
+        self.return_queue.extend(episodes["r"][mask])
+        self.length_queue.extend(lengths)
+        self.time_queue.extend(episodes["t"][mask])
+        return {**infos, key: episodes, f"_{key}": mask}

@@ -1,0 +1,28 @@
+"""Observations as one flat array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spacecodec._codec.flatten import FlatForm, Keys
+from spacecodec.wrappers._chain import Env
+from spacecodec.wrappers._wrapper import Wrapper, either_name
+
+
+class FlattenObservation(Wrapper):
+    """Gives observations as one `(n, total)` array, as `flatten_batch` does with these `keys` and `one_hot`.
+
+    The vector environment may be passed as `env` or as `envs`.
+    """
+
+    def __init__(
+        self, env: Env | None = None, keys: Keys = None, one_hot: bool = True, *, envs: Env | None = None
+    ) -> None:
+        super().__init__(either_name(env, envs))
+        self._form = FlatForm(self.env.single_observation_space, keys, one_hot)
+        self._columns = self._form.paths()  # for `state_dict`: the flat space does not show their order
+        self.single_observation_space = self._form.flat_space()
+
+    def observations(self, observations: Any) -> Any:
+        """The flat form of a batch."""
+        return self._form.flatten(observations)

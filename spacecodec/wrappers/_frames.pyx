@@ -1,0 +1,142 @@
+"""Each environment's latest observations, leaf by leaf."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.node cimport LeafNode, Tree
+from spacecodec._codec.shapes cimport Shape, one_axis
+from spacecodec.wrappers._batches cimport unstack
+from spacecodec.wrappers._results cimport FIRST, NEW, Results
+
+from collections import deque
+from copy import deepcopy
+
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from spacecodec._codec.compile import compile_space, leaves, snapshot
+
+cnp.import_array()
+
+
+def as_stored(space, value):
+    """`value` in the dtypes of `space`."""
+    cdef Tree tree = compile_space(space)
+    return unstack(tree, tree.stack([value]), 1)[0]
+
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class FrameStacks:
+    """`padding` is the observation that stands before an episode's first, or None to repeat that one."""
+
+    cdef object space
+    cdef object stacked_space
+    cdef Tree tree
+    cdef list frames
+    cdef bint has_finals
+    cdef Py_ssize_t num_envs
+
+    def __init__(self, space, stacked_space, Py_ssize_t num_envs, Py_ssize_t size, padding, bint has_finals):
+        cdef LeafNode leaf
+        self.space, self.stacked_space, self.has_finals, self.num_envs = space, stacked_space, has_finals, num_envs
+        self.tree, self.frames = compile_space(snapshot(space, stacked_space)), []  # `batch_space` may sort the keys
+        spaces = {each.path: each.space for each in leaves(space)}
+        paddings = [None] * len(self.tree.leaves) if padding is None else self.tree.split(padding)
+        for leaf in self.tree.leaves:
+            if leaf.is_array:
+                self.frames.append(ArrayFrames(leaf, num_envs, size, paddings[leaf.index]))
+            else:
+                self.frames.append(ValueFrames(leaf, num_envs, size, paddings[leaf.index], spaces[leaf.path]))
+
+    def update(self, Results results not None):
+        """Replace the observations, final ones included, by the stacks that they complete."""
+        if results.num_envs != self.num_envs:
+            raise ValueError(f"the frames are those of {self.num_envs} environments, not of {results.num_envs}")
+        rows = results.final_rows() if self.has_finals and results.rewards is not None else None
+        if rows is not None:
+            finals = self.add(results.read_finals(self.space, rows), results.env_ids[rows], results.marks[rows] & NEW)
+        results.observations = self.add(results.observations, results.env_ids, results.marks)
+        if rows is not None:
+            results.write_finals(self.stacked_space, rows, finals)
+
+    cdef object add(self, object batch, cnp.ndarray env_ids, cnp.ndarray marks):
+        cdef list parts = self.tree.split(batch)
+        cdef LeafNode leaf
+        for leaf in self.tree.leaves:
+            parts[leaf.index] = (<Frames>self.frames[leaf.index]).add(
+                leaf, parts[leaf.index], <int64_t*>env_ids.data, <uint8_t*>marks.data, env_ids.shape[0])
+        return self.tree.root.join(parts)
+
+
+@cython.auto_pickle(True)
+cdef class Frames:
+    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* marks, Py_ssize_t count):
+        """Take in the rows that are NEW, clearing first the stacks of those that are FIRST. Returns the stacks."""
+        raise NotImplementedError
+
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class ArrayFrames(Frames):
+    """A ring for each environment, so that a step moves no frame but into the ring and out to the caller."""
+
+    cdef cnp.ndarray rings
+    cdef cnp.ndarray oldest
+    cdef cnp.ndarray padding
+
+    def __init__(self, ArrayLeaf leaf, Py_ssize_t num_envs, Py_ssize_t size, padding):
+        self.rings, self.oldest = np.zeros((num_envs, size, *leaf.shape), leaf.dtype), np.zeros(num_envs, np.intp)
+        if padding is not None:
+            self.padding = leaf.fit(padding).reshape(leaf.shape).copy()
+            self.rings[...] = self.padding
+
+    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* marks, Py_ssize_t count):
+        cdef Shape shape
+        cdef cnp.ndarray rows = (<ArrayLeaf>leaf).fit_batch(batch, one_axis(&shape, count))
+        cdef Py_ssize_t row, position, size = self.rings.shape[1], width = leaf.packed_size
+        cdef Py_ssize_t* oldest
+        shape.ndim, shape.dims[1] = 2, size
+        cdef cnp.ndarray stacks = (<ArrayLeaf>leaf).empty_batch(&shape)
+        for row in range(count):
+            ring, oldest = self.rings.data + env_ids[row] * size * width, <Py_ssize_t*>self.oldest.data + env_ids[row]
+            frame, stack = rows.data + row * width, stacks.data + row * size * width
+            for position in range(size if marks[row] & FIRST else 0):
+                memcpy(ring + position * width, frame if self.padding is None else self.padding.data, width)
+            if marks[row] & (NEW | FIRST):
+                memcpy(ring + oldest[0] * width, frame, width)
+                oldest[0] = (oldest[0] + 1) % size
+            memcpy(stack, ring + oldest[0] * width, (size - oldest[0]) * width)
+            memcpy(stack + (size - oldest[0]) * width, ring, oldest[0] * width)
+        return stacks
+
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class ValueFrames(Frames):
+    """A queue for each environment, for a leaf that is not an array."""
+
+    cdef list queues
+    cdef object padding
+    cdef Tree stacked
+
+    def __init__(self, LeafNode leaf, Py_ssize_t num_envs, Py_ssize_t size, padding, space):
+        self.padding, self.stacked = deepcopy(padding), compile_space(batch_space(space, size))
+        self.queues = [deque([leaf.blank() if padding is None else self.padding] * size, size) for _ in range(num_envs)]
+
+    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* marks, Py_ssize_t count):
+        cdef list values = deepcopy(leaf.unbatch(batch)), stacks = []
+        cdef Py_ssize_t row
+        if len(values) != count:
+            raise ValueError(f"expected an observation for each of {count} environments, got {len(values)}")
+        for row in range(count):
+            queue = self.queues[env_ids[row]]
+            if marks[row] & FIRST:
+                queue.extend([values[row] if self.padding is None else self.padding] * queue.maxlen)
+            if marks[row] & (NEW | FIRST):
+                queue.append(values[row])
+            stacks.append(leaf.rebatch(list(queue)))
+        return self.stacked.stack(stacks)  # which copies the values

@@ -1,0 +1,80 @@
+"""Rewards scaled or clipped."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium.error import InvalidBound
+from gymnasium.wrappers.utils import RunningMeanStd
+from numpy.typing import ArrayLike
+
+from spacecodec._codec.messages import show
+from spacecodec._wire.tensors import to_numpy
+from spacecodec.wrappers._bounds import Clip
+from spacecodec.wrappers._chain import Env
+from spacecodec.wrappers._normalize import positive
+from spacecodec.wrappers._results import Results
+from spacecodec.wrappers._returns import scale_rewards
+from spacecodec.wrappers._wrapper import PerEnvironment, Wrapper
+
+
+class NormalizeReward(Wrapper):
+    """Divides rewards by the running deviation of their sum, discounted by `gamma`. `epsilon` is added to the variance.
+
+    Attributes:
+        return_rms: Gymnasium's `RunningMeanStd`, of the discounted sums.
+        accumulated_reward: Each environment's sum so far.
+        update_running_mean: Set it to False to freeze the statistics.
+    """
+
+    accumulated_reward = PerEnvironment(np.float64)
+
+    def __init__(self, env: Env, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
+        super().__init__(env)
+        if not 0 <= gamma <= 1:
+            raise InvalidBound(f"`gamma` should be in the interval [0, 1]. Received {gamma}")
+        self.gamma, self.epsilon = gamma, positive("epsilon", epsilon)
+        self.return_rms: Any = RunningMeanStd(shape=())
+        self.accumulated_reward = np.zeros(self.num_envs)
+        self.update_running_mean = True
+
+    def _update(self, results: Results) -> None:
+        scale_rewards(self, results)
+
+    def normalize(self, reward: Any) -> Any:
+        """Scale a reward of your own. As in Gymnasium, the sums first enter the statistics again, unless frozen."""
+        if self.update_running_mean:
+            self.return_rms.update(self.accumulated_reward)
+        return reward / np.sqrt(self.return_rms.var + self.epsilon)
+
+
+class ClipReward(Wrapper):
+    """Clips rewards. One bound may be None, and where a reward is a vector, a bound may be one too."""
+
+    def __init__(self, env: Env, min_reward: ArrayLike | None = None, max_reward: ArrayLike | None = None) -> None:
+        super().__init__(env)
+        if min_reward is None and max_reward is None:
+            raise InvalidBound("Both `min_reward` and `max_reward` cannot be None")
+        low, high = _bound("min_reward", min_reward, -np.inf), _bound("max_reward", max_reward, np.inf)
+        if not (low <= high).all():
+            raise InvalidBound(f"Min reward ({min_reward}) must be smaller than max reward ({max_reward})")
+        self._clip, self._are_vectors = Clip(low, high), max(low.size, high.size) > 1
+        self._keeps_integers = all((bound == bound.round()).all() for bound in (low, high))
+
+    def rewards(self, rewards: Any) -> Any:
+        """A batch, clipped. It keeps its dtype, unless that is of integers and a bound is not one."""
+        given = rewards if type(rewards) is np.ndarray else to_numpy(rewards)
+        if self._are_vectors and given.ndim == 1 and not given.any():  # resets, before any reward has had a shape
+            return given
+        clipped = self._clip(given)
+        if clipped.dtype is not given.dtype and (given.dtype.kind == "f" or self._keeps_integers):
+            return clipped.astype(given.dtype)
+        return clipped
+
+
+def _bound(name: str, given: Any, default: float) -> Any:
+    array = to_numpy(default if given is None else given)
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"`{name}` must be a number, an array of them or None, got {show(given)}")
+    return array.astype(np.float64)

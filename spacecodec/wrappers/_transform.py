@@ -1,0 +1,87 @@
+"""A function of the user's, applied to each batch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium import Space
+
+from spacecodec._codec.messages import show
+from spacecodec.wrappers._chain import Env
+from spacecodec.wrappers._wrapper import Wrapper
+
+Function = Callable[[Any], Any]
+
+
+class TransformObservation(Wrapper):
+    """Returns `func(observations)`. It gets batches of any number of rows, final observations among them.
+
+    If it changes the space, give `single_observation_space`; the batched `observation_space` follows from that.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        func: Function,
+        observation_space: Space[Any] | None = None,
+        single_observation_space: Space[Any] | None = None,
+    ) -> None:
+        super().__init__(env)
+        self.func = _checked(func)
+        _set_spaces(self, "observation_space", observation_space, single_observation_space)
+
+    def observations(self, observations: Any) -> Any:
+        """`func` of a batch."""
+        return self.func(observations)
+
+
+class TransformAction(Wrapper):
+    """Passes on `func(actions)`. It gets batches of any number of rows.
+
+    If it takes actions of another space, give `single_action_space`; the batched `action_space` follows from that.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        func: Function,
+        action_space: Space[Any] | None = None,
+        single_action_space: Space[Any] | None = None,
+    ) -> None:
+        super().__init__(env)
+        self.func = _checked(func)
+        _set_spaces(self, "action_space", action_space, single_action_space)
+
+    def actions(self, actions: Any) -> Any:
+        """`func` of a batch."""
+        return self.func(actions)
+
+
+class TransformReward(Wrapper):
+    """Returns `func(rewards)`. It gets batches of any number of rows."""
+
+    def __init__(self, env: Env, func: Function) -> None:
+        super().__init__(env)
+        self.func = _checked(func)
+
+    def rewards(self, rewards: Any) -> Any:
+        """`func` of a batch."""
+        return self.func(rewards)
+
+
+def _checked(func: Function) -> Function:
+    if not callable(func):
+        raise TypeError(f"`func` must be a function of a batch, got {show(func)}")
+    return func
+
+
+def _set_spaces(wrapper: Wrapper, name: str, batched: Space[Any] | None, single: Space[Any] | None) -> None:
+    if single is not None:
+        setattr(wrapper, f"single_{name}", single)
+    if batched is not None:
+        if batched != getattr(wrapper, name):
+            message = f"`{name}` is {batched}, but `single_{name}` batches to {getattr(wrapper, name)}."
+            warnings.warn(f"{message} Other wrappers go by the single space.", stacklevel=3)
+        setattr(wrapper, name, batched)

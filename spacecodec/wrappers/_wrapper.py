@@ -1,0 +1,218 @@
+"""The base of all wrappers."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode, VectorWrapper
+from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from spacecodec.vector import Steps
+from spacecodec.vector._arguments import Ids
+from spacecodec.wrappers import _chain, _state
+from spacecodec.wrappers._chain import Env
+from spacecodec.wrappers._relay import Relay, Stepping
+from spacecodec.wrappers._results import Results
+
+_Self = TypeVar("_Self")
+_Result = TypeVar("_Result")
+
+_HOOKS = ("actions", "observations", "rewards", "infos", "on_reset", "on_step", "_update")
+
+
+class Wrapper(Stepping, VectorWrapper):
+    """Passes on every call of a vector environment. A subclass overrides only what it changes.
+
+    `actions`, `observations`, `rewards` and `infos` each take a batch and return a new one. The batch may have any
+    number of rows, and `self.env_ids` says whose they are. State belongs in `on_reset` and `on_step`, which see each
+    reset and each step once, in every autoreset mode.
+
+    A subclass that changes a space sets `single_observation_space` or `single_action_space`; the batched one follows.
+    """
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        mode = _autoreset_mode(env)
+        self.autoreset_mode = mode or AutoresetMode.NEXT_STEP
+        overridden = [name for name in _HOOKS if getattr(type(self), name) is not getattr(Wrapper, name)]
+        self._relay = Relay(env, self.autoreset_mode, overridden)
+        if mode is None and self._relay.follows_episodes:
+            message = f"{env} has no `autoreset_mode` in its metadata, so {type(self).__name__} takes it for next-step."
+            warnings.warn(message, stacklevel=3)
+
+    def actions(self, actions: Any) -> Any:
+        """The batch of actions to pass on."""
+        return actions
+
+    def observations(self, observations: Any) -> Any:
+        """The batch of observations to return. Final observations come through here too."""
+        return observations
+
+    def rewards(self, rewards: Any) -> Any:
+        """The batch of rewards to return."""
+        return rewards
+
+    def infos(self, infos: dict[str, Any]) -> dict[str, Any]:
+        """The infos to return, of a reset or a step. It is called last."""
+        return infos
+
+    def on_reset(self, observations: Any, env_ids: NDArray[np.int64]) -> None:
+        """Episodes have begun in `env_ids`, by any kind of reset. It is called before `observations` gets those."""
+
+    def on_step(self, steps: Steps) -> None:
+        """These environments took a step, and none of the rows is a reset. It is called before any is transformed.
+
+        Where a step ended an episode, its observation is that episode's last, under same-step autoreset too.
+        """
+
+    def _update(self, results: Results) -> None:
+        """For the wrappers whose state is compiled. It sees every row, before the methods above do."""
+
+    @property
+    def env_ids(self) -> NDArray[np.int64]:
+        """The environment of each row of the batch that `actions`, `observations`, `rewards` or `infos` has got."""
+        return self._relay.env_ids
+
+    @property
+    def single_observation_space(self) -> Space[Any]:
+        """The space of one environment's observations. To set it sets `observation_space` too."""
+        return super().single_observation_space
+
+    @single_observation_space.setter
+    def single_observation_space(self, space: Space[Any]) -> None:
+        self.observation_space = batch_space(space, self.num_envs)
+        vars(VectorWrapper)["single_observation_space"].fset(self, space)
+
+    @property
+    def single_action_space(self) -> Space[Any]:
+        """The space of one environment's actions. To set it sets `action_space` too."""
+        return super().single_action_space
+
+    @single_action_space.setter
+    def single_action_space(self, space: Space[Any]) -> None:
+        self.action_space = batch_space(space, self.num_envs)
+        vars(VectorWrapper)["single_action_space"].fset(self, space)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The running statistics of this wrapper and all beneath it, as a flat dict of numbers, strings and lists."""
+        return _state.save(self)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take the statistics of a `state_dict`. If it is another stack's, raise ValueError and change nothing."""
+        _state.load(self, state)
+
+    @property
+    def pending_ids(self) -> NDArray[np.int64]:
+        """The environments that have been sent a step or a reset which `recv` has not yet given, in ascending order."""
+        return np.asarray(self._inner("pending_ids"))
+
+    @property
+    def ready_ids(self) -> NDArray[np.int64]:
+        """Those of `pending_ids` for which `recv` would not wait."""
+        return np.asarray(self._inner("ready_ids"))
+
+    @property
+    def step_seconds(self) -> NDArray[np.float64]:
+        """How long each environment's last step took in its worker, or NaN."""
+        return np.asarray(self._inner("step_seconds"))
+
+    def apply(self, function: Callable[..., _Result], *args: Any, env_ids: Ids = None) -> tuple[_Result, ...]:
+        """The result of `function(env, *args)` for each of `env_ids`, or of all. It runs where the environment is."""
+        return tuple(self._inner("apply")(function, *args, env_ids=env_ids))
+
+    def call(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`call(name, *args, **kwargs)` calls the method `name` of every environment, or gets that attribute."""
+        return tuple(self._inner("call")(*args, **kwargs))
+
+    def call_async(self, /, *args: Any, **kwargs: Any) -> None:
+        """Start a `call` and return at once."""
+        self._inner("call_async")(*args, **kwargs)
+
+    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        """The result of `call_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
+        return tuple(self._inner("call_wait")(timeout))
+
+    def call_each(
+        self,
+        name: str,
+        args_list: Sequence[Sequence[Any]] | None = None,
+        kwargs_list: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        env_ids: Ids = None,
+    ) -> tuple[Any, ...]:
+        """Like `call`, with a tuple of arguments and a dict of keywords for each of `env_ids`, or of all."""
+        return tuple(self._inner("call_each")(name, args_list, kwargs_list, env_ids=env_ids))
+
+    def get_attr(self, name: str, *, env_ids: Ids = None) -> tuple[Any, ...]:
+        """The attribute `name` of each of `env_ids`, or of all."""
+        return tuple(self._inner("get_attr")(name, **_given(env_ids=env_ids)))
+
+    def set_attr(self, name: str, values: Any, *, env_ids: Ids = None) -> None:
+        """Set an attribute of each of `env_ids`, or of all. A list or a tuple has one value for each."""
+        self._inner("set_attr")(name, values, **_given(env_ids=env_ids))
+
+    def render(self, *, env_ids: Ids = None) -> Any:
+        """The rendered frame of each of `env_ids`, or of all."""
+        if env_ids is not None and (obstacle := _chain.obstacle(self, "apply")):
+            raise AttributeError(f"`render` takes `env_ids` only where `apply` works. {obstacle}")
+        return self.env.render(**_given(env_ids=env_ids))
+
+    def close(self, timeout: float | None = None, terminate: bool | None = None, **kwargs: Any) -> None:
+        """Close what this wraps, with the arguments that are given."""
+        self.env.close(**_given(timeout=timeout, terminate=terminate), **kwargs)
+
+    def _inner(self, name: str) -> Any:
+        return self._relay.inner(self, name)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
+        if exc_type is not None:
+            _chain.give_up(self)
+        self.close()
+
+    def __del__(self) -> None:
+        """Under Gymnasium 1.1 a wrapper that is dropped, or whose arguments are refused, would close what it wraps."""
+
+
+def _autoreset_mode(env: Env) -> AutoresetMode | None:
+    """The attribute comes first, since under Gymnasium 1.1 vector environments can share one dict of metadata."""
+    if isinstance(mode := getattr(env, "autoreset_mode", None), AutoresetMode):
+        return mode
+    return AutoresetMode(env.metadata["autoreset_mode"]) if "autoreset_mode" in env.metadata else None
+
+
+def either_name(env: Env | None, envs: Env | None) -> Env:
+    """The vector environment of a wrapper that takes it under Gymnasium's keyword and under ours."""
+    given = [each for each in (env, envs) if each is not None]
+    if len(given) != 1:
+        raise TypeError("a wrapper takes one vector environment, as its first argument, as `env` or as `envs`")
+    return given[0]
+
+
+def _given(**keywords: Any) -> dict[str, Any]:
+    """Without those that are None, which another library's class may not take."""
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+class PerEnvironment:
+    """A wrapper's array with a row for each environment, which compiled code updates. What is assigned is copied."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._dtype = dtype
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, wrapper: Wrapper, value: ArrayLike) -> None:
+        vars(wrapper)[self._name] = np.array(value, self._dtype, order="C")
+
+    if TYPE_CHECKING:  # without it, a read goes straight to the wrapper's dict
+
+        def __get__(self, wrapper: Wrapper, owner: type) -> NDArray[Any]: ...
