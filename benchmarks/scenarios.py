@@ -205,7 +205,7 @@ class Scenarios:
         for frames, make in {"raw": pong, "84x84": small_pong}.items():
             inside = packed([lambda make=make: gymnasium.wrappers.FrameStackObservation(make(), 4)] * count)
             figure = self._steps_ratio(FrameStackObservation(packed([make] * count), 4), inside)
-            yield f"stacks of 4 {frames} frames of Pong, against stacking inside each environment", figure, 0.95, None
+            yield f"stacks of 4 {frames} frames of Pong, against stacking inside each environment", figure, 1, None
 
     def growth(self):
         def operations(leaves, slots):

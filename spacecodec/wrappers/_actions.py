@@ -18,6 +18,8 @@ from spacecodec.wrappers._chain import Env
 from spacecodec.wrappers._leaves import is_floating, require_any, with_leaves
 from spacecodec.wrappers._wrapper import Wrapper
 
+_NESTS: tuple[type[Any], ...] = (Mapping, tuple)
+
 
 class _BoxWrapper(Wrapper):
     def _map_boxes(self, mapped: Mapping[Any, tuple[spaces.Box, Any]]) -> None:
@@ -80,7 +82,7 @@ def _bound(name: str, given: Any, leaf: Leaf) -> Any:
     bound = given
     try:
         for key in leaf.path:
-            bound = bound[key] if isinstance(bound, (Mapping, tuple)) else bound
+            bound = bound[key] if isinstance(bound, _NESTS) else bound
     except (LookupError, TypeError):
         raise ValueError(located(leaf.path, f"`{name}` has no bound for this Box: {show(given)}")) from None
     array = to_numpy(bound)

@@ -12,7 +12,7 @@ from spacecodec.vector._front_end import FrontEnd
 Env = VectorEnv[Any, Any, Any]
 
 # The methods that do the work of `step` or `reset` without calling it.
-_INSTEAD_OF = {
+_INSTEAD_OF: dict[str, list[tuple[str, ...]]] = {
     "step": [("step_async", "step_wait"), ("send", "recv")],
     "reset": [("reset_async", "reset_wait"), ("send_reset",)],
 }

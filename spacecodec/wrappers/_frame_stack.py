@@ -25,6 +25,8 @@ class FrameStackObservation(Wrapper):
     The vector environment may be passed as `env` or as `envs`.
     """
 
+    _stacks: FrameStacks
+
     def __init__(
         self,
         env: Env | None = None,

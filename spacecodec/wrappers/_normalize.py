@@ -41,7 +41,7 @@ class NormalizeObservation(Wrapper):
     def __init__(self, env: Env, epsilon: float = 1e-8, *, clip: float | None = None, keys: Keys = None) -> None:
         super().__init__(env)
         self.epsilon, self.clip = positive("epsilon", epsilon), None if clip is None else positive("clip", clip)
-        space, limit = env.single_observation_space, np.inf if clip is None else self.clip
+        space, limit = env.single_observation_space, self.clip or np.inf
         advice = " Leaves of integers are normalised only if `keys` names them."
         chosen = require_any(_chosen(space, keys), self, space, "Box of floats", advice)
         boxes = {leaf.path: spaces.Box(-limit, limit, leaf.shape, np.float32) for leaf in chosen}
@@ -59,7 +59,7 @@ class NormalizeObservation(Wrapper):
 def positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"`{name}` must be a number, got {show(value)}")
-    if not value > 0:
+    if not float(value) > 0:
         raise InvalidBound(f"`{name}` should be strictly positive. Received {value}")
     return float(value)
 

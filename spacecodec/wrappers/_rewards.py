@@ -58,7 +58,7 @@ class ClipReward(Wrapper):
             raise InvalidBound("Both `min_reward` and `max_reward` cannot be None")
         low, high = _bound("min_reward", min_reward, -np.inf), _bound("max_reward", max_reward, np.inf)
         if not (low <= high).all():
-            raise InvalidBound(f"Min reward ({min_reward}) must be smaller than max reward ({max_reward})")
+            raise InvalidBound(f"Min reward ({low}) must be smaller than max reward ({high})")
         self._clip, self._are_vectors = Clip(low, high), max(low.size, high.size) > 1
         self._keeps_integers = all((bound == bound.round()).all() for bound in (low, high))
 

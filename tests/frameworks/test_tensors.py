@@ -7,9 +7,12 @@ from gymnasium import spaces
 
 from spacecodec import EncodeError, allocate, flatten_batch, read, take, unflatten_batch, write, write_batch
 from spacecodec.vector import AsyncVectorEnv, make_vec
+from spacecodec.wrappers import ClipAction
 from tests.codec.test_values import GRID, box, written
 from tests.envs import WIDE, Sampler, Scripted, counters
 from tests.helpers import ROOT, assert_same, doc_programs, run_python, script
+from tests.wrappers.test_arguments import received
+from tests.wrappers.test_state import stack, trained
 
 TENSORS = {
     "torch": lambda: torch.tensor(GRID),
@@ -112,6 +115,18 @@ def test_numpy_to_torch_gives_gymnasiums_results():
         assert torch.equal(envs.reset(seed=0)[0], oracle.reset(seed=0)[0])
         for actions in torch.rand(10, 2, 1):
             assert all(map(torch.equal, envs.step(actions)[:4], oracle.step(actions)[:4]))
+
+
+def test_a_wrappers_state_passes_torchs_safe_loading(tmp_path):
+    saved, loaded = trained(), stack()
+    torch.save({"envs": saved.state_dict()}, tmp_path / "model.pt")
+    loaded.load_state_dict(torch.load(tmp_path / "model.pt", weights_only=True)["envs"])
+    assert_same(loaded.state_dict(), saved.state_dict())
+
+
+@pytest.mark.parametrize("tensor", [lambda rows: torch.tensor(rows, requires_grad=True), jnp.asarray])
+def test_a_tensor_of_actions_is_clipped(tensor):
+    assert_same(received(ClipAction, spaces.Box(-1, 1, (2,)), tensor([[0.0, 0], [-9, 0.5]])), np.float32([-1, 0.5]))
 
 
 def test_the_ppo_example_solves_cartpole():

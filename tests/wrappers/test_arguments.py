@@ -164,6 +164,7 @@ def test_actions_that_are_no_batch_of_the_box_are_refused(actions, message):
         received(wrappers.ClipAction, BOX, actions)
 
 
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
 def test_the_bounds_of_rescaled_actions_may_nest():
     wrap = partial(wrappers.RescaleAction, min_action=0, max_action={"arm": (None, [1, 2.5]), "z": 10})
     ones = np.ones((2, 2), np.float32)
