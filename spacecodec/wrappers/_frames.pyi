@@ -1,7 +1,9 @@
 from typing import Any, final
 
 from gymnasium import Space
+from typing_extensions import disjoint_base
 
+from spacecodec._codec.node import LeafNode
 from spacecodec.wrappers._results import Results
 
 def as_stored(space: Space[Any], value: Any) -> Any: ...
@@ -12,3 +14,14 @@ class FrameStacks:
         self, space: Space[Any], stacked_space: Space[Any], num_envs: int, size: int, padding: Any, has_finals: bool
     ) -> None: ...
     def update(self, results: Results) -> None: ...
+
+@disjoint_base
+class Frames: ...
+
+@final
+class ArrayFrames(Frames):
+    def __init__(self, leaf: LeafNode, num_envs: int, size: int, padding: Any) -> None: ...
+
+@final
+class ValueFrames(Frames):
+    def __init__(self, leaf: LeafNode, num_envs: int, size: int, padding: Any, space: Space[Any]) -> None: ...

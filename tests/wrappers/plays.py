@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 from hypothesis import strategies as st
+from packaging.version import Version
 
 from spacecodec import take, wrappers
 from spacecodec.vector import AsyncVectorEnv
@@ -19,7 +20,8 @@ NUM_ENVS = 4
 modes = st.sampled_from(AutoresetMode)
 
 needs_current_gymnasium = pytest.mark.skipif(
-    gymnasium.__version__ < "1.4", reason="the oracle is Gymnasium 1.4's wrapper, whose results have changed"
+    Version(gymnasium.__version__) < Version("1.4"),
+    reason="the oracle is Gymnasium 1.4's wrapper, whose results have changed",
 )
 
 
