@@ -11,6 +11,9 @@ from spacecodec.errors import EncodeError
 
 Path = tuple[Hashable, ...]
 
+_MISFIT_ADVICE = "Change what the environment returns, or its space, so that the two agree"
+_NUMBER_ADVICE = "Round or clip the value in the environment, or give the space a dtype that holds it"
+
 _short = reprlib.Repr()
 _short.maxother = _short.maxstring = 60
 _short.maxlist = 12
@@ -39,13 +42,17 @@ def located(path: Path, text: str) -> str:
 
 
 def misfit(path: Path, expected: str, got: str, advice: str = "") -> EncodeError:
-    advice = advice or "Change what the environment returns, or its space, so that the two agree"
-    return EncodeError(located(path, f"expected {expected}, got {got}. {advice}."))
+    return EncodeError(located(path, f"expected {expected}, got {got}. {advice or _MISFIT_ADVICE}."))
 
 
 def wrong_number(path: Path, dtype: object, value: object) -> EncodeError:
-    advice = "Round or clip the value in the environment, or give the space a dtype that holds it"
-    return misfit(path, f"a value that {dtype} holds exactly", show(value), advice)
+    return misfit(path, f"a value that {dtype} holds exactly", show(value), _NUMBER_ADVICE)
+
+
+def with_advice(error: EncodeError, advice: str) -> EncodeError:
+    """For a value that did not come from an environment, which the usual advice would blame."""
+    error.args = (str(error).replace(_MISFIT_ADVICE, advice).replace(_NUMBER_ADVICE, advice),)
+    return error
 
 
 def within(path: Path, error: EncodeError) -> EncodeError:

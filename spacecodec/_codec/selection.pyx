@@ -225,7 +225,7 @@ cdef inline Py_ssize_t product(Py_ssize_t one, Py_ssize_t other) except -1:
 
 cdef cnp.ndarray broadcast(cnp.ndarray array, const Shape* shape):
     if cnp.PyArray_SIZE(array) == size_from(shape, 0):
-        return array if array.descr is INTP and cnp.PyArray_ISCARRAY_RO(array) else cast(array, INTP)
+        return cast(array, INTP)
     cdef cnp.ndarray result = new_array(INTP, shape.ndim, shape.dims)
     cnp.PyArray_CopyInto(result, array)
     return result

@@ -55,7 +55,7 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
         if max_concurrency is not None:
             _arguments.count("max_concurrency", max_concurrency, 1)
         self.num_envs = len(backend.env_fns)
-        self._copy = copy
+        self._copy, self._may_restart = copy, max_restarts > 0
         self.observation_mode: Any = observation_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.max_concurrency = max_concurrency
@@ -223,8 +223,15 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
 
     def __exit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
         if exc_type is not None:
-            self._engine.give_up()
+            self._give_up()
         self.close()
+
+    def _give_up(self) -> None:
+        self._engine.give_up()
+
+    @property
+    def _survivors(self) -> list[int]:
+        return self._engine.survivors
 
     def __del__(self) -> None:
         if hasattr(self, "_engine"):

@@ -13,16 +13,13 @@ from spacecodec._codec.shapes cimport Shape, one_axis
 import numpy as np
 
 from spacecodec._codec.messages import misfit, show
-from spacecodec.errors import EncodeError
 
 cnp.import_array()
-
-cdef str ADVICE = "A wrapper that changes how observations nest must set `single_observation_space`"
 
 
 cdef object stack(Tree tree, list values, object model):
     """The batch of `values`, with arrays like those of the batch `model`."""
-    cdef list parts = split(tree, model), rows = [tree.split(value) for value in values]
+    cdef list parts = tree.split(model), rows = [tree.split(value) for value in values]
     cdef LeafNode leaf
     cdef Shape shape
     for leaf in tree.leaves:
@@ -44,10 +41,10 @@ cdef ArrayLeaf like(ArrayLeaf leaf, object model):
 
 cdef list unstack(Tree tree, object batch, Py_ssize_t count):
     """The `count` values of a batch."""
-    cdef list parts = split(tree, batch)
+    cdef list parts = tree.split(batch)
     cdef LeafNode leaf
     for leaf in tree.leaves:
-        parts[leaf.index] = members(leaf, parts[leaf.index])
+        parts[leaf.index] = leaf.unbatch(parts[leaf.index])
         if len(parts[leaf.index]) != count:
             raise misfit(leaf.path, f"{count} rows", str(len(parts[leaf.index])), "Return a row for each row given")
         if leaf.is_array and not (<ArrayLeaf>leaf).reads_as_scalar and not (<ArrayLeaf>leaf).ndim:
@@ -57,30 +54,23 @@ cdef list unstack(Tree tree, object batch, Py_ssize_t count):
 
 cdef object pick(Tree tree, object batch, cnp.ndarray rows):
     """A new batch of those rows."""
-    cdef list parts = split(tree, batch)
+    cdef list parts = tree.split(batch)
     cdef LeafNode leaf
     for leaf in tree.leaves:
         if hasattr(parts[leaf.index], "ndim"):
             parts[leaf.index] = parts[leaf.index][rows]
         else:
-            values = members(leaf, parts[leaf.index])
+            values = leaf.unbatch(parts[leaf.index])
             parts[leaf.index] = leaf.rebatch([values[row] for row in rows])
     return tree.root.join(parts)
 
 
 cdef object replace(Tree tree, object batch, cnp.ndarray rows, object others):
-    """A copy of `batch` in which `rows` are those of the batch `others`."""
-    cdef list parts = split(tree, batch), new = split(tree, others)
-    cdef LeafNode leaf
-    for leaf in tree.leaves:
-        if leaf.is_array:
-            parts[leaf.index] = np.array((<ArrayLeaf>leaf).numbers_of(parts[leaf.index]))
-            parts[leaf.index][rows] = new[leaf.index]
-        else:
-            values = members(leaf, parts[leaf.index])
-            for row, value in zip(rows, members(leaf, new[leaf.index])):
-                values[row] = value
-            parts[leaf.index] = leaf.rebatch(values)
+    """A copy of `batch`, whose leaves are arrays, in which `rows` are those of `others`."""
+    cdef list parts = tree.split(batch), new = tree.split(others)
+    for i in range(len(parts)):
+        parts[i] = np.array(parts[i])
+        parts[i][rows] = new[i]
     return tree.root.join(parts)
 
 
@@ -93,17 +83,3 @@ cdef cnp.ndarray rows_in(ArrayLeaf leaf, object batch):
     if array.ndim == leaf.ndim + 1 and has_axes(array, 1, leaf.dims, leaf.ndim):
         return array
     return leaf.reshape_batch(array, one_axis(&shape, array.shape[0]))
-
-
-cdef list split(Tree tree, object batch):
-    try:
-        return tree.split(batch)
-    except EncodeError as error:
-        raise misfit((), "a batch that nests as its space does", show(batch), ADVICE) from error
-
-
-cdef list members(LeafNode leaf, object part):
-    try:
-        return leaf.unbatch(part)
-    except EncodeError:
-        raise misfit(leaf.path, "a batch of values", show(part), ADVICE) from None

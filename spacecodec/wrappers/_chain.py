@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from gymnasium.vector import VectorEnv, VectorWrapper
-
-from spacecodec.vector._front_end import FrontEnd
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 Env = VectorEnv[Any, Any, Any]
 
@@ -33,6 +31,8 @@ def obstacle(wrapper: Env, name: str) -> str | None:
     for layer in layers(wrapper):
         cls = type(layer)
         if not isinstance(layer, VectorWrapper):
+            if name in ("send", "recv") and hasattr(cls, name) and not hasattr(cls, "pending_ids"):
+                return f"The `{name}` of {cls.__name__} is not spacecodec's, and does not say whose rows are whose."
             return None if hasattr(cls, name) or hasattr(layer, name) else f"{cls.__name__} has no `{name}`."
         if not hasattr(cls, name):
             return (
@@ -52,13 +52,30 @@ def _depth(cls: type, name: str) -> int:
     return next((depth for depth, base in enumerate(cls.__mro__) if name in vars(base)), len(cls.__mro__))
 
 
-def survivors(wrapper: Env) -> set[int]:
+def autoreset_mode(env: Env) -> AutoresetMode | None:
+    """An attribute comes before the metadata, which under Gymnasium 1.1 vector environments can share."""
+    for layer in layers(env):
+        if isinstance(mode := vars(layer).get("autoreset_mode"), AutoresetMode):
+            return mode
+        if not isinstance(layer, VectorWrapper) or layer.metadata is not layer.env.metadata:
+            break
+    given = env.metadata.get("autoreset_mode")
+    return next((mode for mode in AutoresetMode if given in (mode, mode.value)), None)
+
+
+# What only our own vector environments can tell.
+
+
+def may_restart(env: Env) -> bool:
+    """Whether the info "restarted" is ours, and not an environment's own."""
+    return bool(getattr(env.unwrapped, "_may_restart", False))
+
+
+def survivors(env: Env) -> set[int]:
     """The environments whose step succeeded beside one that failed, and whose result the next step would drop."""
-    env = wrapper.unwrapped
-    return set(env._engine.survivors) if isinstance(env, FrontEnd) else set()
+    return set(getattr(env.unwrapped, "_survivors", ()))
 
 
-def give_up(wrapper: Env) -> None:
+def give_up(env: Env) -> None:
     """Let `close` cut short what is pending, as it does when an exception ends the environment's own `with`."""
-    if isinstance(env := wrapper.unwrapped, FrontEnd):
-        env._engine.give_up()
+    getattr(env.unwrapped, "_give_up", lambda: None)()

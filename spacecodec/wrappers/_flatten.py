@@ -20,7 +20,6 @@ class FlattenObservation(Wrapper):
     ) -> None:
         super().__init__(either_name(env, envs))
         self._form = FlatForm(self.env.single_observation_space, keys, one_hot)
-        self._columns = self._form.paths()  # for `state_dict`: the flat space does not show their order
         self.single_observation_space = self._form.flat_space()
 
     def observations(self, observations: Any) -> Any:

@@ -38,19 +38,21 @@ cdef class FrameStacks:
     cdef Tree tree
     cdef list frames
     cdef bint has_finals
+    cdef cnp.ndarray is_empty  # by environment, until all have had a frame; one may have been reset before we came
     cdef Py_ssize_t num_envs
 
     def __init__(self, space, stacked_space, Py_ssize_t num_envs, Py_ssize_t size, padding, bint has_finals):
         cdef LeafNode leaf
         self.space, self.stacked_space, self.has_finals, self.num_envs = space, stacked_space, has_finals, num_envs
         self.tree, self.frames = compile_space(snapshot(space, stacked_space)), []  # `batch_space` may sort the keys
+        self.is_empty = np.ones(num_envs, bool)
         spaces = {each.path: each.space for each in leaves(space)}
         paddings = [None] * len(self.tree.leaves) if padding is None else self.tree.split(padding)
         for leaf in self.tree.leaves:
             if leaf.is_array:
                 self.frames.append(ArrayFrames(leaf, num_envs, size, paddings[leaf.index]))
             else:
-                self.frames.append(ValueFrames(leaf, num_envs, size, paddings[leaf.index], spaces[leaf.path]))
+                self.frames.append(ValueFrames(spaces[leaf.path], num_envs, size, paddings[leaf.index]))
 
     def update(self, Results results not None):
         """Replace the observations, final ones included, by the stacks that they complete."""
@@ -66,6 +68,9 @@ cdef class FrameStacks:
     cdef object add(self, object batch, cnp.ndarray env_ids, cnp.ndarray marks):
         cdef list parts = self.tree.split(batch)
         cdef LeafNode leaf
+        if self.is_empty is not None:
+            marks, self.is_empty[env_ids] = np.where(self.is_empty[env_ids], np.uint8(FIRST), marks), False
+            self.is_empty = self.is_empty if self.is_empty.any() else None
         for leaf in self.tree.leaves:
             parts[leaf.index] = (<Frames>self.frames[leaf.index]).add(
                 leaf, parts[leaf.index], <int64_t*>env_ids.data, <uint8_t*>marks.data, env_ids.shape[0])
@@ -92,7 +97,6 @@ cdef class ArrayFrames(Frames):
         self.rings, self.oldest = np.zeros((num_envs, size, *leaf.shape), leaf.dtype), np.zeros(num_envs, np.intp)
         if padding is not None:
             self.padding = leaf.fit(padding).reshape(leaf.shape).copy()
-            self.rings[...] = self.padding
 
     cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* marks, Py_ssize_t count):
         cdef Shape shape
@@ -123,9 +127,9 @@ cdef class ValueFrames(Frames):
     cdef object padding
     cdef Tree stacked
 
-    def __init__(self, LeafNode leaf, Py_ssize_t num_envs, Py_ssize_t size, padding, space):
+    def __init__(self, space, Py_ssize_t num_envs, Py_ssize_t size, padding):
         self.padding, self.stacked = deepcopy(padding), compile_space(batch_space(space, size))
-        self.queues = [deque([leaf.blank() if padding is None else self.padding] * size, size) for _ in range(num_envs)]
+        self.queues = [deque(maxlen=size) for _ in range(num_envs)]
 
     cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* marks, Py_ssize_t count):
         cdef list values = deepcopy(leaf.unbatch(batch)), stacks = []

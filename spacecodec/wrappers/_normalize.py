@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,13 @@ from spacecodec._codec.compile import Leaf, children, leaves
 from spacecodec._codec.flatten import Keys, assemble
 from spacecodec._codec.keys import normalize_keys, resolve
 from spacecodec._codec.messages import located, show
+from spacecodec._wire.tensors import to_numpy
 from spacecodec.errors import LayoutError
 from spacecodec.wrappers._chain import Env
 from spacecodec.wrappers._leaves import is_floating, require_any, with_leaves
 from spacecodec.wrappers._moments import Normalizer
+from spacecodec.wrappers._relay import NO_ROWS
 from spacecodec.wrappers._wrapper import Wrapper
-
-_NO_ROWS = slice(0)
 
 
 class NormalizeObservation(Wrapper):
@@ -52,16 +51,21 @@ class NormalizeObservation(Wrapper):
 
     def observations(self, observations: Any) -> Any:
         """A batch, normalised. Unless the statistics are frozen, its rows enter them first."""
-        counted = self._relay.new_rows if self.update_running_mean else _NO_ROWS
+        counted = self._relay.new_rows if self.update_running_mean else NO_ROWS
         return self._normalize(observations, self.obs_rms, self.epsilon, self.clip, counted)
 
 
-def positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
+def number(name: str, value: Any) -> float:
+    array = to_numpy(value)
+    if array.size != 1 or array.dtype.kind not in "iuf":
         raise TypeError(f"`{name}` must be a number, got {show(value)}")
-    if not float(value) > 0:
+    return float(array.item())
+
+
+def positive(name: str, value: Any) -> float:
+    if not number(name, value) > 0:
         raise InvalidBound(f"`{name}` should be strictly positive. Received {value}")
-    return float(value)
+    return number(name, value)
 
 
 def _chosen(space: Space[Any], keys: Keys) -> list[Leaf]:

@@ -2,11 +2,12 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.stdint cimport uint8_t
 
 from spacecodec._codec.trees cimport tree_of
 from spacecodec._engine.protocol.ids cimport EnvIds
-from spacecodec.wrappers._batches cimport pick, replace
-from spacecodec.wrappers._results cimport FIRST, STEPPED, Episodes, Results, results_of
+from spacecodec.wrappers._batches cimport pick
+from spacecodec.wrappers._results cimport ENDED, FIRST, STEPPED, Episodes, Results, results_of
 
 from collections.abc import Mapping
 from copy import copy
@@ -14,35 +15,36 @@ from copy import copy
 import numpy as np
 from gymnasium.error import ResetNeeded
 
+from spacecodec._codec.messages import with_advice
 from spacecodec._engine.protocol.ids import check_ids
+from spacecodec.errors import EncodeError
 from spacecodec.vector import Steps
 from spacecodec.wrappers import _chain
 
 cnp.import_array()
 
-cdef object NO_ROWS = slice(0)
+NO_ROWS = slice(0)
+cdef str ACTIONS_ADVICE = "Give the wrapper a batch of actions that fits its `action_space`"
+cdef str OBSERVATIONS_ADVICE = "A wrapper that changes the form of observations must set `single_observation_space`"
 
 
 class Stepping:
-    """The methods of `Wrapper` that carry batches. They are compiled so that Ctrl-C cannot lose a result on its way."""
+    """The methods of `Wrapper` that carry batches."""
 
     def reset(self, seed=None, options=None):
         """Reset the environments, or those in `options["reset_mask"]`, and return all observations and the infos."""
         cdef Relay relay = self._relay
-        options, mask = with_mask(options)
-        return relay.resets(self, self.env.reset(seed=seed, options=options), mask)
+        return relay.resets(self, relay.start_reset(self.env.reset, seed, options))
 
     def reset_async(self, seed=None, options=None):
         """Start a `reset` and return at once."""
         cdef Relay relay = self._relay
-        options, mask = with_mask(options)
-        relay.inner(self, "reset_async")(seed=seed, options=options)
-        relay.mask = mask
+        relay.start_reset(relay.inner(self, "reset_async"), seed, options)
 
     def reset_wait(self, timeout=None):
         """The result of `reset_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
         cdef Relay relay = self._relay
-        return relay.resets(self, relay.inner(self, "reset_wait")(timeout), relay.mask)
+        return relay.resets(self, relay.wait(relay.inner(self, "reset_wait"), timeout))
 
     def step(self, actions):
         """Step every environment. Returns batches of observations, rewards, terminations, truncations and infos."""
@@ -64,7 +66,7 @@ class Stepping:
         """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""
         cdef Relay relay = self._relay
         send, ids = relay.inner(self, "send"), relay.checked(env_ids)
-        send(relay.actions(self, actions, ids), ids)
+        send(relay.actions(self, actions, ids) if ids.size else actions, ids)
 
     def send_reset(self, env_ids=None, *, seed=None, options=None):
         """Start a reset in the environments `env_ids`, or in all. `recv` gives it as a row among the steps."""
@@ -75,7 +77,7 @@ class Stepping:
         except KeyboardInterrupt:  # it may have started
             relay.episodes.resetting[ids] = relay.has_failed = True
             raise
-        relay.episodes.resetting[ids] = True
+        relay.episodes.resetting[ids], relay.lost[ids] = True, False
 
     def recv(self, batch_size=None, timeout=None, *, env_ids=None):
         """The first `batch_size` to finish, in that order; or `env_ids`, in theirs; or all that are pending, by id."""
@@ -86,14 +88,7 @@ class Stepping:
         except BaseException:
             relay.has_failed = True
             raise
-        return Steps._make(relay.steps(self, steps[:5], relay.checked(steps[5])) + (steps[5],))
-
-
-cdef tuple with_mask(object options):
-    """The options, and their `reset_mask` or None. Both are copies, since Gymnasium takes the mask out."""
-    if isinstance(options, Mapping) and "reset_mask" in options:
-        return dict(options), copy(options["reset_mask"])
-    return options, None
+        return tuple.__new__(Steps, relay.steps(self, steps[:5], relay.checked(steps[5])) + (steps[5],))
 
 
 @cython.final
@@ -107,14 +102,16 @@ cdef class Relay:
     cdef readonly object new_rows  # an index of those that count as new observations, or None for all
 
     cdef cnp.ndarray everyone
-    cdef object mask  # of the pending `reset_async`
+    cdef object mask  # of the latest reset
+    cdef readonly cnp.ndarray lost  # the environments whose result an exception stopped on its way through
     cdef set reachable  # names that nothing stands in the way of
-    cdef bint has_failed  # a wait has, so results may be pending that the caller need not receive
+    cdef bint has_failed  # a call has, so there may be results that this wrapper has not seen
     cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update
     cdef readonly bint follows_episodes
 
     def __init__(self, env, mode, overridden):
-        self.episodes, self.given_space = Episodes(env.num_envs, mode), env.single_observation_space
+        self.episodes = Episodes(env.num_envs, mode, _chain.may_restart(env))
+        self.given_space, self.lost = env.single_observation_space, np.zeros(env.num_envs, bool)
         self.env_ids = self.everyone = np.arange(env.num_envs, dtype=np.int64)
         self.everyone.flags.writeable, self.reachable = False, set()
         self.has_actions, self.has_observations = "actions" in overridden, "observations" in overridden
@@ -141,44 +138,95 @@ cdef class Relay:
             self.has_failed = True
             raise
 
+    cdef object start_reset(self, object method, object seed, object options):
+        mask = None
+        if isinstance(options, Mapping) and "reset_mask" in options:  # Gymnasium's classes take it out
+            options, mask = dict(options), copy(options["reset_mask"])
+        try:
+            given = method(seed=seed, options=options)
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):  # `reset_wait` may follow
+                self.mask = mask
+            self.has_failed = True
+            raise
+        self.mask = mask
+        return given
+
     cdef object actions(self, object wrapper, object actions, cnp.ndarray env_ids):
         if self.has_failed and self.follows_episodes:
             self.catch_up(wrapper, env_ids)
-        return self.run(wrapper.actions, actions, env_ids, None) if self.has_actions else actions
+        try:
+            return self.run(wrapper.actions, actions, env_ids, None) if self.has_actions else actions
+        except EncodeError as error:
+            raise with_advice(error, ACTIONS_ADVICE)
 
     cdef int catch_up(self, object wrapper, cnp.ndarray env_ids) except -1:
-        """Receive the survivors of a failed step that a new one would replace, since one may have ended an episode."""
+        """Before a step, take in or refuse to do without any result that was missed. It may have ended an episode."""
+        relays = [vars(layer).get("_relay") for layer in _chain.layers(wrapper)]
+        lost = np.any([relay.lost for relay in relays if type(relay) is Relay], axis=0)
+        if lost[env_ids].any():
+            raise ResetNeeded(
+                f"Reset environments {np.flatnonzero(lost).tolist()}: an exception struck inside a wrapper, "
+                f"and {type(wrapper).__name__} may have missed their last result."
+            )
         survivors = _chain.survivors(wrapper)
-        if replaced := sorted(survivors.intersection(env_ids.tolist())):
+        if replaced := sorted(survivors.intersection(env_ids.tolist())):  # the step would drop those results
             if obstacle := _chain.obstacle(wrapper, "recv"):
                 message = f"Call `reset()`: {type(wrapper).__name__} has not seen the results of the step that failed."
                 raise ResetNeeded(f"{message} {obstacle}")
             wrapper.recv(env_ids=replaced)
         if self.episodes.resetting.any():  # a `send_reset` that raised gives no row
             self.episodes.resetting &= np.isin(self.everyone, wrapper.unwrapped.pending_ids)
-        self.has_failed = len(survivors) > len(replaced)
+        self.has_failed = len(survivors) > len(replaced) or lost.any()
         return 0
 
     cdef object run(self, object method, object batch, object env_ids, object new_rows):
         self.env_ids, self.new_rows = env_ids, new_rows
         try:
-            return method(batch)
+            result = method(batch)
         finally:
             self.env_ids, self.new_rows = self.everyone, None
+        if result is None and batch is not None:
+            raise TypeError(f"`{getattr(method, '__qualname__', method)}` gave None, where it must return the batch")
+        return result
 
-    cdef tuple resets(self, object wrapper, object given, object mask):
+    cdef int note_loss(self, object rows, object error) except -1:
+        self.lost[rows] = self.has_failed = True
+        if isinstance(error, EncodeError):
+            with_advice(error, OBSERVATIONS_ADVICE)
+        return 0
+
+    cdef tuple resets(self, object wrapper, object given):
         cdef Results results = results_of(given, self.everyone, self.everyone.shape[0])
-        mask = None if mask is None else np.asarray(mask, bool)
-        self.episodes.mark_resets(results, mask)
-        if self.has_update:
-            wrapper._update(results)
-        self.begin_episodes(wrapper, results)
-        if self.has_observations:
-            results.observations = self.run(wrapper.observations, results.observations, self.everyone, mask)
-        return results.observations, self.infos(wrapper, results)
+        mask = None if self.mask is None else np.asarray(self.mask, bool)
+        rows = slice(None) if mask is None else mask
+        try:
+            self.lost[rows] = False
+            self.episodes.mark_resets(results, rows)
+            if self.has_update:
+                wrapper._update(results)
+            self.begin_episodes(wrapper, results, 0)
+            if self.has_infos:
+                results.infos = self.run(wrapper.infos, results.infos, self.everyone, None)
+            if self.has_observations:
+                results.observations = self.run(wrapper.observations, results.observations, self.everyone, mask)
+        except BaseException as error:
+            self.note_loss(rows, error)
+            raise
+        return results.observations, results.infos
 
     cdef tuple steps(self, object wrapper, object given, cnp.ndarray env_ids):
-        cdef Results results = results_of(given, env_ids, self.everyone.shape[0])
+        cdef Results results
+        try:
+            results = results_of(given, env_ids, self.everyone.shape[0])
+            self.pass_up(wrapper, results)
+        except BaseException as error:
+            self.note_loss(env_ids, error)
+            raise
+        return results.observations, results.rewards, results.terminations, results.truncations, results.infos
+
+    cdef int pass_up(self, object wrapper, Results results) except -1:
+        """Each part is transformed while the wrapper's state is that of the part's own episode."""
         if self.follows_episodes:
             self.episodes.mark_steps(results)
         if self.has_update:
@@ -188,49 +236,55 @@ cdef class Relay:
             rows = results.final_rows()
             finals = None if rows is None else results.read_finals(self.given_space, rows)
         if self.has_on_step and results.all_marks & STEPPED:
-            wrapper.on_step(self.transitions(results, rows, finals))
+            self.report_steps(wrapper, results, rows, finals)
+        self.begin_episodes(wrapper, results, 0)
         if self.has_rewards:
-            results.rewards = self.run(wrapper.rewards, results.rewards, env_ids, None)
-        if self.has_observations:
-            self.observations(wrapper, results, rows, finals)
-        else:
-            self.begin_episodes(wrapper, results)
-        infos = self.infos(wrapper, results)
-        return results.observations, results.rewards, results.terminations, results.truncations, infos
-
-    cdef int observations(self, object wrapper, Results results, object rows, object finals) except -1:
-        """Final observations need their own episode's state, but else go last, after the others have been counted."""
-        if rows is not None and self.has_on_reset:
+            results.rewards = self.run(wrapper.rewards, results.rewards, results.env_ids, None)
+        if self.has_infos:
+            results.infos = self.run(wrapper.infos, results.infos, results.env_ids, None)
+        cdef bint has_finals = self.has_observations and rows is not None
+        if has_finals and self.has_on_reset:
             finals = self.run(wrapper.observations, finals, results.env_ids[rows], NO_ROWS)
-        self.begin_episodes(wrapper, results)
-        results.observations = self.run(wrapper.observations, results.observations, results.env_ids, None)
-        if rows is not None:
-            if not self.has_on_reset:
-                finals = self.run(wrapper.observations, finals, results.env_ids[rows], NO_ROWS)
-            results.write_finals(wrapper.single_observation_space, rows, finals)
-        return 0
+        self.begin_episodes(wrapper, results, ENDED)
+        if self.has_observations:
+            results.observations = self.run(wrapper.observations, results.observations, results.env_ids, None)
+        if has_finals and not self.has_on_reset:  # now that the others have entered any statistics
+            finals = self.run(wrapper.observations, finals, results.env_ids[rows], NO_ROWS)
+        return results.write_finals(wrapper.single_observation_space, rows, finals) if has_finals else 0
 
-    cdef int begin_episodes(self, object wrapper, Results results) except -1:
+    cdef int begin_episodes(self, object wrapper, Results results, uint8_t ended) except -1:
+        """Call `on_reset` for the first rows of episodes: those that have also ENDED one, or those that have not."""
         if self.has_on_reset and results.all_marks & FIRST:
-            rows = results.rows_marked(FIRST)
-            wrapper.on_reset(pick(tree_of(self.given_space), results.observations, rows), results.env_ids[rows])
+            if len(rows := results.rows_marked(FIRST | ENDED, FIRST | ended)):
+                wrapper.on_reset(pick(tree_of(self.given_space), results.observations, rows), results.env_ids[rows])
         return 0
 
-    cdef object infos(self, object wrapper, Results results):
-        return self.run(wrapper.infos, results.infos, results.env_ids, None) if self.has_infos else results.infos
-
-    cdef object transitions(self, Results results, object final_rows, object finals):
-        """The rows that are steps, each with the observation that it led to."""
-        observations, rows = results.observations, results.rows_marked(STEPPED)
+    cdef int report_steps(self, object wrapper, Results results, object final_rows, object finals) except -1:
+        """Call `on_step`. The rows with a final observation go apart, with that and with their final info."""
+        rows = results.rows_marked(STEPPED if final_rows is None else STEPPED | ENDED, STEPPED)
+        if len(rows):
+            observations = pick(tree_of(self.given_space), results.observations, rows)
+            wrapper.on_step(steps_at(results, rows, observations, results.infos))
         if final_rows is not None:
-            observations = replace(tree_of(self.given_space), observations, final_rows, finals)
-        rest = results.rewards, results.terminations, results.truncations, results.infos, results.env_ids
-        if len(rows) == results.count:
-            return Steps(observations, *rest)
-        return Steps(pick(tree_of(self.given_space), observations, rows), *[rows_of(part, rows) for part in rest])
+            wrapper.on_step(steps_at(results, final_rows, finals, as_at_the_end(results.infos)))
+        return 0
 
 
-cdef object rows_of(object part, cnp.ndarray rows):
+cdef object as_at_the_end(object infos):
+    if isinstance(infos, list):
+        return [as_at_the_end(info) for info in infos]
+    return {**infos, **infos["final_info"]} if isinstance(infos.get("final_info"), dict) else infos
+
+
+cdef object steps_at(Results results, cnp.ndarray rows, object observations, object infos):
+    parts = results.rewards, results.terminations, results.truncations, infos, results.env_ids
+    return Steps(observations, *[rows_of(part, rows, results.count) for part in parts])
+
+
+cdef object rows_of(object part, cnp.ndarray rows, Py_ssize_t count):
+    """What is no batch, as an info that a wrapper has added need not be, stays whole."""
     if isinstance(part, dict):
-        return {key: rows_of(member, rows) for key, member in part.items()}
-    return [part[row] for row in rows] if isinstance(part, list) else part[rows]
+        return {key: rows_of(member, rows, count) for key, member in part.items()}
+    if isinstance(part, list) and len(part) == count:
+        return [part[row] for row in rows]
+    return part[rows] if getattr(part, "shape", ())[:1] == (count,) else part

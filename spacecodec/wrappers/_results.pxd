@@ -28,7 +28,7 @@ cdef class Results:
     cdef cnp.ndarray marks
     cdef uint8_t all_marks
 
-    cdef cnp.ndarray rows_marked(self, uint8_t mark)
+    cdef cnp.ndarray rows_marked(self, uint8_t among, uint8_t marks)
     cdef object final_rows(self)
     cdef object read_finals(self, object space, cnp.ndarray rows)
     cdef int write_finals(self, object space, cnp.ndarray rows, object finals) except -1
@@ -38,11 +38,12 @@ cdef class Results:
 cdef class Episodes:
     cdef bint resets_next_step
     cdef bint resets_same_step
+    cdef bint may_restart
     cdef readonly cnp.ndarray ended
     cdef cnp.ndarray restarted
     cdef cnp.ndarray resetting
 
-    cdef int mark_resets(self, Results results, object mask) except -1
+    cdef int mark_resets(self, Results results, object chosen) except -1
     cdef int mark_steps(self, Results results) except -1
 
 

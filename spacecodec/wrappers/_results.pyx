@@ -19,13 +19,19 @@ cdef cnp.dtype BOOL = np.dtype(np.bool_), UINT8 = np.dtype(np.uint8)
 
 
 cdef Results results_of(object given, cnp.ndarray env_ids, Py_ssize_t num_envs):
-    """`given` is what `reset` or `step` returned. `env_ids` are int64, contiguous and below `num_envs`."""
+    """`given` is what `reset` or `step` returned. `env_ids` are int64 and contiguous."""
     cdef Results results = Results.__new__(Results)
+    cdef Py_ssize_t row
     if len(given) == 2:
         results.observations, results.infos = given
     else:
         results.observations, results.rewards, results.terminations, results.truncations, results.infos = given
+        if results.rewards is None:
+            raise TypeError("a step gave None for its rewards")
     results.env_ids, results.count, results.num_envs = env_ids, env_ids.shape[0], num_envs
+    for row in range(results.count):  # they are about to index raw memory, and a user's method has had them
+        if not 0 <= id_at(results, row) < num_envs:
+            raise ValueError("a wrapper has changed its `env_ids` in place")
     return results
 
 
@@ -37,8 +43,9 @@ cdef class Results:
     infos, and a whole batch with no mask, as ALE's own vector environment has it. Each goes on in the form it came in.
     """
 
-    cdef cnp.ndarray rows_marked(self, uint8_t mark):
-        return np.flatnonzero(self.marks & mark)
+    cdef cnp.ndarray rows_marked(self, uint8_t among, uint8_t marks):
+        """The rows that have, of the marks `among`, exactly `marks`."""
+        return np.flatnonzero(self.marks & among == marks)
 
     cdef object final_rows(self):
         """The rows that have a final observation, or None."""
@@ -55,9 +62,10 @@ cdef class Results:
         """The final observations of `rows`, as a batch like that of the others."""
         if isinstance(self.infos, list):
             return stack(tree_of(space), [self.infos[row]["final_obs"] for row in rows], self.observations)
-        if is_batch(self.infos["final_obs"]):
-            return pick(tree_of(space), self.infos["final_obs"], rows)
-        return stack(tree_of(space), self.infos["final_obs"][rows].tolist(), self.observations)
+        finals = self.infos["final_obs"]
+        if has_whole_batch(self.infos):
+            return pick(tree_of(space), finals, rows)
+        return stack(tree_of(space), [finals[row] for row in rows.tolist()], self.observations)
 
     cdef int write_finals(self, object space, cnp.ndarray rows, object finals) except -1:
         """The inverse, once the other observations are of `space` too."""
@@ -65,7 +73,9 @@ cdef class Results:
             self.infos = list(self.infos)
             for row, final in zip(rows, unstack(tree_of(space), finals, len(rows))):
                 self.infos[row] = {**self.infos[row], "final_obs": final}
-        elif is_batch(self.infos["final_obs"]):
+        elif "final_obs" not in self.infos:  # the wrapper has taken it out
+            pass
+        elif has_whole_batch(self.infos):
             self.infos = {**self.infos, "final_obs": replace(tree_of(space), self.observations, rows, finals)}
         else:
             objects = np.empty(self.count, object)
@@ -75,8 +85,9 @@ cdef class Results:
         return 0
 
 
-cdef inline bint is_batch(object finals) noexcept:
-    return not (cnp.PyArray_Check(finals) and cnp.PyArray_ISOBJECT(finals))
+cdef inline bint has_whole_batch(object infos) except -1:
+    finals = infos["final_obs"]
+    return "_final_obs" not in infos and not (cnp.PyArray_Check(finals) and cnp.PyArray_ISOBJECT(finals))
 
 
 @cython.final
@@ -87,13 +98,13 @@ cdef class Episodes:
     The last is true from a `send_reset` until its row arrives, which looks like any step's.
     """
 
-    def __init__(self, Py_ssize_t num_envs, mode):
+    def __init__(self, Py_ssize_t num_envs, mode, bint may_restart):
+        self.may_restart = may_restart
         self.resets_next_step, self.resets_same_step = mode is AutoresetMode.NEXT_STEP, mode is AutoresetMode.SAME_STEP
         self.ended, self.restarted, self.resetting = [np.zeros(num_envs, bool) for _ in range(3)]
 
-    cdef int mark_resets(self, Results results, object mask) except -1:
-        """For the results of `reset`. `mask` has a boolean for each environment, or is None for all."""
-        chosen = slice(None) if mask is None else mask
+    cdef int mark_resets(self, Results results, object chosen) except -1:
+        """For the results of `reset`. `chosen` is an index of the environments that were."""
         results.marks, results.all_marks = np.zeros(results.count, np.uint8), NEW | RESET | FIRST
         results.marks[chosen] = results.all_marks
         self.ended[chosen] = self.restarted[chosen] = self.resetting[chosen] = False
@@ -107,9 +118,10 @@ cdef class Episodes:
         results.marks = new_array(UINT8, 1, terminations.shape)
         for row in range(results.count):
             env_id, mark = id_at(results, row), TERMINATED | ENDED if terminations.data[row] else 0
-            if truncations.data[row]:
+            if truncations.data[row] and self.may_restart:
                 restarts = restarts_in(results, self.resets_same_step) if restarts is None else restarts
-                mark |= ENDED | RESTARTED if restarts.data[row] else ENDED
+                mark |= RESTARTED if restarts.data[row] else 0
+            mark |= ENDED if truncations.data[row] else 0
             mark = NEW | RESET | FIRST if self.resetting.data[env_id] else mark | place_in_episode(self, env_id, mark)
             self.ended.data[env_id], self.restarted.data[env_id] = mark & ENDED != 0, mark & RESTARTED != 0
             self.resetting.data[env_id], results.marks.data[row] = False, mark
@@ -138,7 +150,7 @@ cdef cnp.ndarray flags(object given, Py_ssize_t count):
 
 cdef cnp.ndarray restarts_in(Results results, bint in_final_info):
     if isinstance(results.infos, list):
-        return flags([restart_in(info, in_final_info) is not None for info in results.infos], results.count)
+        return flags([bool(restart_in(info, in_final_info)) for info in results.infos], results.count)
     restarts = restart_in(results.infos, in_final_info)
     return np.zeros(results.count, bool) if restarts is None else flags(restarts, results.count)
 

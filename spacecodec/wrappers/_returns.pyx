@@ -9,7 +9,9 @@ from libc.stdint cimport int64_t, uint8_t
 
 from spacecodec._wire.arrays cimport cast, new_array
 from spacecodec.wrappers._moments cimport add_rows, doubles
-from spacecodec.wrappers._results cimport AFTER_END, ENDED, FIRST, RESET, TERMINATED, Results, id_at, mark_at
+from spacecodec.wrappers._results cimport (
+    AFTER_END, ENDED, FIRST, RESET, RESTARTED, TERMINATED, Results, id_at, mark_at,
+)
 
 from time import perf_counter
 
@@ -29,7 +31,7 @@ def count_steps(wrapper, Results results not None):
         wrapper.episode_returns = np.zeros((results.num_envs, *np.shape(rewards)[1:]))  # the first vectors
         returns = wrapper.episode_returns
     cdef cnp.ndarray lengths = wrapper.episode_lengths, starts = wrapper.episode_start_times
-    cdef Py_ssize_t row, env_id, i, width = cnp.PyArray_SIZE(returns) // results.num_envs
+    cdef Py_ssize_t row, env_id, i, width = cnp.PyArray_MultiplyList(returns.shape + 1, returns.ndim - 1)
     if rewards is not None and cnp.PyArray_SIZE(rewards) != results.count * width:
         raise ValueError(f"rewards of shape {np.shape(rewards)} do not fit returns of shape {np.shape(returns)}")
     cdef double* total = <double*>numbers_in(returns, cnp.NPY_FLOAT64, results.num_envs * width)
@@ -47,16 +49,17 @@ def count_steps(wrapper, Results results not None):
     if not results.all_marks & ENDED:
         return None
 
-    cdef cnp.ndarray mask = np.zeros(results.count, bool), final_returns = np.zeros(np.shape(rewards), FLOAT64)
+    cdef cnp.ndarray mask = np.zeros(results.count, bool)
+    cdef cnp.ndarray final_returns = np.zeros((results.count, *(<object>returns).shape[1:]), FLOAT64)
     cdef cnp.ndarray final_lengths = np.zeros(results.count, np.int64), seconds = np.zeros(results.count, FLOAT64)
     for row in range(results.count):
-        env_id = id_at(results, row)
-        if mark_at(results, row) & ENDED:
+        env_id, mark = id_at(results, row), mark_at(results, row)
+        if mark & ENDED and not (mark & RESTARTED and mark & AFTER_END):  # that restart struck between two episodes
             mask.data[row], (<int64_t*>final_lengths.data)[row] = True, length[env_id]
             (<double*>seconds.data)[row] = round(now - start[env_id], 6)
             for i in range(width):
                 (<double*>final_returns.data)[row * width + i] = total[env_id * width + i]
-            if starts_over(mark_at(results, row)):
+            if starts_over(mark):
                 begin(total + env_id * width, width, length + env_id, start + env_id, now)
     return {"r": final_returns, "l": final_lengths, "t": seconds}, mask
 
@@ -121,6 +124,7 @@ cdef cnp.ndarray rewards_of(Results results):
 
 cdef char* numbers_in(cnp.ndarray array, int typenum, Py_ssize_t size) except NULL:
     """The memory of an array that the user can reach, and so replace."""
-    if cnp.PyArray_TYPE(array) != typenum or cnp.PyArray_SIZE(array) != size or not cnp.PyArray_ISCARRAY(array):
+    cdef bint is_usable = cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), typenum) and cnp.PyArray_ISCARRAY(array)
+    if not is_usable or cnp.PyArray_SIZE(array) != size:
         raise ValueError(f"a wrapper's state must be writable, with a row for each environment; got {np.shape(array)}")
     return array.data

@@ -13,7 +13,7 @@ from spacecodec._codec.messages import show
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.wrappers._bounds import Clip
 from spacecodec.wrappers._chain import Env
-from spacecodec.wrappers._normalize import positive
+from spacecodec.wrappers._normalize import number, positive
 from spacecodec.wrappers._results import Results
 from spacecodec.wrappers._returns import scale_rewards
 from spacecodec.wrappers._wrapper import PerEnvironment, Wrapper
@@ -32,9 +32,9 @@ class NormalizeReward(Wrapper):
 
     def __init__(self, env: Env, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env)
-        if not 0 <= gamma <= 1:
+        self.gamma, self.epsilon = number("gamma", gamma), positive("epsilon", epsilon)
+        if not 0 <= self.gamma <= 1:
             raise InvalidBound(f"`gamma` should be in the interval [0, 1]. Received {gamma}")
-        self.gamma, self.epsilon = gamma, positive("epsilon", epsilon)
         self.return_rms: Any = RunningMeanStd(shape=())
         self.accumulated_reward = np.zeros(self.num_envs)
         self.update_running_mean = True

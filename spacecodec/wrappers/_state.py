@@ -3,25 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
-from gymnasium.wrappers.utils import RunningMeanStd
+from numpy.typing import NDArray
 
 from spacecodec._codec.compile import ARRAYS, kind, leaves
 from spacecodec._codec.containers import spelling
+from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import Path, show
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.wrappers._chain import Env, layers
 
 VERSION = 1
 _HEADER = ("version", "wrappers", "spaces")
+_LIBRARIES = ("spacecodec.", "gymnasium.")
 _MOST_SHOWN = 6
 
 
+class _Place(NamedTuple):
+    statistic: Any
+    part: str
+    may_grow: bool
+
+    def get(self) -> NDArray[np.float64]:
+        return to_numpy(getattr(self.statistic, self.part)).astype(np.float64)
+
+
 def save(wrapper: Env) -> dict[str, Any]:
-    numbers = {key: np.asarray(getattr(*place), np.float64).tolist() for key, place in _places(wrapper).items()}
+    numbers = {key: place.get().tolist() for key, place in _places(wrapper).items()}
     return {"version": VERSION, "wrappers": _wrappers(wrapper), "spaces": _spaces(wrapper), **numbers}
 
 
@@ -29,9 +41,9 @@ def load(wrapper: Env, state: Mapping[str, Any]) -> None:
     _check_header(wrapper, state)
     places = _places(wrapper)
     _check_alike("statistics", [key for key in state if key not in _HEADER], list(places))
-    numbers = {key: _numbers(key, state[key], np.shape(getattr(*place))) for key, place in places.items()}
+    numbers = {key: _numbers(key, state[key], place) for key, place in places.items()}
     for key, place in places.items():
-        setattr(*place, numbers[key])
+        setattr(place.statistic, place.part, numbers[key])
 
 
 def _check_header(wrapper: Env, state: Mapping[str, Any]) -> None:
@@ -61,17 +73,18 @@ def _listed(items: set[Any]) -> str:
     return "; ".join(sorted(map(str, items))[:_MOST_SHOWN]) + more
 
 
-def _numbers(key: str, value: Any, shape: tuple[int, ...]) -> Any:
+def _numbers(key: str, value: Any, place: _Place) -> Any:
     try:
         array = np.array(to_numpy(value) if hasattr(value, "shape") else value)
     except ValueError:
         array = np.array(None)
+    shape = place.get().shape or (array.shape if place.may_grow else ())
     is_empty = array.size == 0 and 0 in shape  # lists show no axis beyond an empty one
     if array.dtype.kind not in "iuf" or not (array.shape == shape or is_empty):
         raise ValueError(f"The state's {key!r} must be numbers of shape {shape}, got {show(value)}.")
-    if not key.endswith(".mean") and (array < 0).any():
-        raise ValueError(f"The state's {key!r} cannot be negative, got {show(value)}.")
-    return float(array) if key.endswith(".count") else array.astype(np.float64).reshape(shape)[()]
+    if (place.part == "var" and (array < 0).any()) or (place.part == "count" and not array >= 0):
+        raise ValueError(f"The state's {key!r} must be 0 or more, got {show(value)}.")
+    return float(array) if place.part == "count" else array.astype(np.float64).reshape(shape)[()]
 
 
 def _inside_out(wrapper: Env) -> list[Env]:
@@ -82,35 +95,57 @@ def _wrappers(wrapper: Env) -> list[str]:
     return [type(layer).__name__ for layer in _inside_out(wrapper)[1:]]
 
 
-def _places(wrapper: Env) -> dict[str, tuple[Any, str]]:
-    """For each key, a statistic and the name of one of its attributes. Gymnasium's wrappers have theirs saved too."""
-    return {
-        f"{number}.{name}{_spelled(path)}.{part}": (statistic, part)
-        for number, layer in enumerate(_inside_out(wrapper)[1:], 1)
-        for name, value in vars(layer).items()
-        if isinstance(value, RunningMeanStd) or name in ("obs_rms", "return_rms")
-        for path, statistic in _statistics(value, ())
-        for part in ("mean", "var", "count")
-    }
+def _places(wrapper: Env) -> dict[str, _Place]:
+    """By key, where each number lies. Gymnasium's wrappers and a user's have their statistics saved too."""
+    places = {}
+    for number, layer in enumerate(_inside_out(wrapper)[1:], 1):
+        if layer is not wrapper and (method := _own_method(layer)):
+            raise TypeError(
+                f"{type(layer).__name__} has a `{method}` of its own, which the wrappers round it would skip. "
+                "Put it outermost, or keep its state in a RunningMeanStd."
+            )
+        for name, value in vars(layer).items():
+            for path, statistic in _statistics(value, (), set()):
+                for part in ("mean", "var", "count"):
+                    # A user's `RunningMeanStd()` takes its shape from the first rows that it gets.
+                    may_grow = part != "count" and not type(layer).__module__.startswith(_LIBRARIES)
+                    places[f"{number}.{name}{_spelled(path)}.{part}"] = _Place(statistic, part, may_grow)
+    return places
 
 
-def _statistics(nest: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if isinstance(nest, (dict, tuple)):
-        for key, member in nest.items() if isinstance(nest, dict) else enumerate(nest):
-            yield from _statistics(member, (*path, key))
-    elif nest is not None:
-        yield path, nest
+def _own_method(layer: Env) -> str | None:
+    methods = {name: getattr(type(layer), name, save) for name in ("state_dict", "load_state_dict")}
+    return next((name for name, method in methods.items() if not method.__module__.startswith(_LIBRARIES)), None)
+
+
+def _statistics(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:
+    """They are known by the name of their class, which Stable-Baselines3 and Tianshou use too."""
+    if any(cls.__name__ == "RunningMeanStd" for cls in type(value).__mro__):
+        yield path, value
+    elif isinstance(value, (dict, tuple, list)) and id(value) not in seen:
+        seen.add(id(value))
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _statistics(member, (*path, key), seen)
 
 
 def _spaces(wrapper: Env) -> list[str]:
-    """A line for each leaf of the environments' spaces, and for each that a wrapper changes."""
-    lines, before = [], set[str]()
+    """A line for each leaf of the environments' spaces, and of each space that a wrapper changes."""
+    lines, before = [], dict[str, set[str]]()
     for number, layer in enumerate(_inside_out(wrapper)):
-        own = [*_lines("observation", layer.single_observation_space), *_lines("action", layer.single_action_space)]
-        own += [f"columns: {', '.join(map(_spelled, paths))}" for paths in [vars(layer).get("_columns")] if paths]
-        lines += [f"{number}.{line}" for line in own if line not in before]
-        before = set(own)
+        for role, space in {"observation": layer.single_observation_space, "action": layer.single_action_space}.items():
+            if set(own := _lines(role, space)) != before.get(role):
+                lines += [f"{number}.{line}" for line in own]
+                before[role] = set(own)
+        if paths := _columns(layer):
+            lines.append(f"{number}.columns: {', '.join(map(_spelled, paths))}")
     return lines
+
+
+def _columns(layer: Env) -> list[Path]:
+    """The leaves that a wrapper flattens, in an order that the flat space does not show."""
+    if isinstance(layer, gymnasium.wrappers.vector.FlattenObservation):
+        return [leaf.path for leaf in leaves(layer.env.single_observation_space)]
+    return [path for form in vars(layer).values() if isinstance(form, FlatForm) for path in form.paths()]
 
 
 def _lines(role: str, space: Space[Any]) -> list[str]:

@@ -37,7 +37,7 @@ class Wrapper(Stepping, VectorWrapper):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        mode = _autoreset_mode(env)
+        mode = _chain.autoreset_mode(env)
         self.autoreset_mode = mode or AutoresetMode.NEXT_STEP
         overridden = [name for name in _HOOKS if getattr(type(self), name) is not getattr(Wrapper, name)]
         self._relay = Relay(env, self.autoreset_mode, overridden)
@@ -58,7 +58,7 @@ class Wrapper(Stepping, VectorWrapper):
         return rewards
 
     def infos(self, infos: dict[str, Any]) -> dict[str, Any]:
-        """The infos to return, of a reset or a step. It is called last."""
+        """The infos to return, of a reset or a step."""
         return infos
 
     def on_reset(self, observations: Any, env_ids: NDArray[np.int64]) -> None:
@@ -67,7 +67,7 @@ class Wrapper(Stepping, VectorWrapper):
     def on_step(self, steps: Steps) -> None:
         """These environments took a step, and none of the rows is a reset. It is called before any is transformed.
 
-        Where a step ended an episode, its observation is that episode's last, under same-step autoreset too.
+        Where a step ended an episode, the observation and the infos are its last, under same-step autoreset too.
         """
 
     def _update(self, results: Results) -> None:
@@ -179,13 +179,6 @@ class Wrapper(Stepping, VectorWrapper):
 
     def __del__(self) -> None:
         """Under Gymnasium 1.1 a wrapper that is dropped, or whose arguments are refused, would close what it wraps."""
-
-
-def _autoreset_mode(env: Env) -> AutoresetMode | None:
-    """The attribute comes first, since under Gymnasium 1.1 vector environments can share one dict of metadata."""
-    if isinstance(mode := getattr(env, "autoreset_mode", None), AutoresetMode):
-        return mode
-    return AutoresetMode(env.metadata["autoreset_mode"]) if "autoreset_mode" in env.metadata else None
 
 
 def either_name(env: Env | None, envs: Env | None) -> Env:

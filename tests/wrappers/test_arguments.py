@@ -1,5 +1,6 @@
 """What the wrappers take beyond Gymnasium's, and what they refuse."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -135,6 +136,19 @@ def test_no_wrapper_changes_what_it_was_given():
             assert all(final is None or final in BOX for final in inner.infos.get("final_obs", ()))
 
 
+def test_an_episodes_time_runs_from_its_reset_to_its_end():
+    envs = wrappers.RecordEpisodeStatistics(in_process(counters(1, [1], traps={"step": partial(time.sleep, 0.01)})))
+    envs.reset()
+    for least in (0.01, 0):
+        start = envs.episode_start_times[0]
+        assert (
+            least <= envs.step([0])[4]["episode"]["t"][0] == envs.time_queue[-1] <= time.perf_counter() - start + 1e-6
+        )
+        before = time.perf_counter()
+        envs.step([0])
+        assert envs.episode_start_times[0] >= before
+
+
 def received(wrap, space, actions):
     envs = wrap(in_process([partial(Sampler, BOX, space)] * 2))
     envs.reset()
@@ -157,7 +171,8 @@ def test_actions_are_clipped_in_whatever_form_they_come(space, actions, expected
 
 
 @pytest.mark.parametrize(
-    ("actions", "message"), [(np.zeros(2), "shape"), ([["a", "b"]] * 2, "real numbers"), (1, "batch")]
+    ("actions", "message"),
+    [(np.zeros(2), "shape.*its `action_space`"), ([["a", "b"]] * 2, "real numbers"), (1, "batch")],
 )
 def test_actions_that_are_no_batch_of_the_box_are_refused(actions, message):
     with pytest.raises(EncodeError, match=message):

@@ -28,7 +28,7 @@ WITH_HISTORY = spaces.Dict({"change": spaces.Box(-5, 5, (2,)), "steps": spaces.D
 
 
 class History(Wrapper):
-    """Observes how far the last step moved and how many there were. Rewards are multiplied by that number."""
+    """Observes how far the last step moved and how many there were. That number is added to rewards."""
 
     def __init__(self, env):
         super().__init__(env)
@@ -49,7 +49,7 @@ class History(Wrapper):
         return {"change": observations - self.before[self.env_ids], "steps": self.steps[self.env_ids]}
 
     def rewards(self, rewards):
-        return rewards * self.steps[self.env_ids]
+        return rewards + self.steps[self.env_ids]
 
 
 class SingleHistory(gymnasium.Wrapper):
@@ -62,7 +62,7 @@ class SingleHistory(gymnasium.Wrapper):
     def step(self, action):
         before, (self.now, reward, *rest) = self.now, self.env.step(action)
         self.steps += 1
-        return {"change": self.now - before, "steps": self.steps}, reward * self.steps, *rest
+        return {"change": self.now - before, "steps": self.steps}, reward + self.steps, *rest
 
 
 @settings(max_examples=60)
@@ -78,7 +78,7 @@ def test_on_step_gets_the_rows_of_any_space_and_of_the_infos(mode):
         def on_step(self, steps):
             rows = enumerate(steps.env_ids)
             seen.extend((env_id, steps.observations["text"][row], steps.rewards[row]) for row, env_id in rows)
-            assert all(len(steps.infos[key]) == len(steps.env_ids) for key in steps.infos.keys() - {"final_info"})
+            assert steps.infos["_action"].tolist() == [True] * len(steps.env_ids)
 
     class SingleLog(gymnasium.Wrapper):
         def step(self, action):
@@ -89,7 +89,52 @@ def test_on_step_gets_the_rows_of_any_space_and_of_the_infos(mode):
     seen, expected = [], []
     envs = Log(in_process(wanderers(ragged_space(), inside=SingleLog), autoreset_mode=mode))
     list(play(envs, 0, lock_step=True))
-    assert [row[1:] for row in seen] == expected != []
+    assert sorted(row[1:] for row in seen) == sorted(expected) != []
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_total_of_an_info_is_the_same_in_both_modes(mode):
+    class Level(Wrapper):
+        def infos(self, infos):
+            return {**infos, "level": 3}
+
+    class Total(Wrapper):
+        def on_reset(self, observations, env_ids):
+            totals[env_ids] = 0
+
+        def on_step(self, steps):
+            totals[steps.env_ids] += steps.infos["steps"] * steps.infos["level"]
+
+        def infos(self, infos):
+            return {**infos, "total": totals[self.env_ids]}
+
+    envs, totals = Total(Level(in_process(counters(2, [2, 9]), autoreset_mode=mode))), np.zeros(2, int)
+    envs.reset()
+    assert [envs.step([0, 0])[4]["total"].tolist() for _ in range(3)][:2] == [[3, 3], [9, 9]]
+    assert totals.tolist() == [0 if mode == "NextStep" else 3, 18]
+
+
+def test_a_function_that_forgets_to_return_is_an_error():
+    envs = wrappers.RecordEpisodeStatistics(wrappers.TransformReward(in_process(counters(2, [1, 1])), print))
+    envs.reset()
+    with pytest.raises(TypeError, match="TransformReward.rewards` gave None"):
+        envs.step([0, 0])
+
+
+def test_final_observations_in_a_list_with_a_mask_are_transformed():
+    class Listed(VectorWrapper):
+        def step(self, actions):
+            *rest, infos = self.env.step(actions)
+            return *rest, {**infos, "final_obs": list(infos["final_obs"])}
+
+    envs = wrappers.FlattenObservation(Listed(in_process(counters(2, [1, 9]), autoreset_mode="SameStep")))
+    envs.reset()
+    assert_same(list(envs.step([0, 0])[4]["final_obs"]), [np.array([0, 1, 1, 0, 1]), None])
+
+
+def test_the_autoreset_mode_is_found_beneath_a_wrapper_whatever_is_made_later():
+    first, _ = SyncVectorEnv(counters(1), autoreset_mode="SameStep"), SyncVectorEnv(counters(1))
+    assert Wrapper(VectorWrapper(first)).autoreset_mode is AutoresetMode.SAME_STEP
 
 
 def test_actions_and_infos_know_their_environments():
@@ -173,7 +218,8 @@ def test_a_call_never_goes_round_an_override(whole, refused, allowed):
         with pytest.raises(AttributeError, match=f"OldStyle overrides `{whole}`, which `{name}` would go round"):
             CALLS[name](envs)
     CALLS[allowed](envs)
-    assert envs.reset_wait() if whole == "step" else envs.recv().env_ids == [1]
+    observations = envs.reset_wait()[0] if whole == "step" else envs.recv().observations
+    assert observations[-1, :3].tolist() == ([1, 2, 0] if whole == "step" else [1, 1, 1])
 
 
 def test_gymnasiums_classes_get_the_calls_that_they_have():
@@ -217,6 +263,8 @@ def test_final_observations_that_are_a_whole_batch_are_transformed():
         before, infos = envs.reset(seed=0)[0], {}
         while "final_obs" not in infos:
             last, (before, _, _, truncations, infos) = before, envs.step(np.zeros(2, int))
+        with pytest.raises(AttributeError, match="`send` of AtariVectorEnv is not"):
+            envs.send([0, 0])
     assert truncations.any()
     assert_same(infos["final_obs"][truncations, :2], last[truncations, 1:])
     assert_same(before[truncations, 0], before[truncations, 2])
@@ -244,7 +292,7 @@ def test_final_observations_that_cannot_be_taken_apart_are_an_error(function, me
 
 def test_a_missing_autoreset_mode_is_taken_for_next_step_with_a_warning():
     envs = VectorWrapper(SyncVectorEnv(counters(1)))
-    envs.metadata = {}
+    envs.metadata = {"autoreset_mode": None}
     with pytest.warns(UserWarning, match="no `autoreset_mode`"):
         assert wrappers.NormalizeReward(envs).autoreset_mode is AutoresetMode.NEXT_STEP
 

@@ -10,8 +10,10 @@ from gymnasium.error import AlreadyPendingCallError, ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorWrapper
 
 from spacecodec import wrappers
-from tests.envs import Counter, Gate, counters, fail, hang
+from spacecodec.vector import AsyncVectorEnv
+from tests.envs import Counter, Gate, Scripted, counters, fail, hang
 from tests.helpers import assert_same, is_gone, wait_until
+from tests.wrappers.plays import in_process
 
 
 def stacked(envs):
@@ -61,6 +63,68 @@ def test_a_restart_ends_an_episode_and_keeps_the_statistics(make, mode):
     envs.step([2, 4])
     assert envs.env.episode_returns.tolist() == [3, 0 if mode == "NextStep" else 2]
     assert round(envs.obs_rms.count) == 8
+
+
+@pytest.mark.filterwarnings("ignore:.*restart")
+def test_a_restart_between_two_episodes_records_none(make):
+    envs = wrappers.RecordEpisodeStatistics(make(counters(1, [1]), max_restarts=1))
+    envs.reset()
+    envs.step([2])
+    envs.unwrapped.processes[0].kill()
+    wait_until(partial(is_gone, envs.unwrapped.processes[0].pid))
+    *_, truncations, infos = envs.step([2])
+    assert (truncations.tolist(), infos["_episode"].tolist(), list(envs.length_queue)) == ([True], [False], [1])
+
+
+def test_an_environments_own_info_is_not_taken_for_a_restart():
+    counts = iter(range(9))
+    env_fn = partial(Scripted, obs=lambda: [next(counts)] * 2, truncated=True, info={"restarted": True})
+    envs = wrappers.FrameStackObservation(in_process([env_fn]), 2)
+    envs.reset()
+    assert envs.step([0])[0][0, 1].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_result_that_is_lost_inside_a_wrapper_must_be_followed_by_a_reset(error):
+    def function(rewards):
+        if errors:
+            raise errors.pop()
+        return rewards
+
+    envs, errors = stacked(wrappers.TransformReward(in_process(counters(2, [1, 1])), function)), [error]
+    envs.reset()
+    envs.send([0], [1])
+    with pytest.raises(error):
+        envs.recv()
+    envs.send([0], [0])
+    assert frames(envs.recv().observations) == [[10, 10, 11]]
+    with pytest.raises(ResetNeeded, match=r"Reset environments \[1\]"):
+        envs.step([0, 0])
+    envs.send_reset([1])
+    envs.recv()
+    assert frames(envs.step([0, 0])[0]) == [[20, 20, 20], [20, 20, 21]]
+
+
+def test_a_partial_reset_that_was_interrupted_is_still_partial():
+    class Interrupted(AsyncVectorEnv):
+        def reset(self, *, seed=None, options=None):
+            self.reset_async(seed, options)
+            if options:
+                raise KeyboardInterrupt
+            return self.reset_wait()
+
+    envs = stacked(Interrupted(counters(2), num_workers=0))
+    envs.reset()
+    envs.step([0, 0])
+    with pytest.raises(KeyboardInterrupt):
+        envs.reset(options={"reset_mask": np.array([False, True])})
+    assert frames(envs.reset_wait()[0]) == [[10, 10, 11], [20, 20, 20]]
+
+
+def test_a_stack_put_round_running_environments_begins_with_the_first_frame_that_it_sees():
+    envs = in_process(counters(1))
+    envs.reset()
+    assert frames(stacked(envs).step([0])[0]) == [[11, 11, 11]]
 
 
 def after_a_failed_step(envs):

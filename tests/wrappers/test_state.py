@@ -95,25 +95,42 @@ def test_the_statistics_of_gymnasiums_wrappers_and_of_a_users_are_saved_too():
     class Own(wrappers.Wrapper):
         def __init__(self, env):
             super().__init__(env)
-            self.speeds = RunningMeanStd()
+            self.speeds = {"arms": [RunningMeanStd()]}
 
     def wrap(envs):
         return Own(originals.NormalizeReward(envs))
 
     saved, loaded = trained(wrap, BOX), stack(wrap, BOX)
-    saved.speeds.update(np.arange(4))
+    saved.speeds["arms"][0].update(np.ones((4, 2)))
     loaded.load_state_dict(saved.state_dict())
     assert loaded.env.return_rms.var == saved.env.return_rms.var != 1
-    assert loaded.speeds.mean == saved.speeds.mean != 0
+    assert_same(vars(loaded.speeds["arms"][0]), vars(saved.speeds["arms"][0]))
 
 
-def test_the_order_of_a_dicts_keys_matters_only_to_flat_columns():
+def test_an_override_of_state_dict_is_never_skipped():
+    class Curriculum(wrappers.Wrapper):
+        def state_dict(self):
+            return {**super().state_dict(), "level": 3}
+
+    assert stack(Curriculum).state_dict()["level"] == 3
+    with pytest.raises(TypeError, match="Curriculum has a `state_dict` of its own"):
+        wrappers.Wrapper(stack(Curriculum)).state_dict()
+
+
+@pytest.mark.parametrize("module", [wrappers, originals])
+def test_the_order_of_a_dicts_keys_matters_only_to_flat_columns(module):
     one, other = (spaces.Dict([(key, spaces.Box(0, 1, (2,))) for key in keys]) for keys in ("ab", "ba"))
     saved, loaded = trained(wrappers.NormalizeObservation, one), stack(wrappers.NormalizeObservation, other)
     loaded.load_state_dict(saved.state_dict())
     assert_same(loaded.obs_rms["a"].mean, saved.obs_rms["a"].mean)
+    flat = [wrappers.Wrapper(stack(module.FlattenObservation, space)) for space in (one, other)]
     with pytest.raises(ValueError, match=r"state has: 1.columns: \['a'\], \['b'\]"):
-        stack(wrappers.FlattenObservation, other).load_state_dict(stack(wrappers.FlattenObservation, one).state_dict())
+        flat[1].load_state_dict(flat[0].state_dict())
+
+
+def keeping(key):
+    space = spaces.Dict({key: robot()[key]})
+    return lambda envs: wrappers.TransformObservation(envs, lambda batch: {key: batch[key]}, None, space)
 
 
 def normalized(keys):
@@ -127,6 +144,7 @@ def normalized(keys):
         ({}, {"space": robot(on=spaces.MultiBinary(3))}, r"0.observation\['on'\]: MultiBinary int8 \[3\]"),
         ({}, {"space": robot(more=BOX)}, r"Only this stack has: 0.observation\['more'\]"),
         ({}, {"action_space": spaces.Box(0, 1, (3,))}, r"0.action: Box float32 \[2\].*0.action: Box float32 \[3\]"),
+        ({"wrap": keeping("on")}, {"wrap": keeping("name")}, r"state has: 1.observation\['on'\]"),
         ({"wrap": normalized("arm")}, {"wrap": normalized(None)}, r"statistics differ.*obs_rms\['épée'\]"),
     ],
 )
@@ -150,7 +168,8 @@ def test_another_stack_or_space_is_refused_and_left_as_it_was(saved, other, mess
         ("4.return_rms.count", None, "must be numbers"),
         ("4.return_rms.var", [1, 2], r"numbers of shape \(\)"),
         ("4.return_rms.var", [1, [2]], r"numbers of shape \(\)"),
-        ("4.return_rms.var", -1, "negative"),
+        ("4.return_rms.var", -1, "0 or more"),
+        ("4.return_rms.count", np.nan, "0 or more"),
     ],
 )
 def test_a_damaged_state_is_refused_and_changes_nothing(key, value, message):
