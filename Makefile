@@ -27,7 +27,7 @@ test: build $(call needs,test)
 build: $(call needs,build)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
-lint: build $(call needs,lint frameworks ray)
+lint: build $(call needs,lint test frameworks ray)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint $$(find spacecodec tests -name '*.pyx' -o -name '*.pxd')

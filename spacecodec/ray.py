@@ -10,10 +10,10 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-try:
+from spacecodec._extras import needing
+
+with needing("ray", __name__):
     from spacecodec._engine.backends.actors import ActorBackend
-except ModuleNotFoundError as _missing:
-    raise ModuleNotFoundError(f"{_missing}. spacecodec.ray needs `pip install ray`.") from _missing
 from spacecodec.vector._arguments import EnvFn, count
 from spacecodec.vector._driver import GymnasiumDriver
 from spacecodec.vector._front_end import FrontEnd

@@ -12,7 +12,8 @@ PACKAGE = ROOT / "spacecodec"
 LAYERS = [
     ["__main__"],
     ["_cli"],
-    ["sb3", "ray"],
+    ["sb3", "ray", "pettingzoo", "tianshou"],
+    ["_extras"],
     ["wrappers"],
     ["vector"],
     ["_engine.backends"],

@@ -9,3 +9,6 @@ cdef class RegisteredLeaf(CustomLeaf):
     cdef Tree stand_in
     cdef object encode
     cdef object decode
+
+
+cdef object writable_blank(Tree tree)

@@ -76,3 +76,12 @@ cdef class RegisteredLeaf(CustomLeaf):
     cdef object unpack(self, Reader* source):
         take_byte(source)
         return self.decode(self.stand_in.unpack(source))
+
+
+cdef object writable_blank(Tree tree):
+    """`tree.blank()`, but for a registered space a value that its `encode` takes."""
+    return tree.root.join([
+        (<RegisteredLeaf>leaf).decode(writable_blank((<RegisteredLeaf>leaf).stand_in)) if type(leaf) is RegisteredLeaf
+        else (<LeafNode>leaf).blank()
+        for leaf in tree.leaves
+    ])

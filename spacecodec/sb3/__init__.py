@@ -1,8 +1,9 @@
-"""A faster `SubprocVecEnv` for Stable-Baselines3. Needs the extra `sb3`."""
+"""Vector environments for Stable-Baselines3. Needs the extra `sb3`."""
 
-try:
+from spacecodec._extras import needing
+
+with needing("stable-baselines3", __name__):
+    from spacecodec.sb3._adapter import as_vec_env
     from spacecodec.sb3._vec_env import SubprocVecEnv
-except ModuleNotFoundError as _missing:
-    raise ModuleNotFoundError(f"{_missing}. spacecodec.sb3 needs `pip install stable-baselines3`.") from _missing
 
-__all__ = ["SubprocVecEnv"]
+__all__ = ["SubprocVecEnv", "as_vec_env"]

@@ -17,6 +17,7 @@ from spacecodec._codec.compile import ARRAYS, compile_space, kind
 from spacecodec._engine.parent.launch import launch, starting
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.protocol.ids import ids_of
+from spacecodec.sb3 import _calls
 from spacecodec.sb3._collector import Sb3Collector
 from spacecodec.sb3._driver import Sb3Driver
 from spacecodec.vector import _arguments, _kinds
@@ -105,10 +106,10 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
         return self.env_method("render")
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self._run(None, _has_attr, attr_name))
+        return all(self._run(None, _calls.has_attr, attr_name))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return self._run(indices, _get_attr, attr_name)
+        return self._run(indices, _calls.get_attr, attr_name)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         self._run(indices, setattr, attr_name, value)
@@ -116,7 +117,7 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
-        return self._run(indices, _env_method, method_name, method_args, method_kwargs)
+        return self._run(indices, _calls.env_method, method_name, method_args, method_kwargs)
 
     def env_is_wrapped(
         self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
@@ -124,26 +125,7 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
         return self._run(indices, is_wrapped, wrapper_class)
 
     def _run(self, indices: VecEnvIndices, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        chosen = [indices] if isinstance(indices, np.integer) else self._get_indices(indices)
-        ids = [int(index + self.num_envs if index < 0 else index) for index in chosen]
-        if not all(0 <= env_id < self.num_envs for env_id in ids):
-            raise IndexError(f"indices={indices} is out of range for {self.num_envs} environments")
-        if len(set(ids)) < len(ids):  # the engine takes an environment once in a call
-            return [self._run(env_id, function, *arguments)[0] for env_id in ids]
-        return list(self._engine.call(function, [arguments] * len(ids), ids_of(ids), function.__name__.lstrip("_")))
+        def call(ids: list[int]) -> Any:
+            return self._engine.call(function, [arguments] * len(ids), ids_of(ids), function.__name__)
 
-
-def _get_attr(env: gymnasium.Env[Any, Any], name: str) -> Any:
-    return env.get_wrapper_attr(name)
-
-
-def _has_attr(env: gymnasium.Env[Any, Any], name: str) -> bool:
-    try:
-        env.get_wrapper_attr(name)
-    except AttributeError:
-        return False
-    return True
-
-
-def _env_method(env: gymnasium.Env[Any, Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return env.get_wrapper_attr(name)(*args, **kwargs)
+        return _calls.once_each(_calls.chosen(indices, self.num_envs), call)

@@ -46,6 +46,14 @@ def restart_policy(max_restarts: int, step_timeout: float | None, backend: Backe
     return {"max_restarts": max_restarts, "step_timeout": step_timeout}
 
 
+def refuse_worker(worker: object) -> None:
+    if worker is not None:
+        raise ValueError(
+            "A custom `worker` cannot work here: spacecodec's worker loop is compiled and has its own protocol. "
+            "Put that logic in a gymnasium.Wrapper, or choose an `autoreset_mode`."
+        )
+
+
 def one_each(name: str, values: Sequence[Any], expected: int) -> Sequence[Any]:
     if len(values) != expected:
         raise ValueError(f"`{name}` must have one entry for each of the {expected} environments, got {len(values)}")
@@ -56,7 +64,7 @@ def reset_keywords(seed: Seed, options: Options, num_envs: int) -> dict[int, dic
     """The arguments of `reset` for each environment that is to be reset."""
     chosen: Iterable[int] = range(num_envs)
     if isinstance(options, Mapping) and "reset_mask" in options:
-        chosen = _masked(options["reset_mask"], num_envs)
+        chosen = masked(options["reset_mask"], num_envs)
         options = {key: value for key, value in options.items() if key != "reset_mask"}
     keywords = _keywords(seed, options, range(num_envs), "num_envs")
     if _has_mask(keywords):
@@ -77,11 +85,11 @@ def send_reset_keywords(seed: Seed, options: Options, env_ids: Sequence[int]) ->
 
 def _keywords(seed: Seed, options: Options, env_ids: Sequence[int], counted: str) -> dict[int, dict[str, Any]]:
     seeds, size = _seeds(seed, env_ids, counted), len(env_ids)
-    each = one_each("options", options, size) if _is_one_each(options) else [options] * size
+    each = one_each("options", options, size) if is_one_each(options) else [options] * size
     return {env_id: {"seed": seeds[row], "options": each[row]} for row, env_id in enumerate(env_ids)}
 
 
-def _is_one_each(options: Any) -> TypeGuard[Sequence[Any]]:
+def is_one_each(options: Any) -> TypeGuard[Sequence[Any]]:
     """Other containers count only if they hold dicts, as what `rng.choice(tasks, n)` returns does."""
     if isinstance(options, deque) or (isinstance(options, np.ndarray) and options.ndim == 1):
         return len(options) > 0 and all(own is None or isinstance(own, Mapping) for own in options)
@@ -108,7 +116,7 @@ def _seeds(seed: Any, env_ids: Sequence[int], counted: str) -> list[int | None]:
     return [int(own) if isinstance(own, Integral) else own for own in seed]
 
 
-def _masked(mask: object, num_envs: int) -> list[int]:
+def masked(mask: object, num_envs: int) -> list[int]:
     name = "`options['reset_mask']`"
     if not isinstance(mask, np.ndarray):
         raise TypeError(f"{name} must be a numpy array, got {type(mask)}")

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-from spacecodec.vector._arguments import EnvFn
+from spacecodec.vector._arguments import EnvFn, refuse_worker
 from spacecodec.vector._driver import GymnasiumDriver
 from spacecodec.vector._front_end import FrontEnd
 from spacecodec.vector._kinds import check_env_fns
@@ -52,11 +52,7 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:
-        if worker is not None:
-            raise ValueError(
-                "A custom `worker` cannot work here: spacecodec's worker loop is compiled and has its own protocol. "
-                "Put that logic in a gymnasium.Wrapper, or choose an `autoreset_mode`."
-            )
+        refuse_worker(worker)
         check_env_fns(env_fns)
         self.env_fns, self.context, self.daemon, self.worker = env_fns, context, daemon, worker
         backend = choose_backend(GymnasiumDriver, env_fns, num_workers, context, daemon, shared_memory)

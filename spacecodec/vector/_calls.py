@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
-import gymnasium
 
-
-def call(env: gymnasium.Env[Any, Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    attribute = env.get_wrapper_attr(name)
+def call(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    attribute = layers_of(env).get_wrapper_attr(name)
     return attribute(*args, **kwargs) if callable(attribute) else attribute
 
 
-def set_attr(env: gymnasium.Env[Any, Any], name: str, value: Any) -> None:
-    env.set_wrapper_attr(name, value)
+def set_attr(env: Any, name: str, value: Any) -> None:
+    layers_of(env).set_wrapper_attr(name, value)
 
 
 def allowed(name: str) -> str:
@@ -21,3 +20,31 @@ def allowed(name: str) -> str:
     if name in ("reset", "step", "close"):
         raise ValueError(f"Trying to call function `{name}` with `call`, use `{name}` directly instead.")
     return name
+
+
+def layers_of(env: Any) -> Any:
+    """What has Gymnasium's two methods for an attribute of any wrapper. PettingZoo's environments lack them."""
+    return env if hasattr(env, "get_wrapper_attr") else _Layers(env)
+
+
+class _Layers:
+    def __init__(self, env: Any) -> None:
+        self._layers = [env]
+        while hasattr(inner := _inner(self._layers[-1]), "step") and all(inner is not each for each in self._layers):
+            self._layers.append(inner)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self if name == "set_wrapper_attr" else self._holder(name), name)
+
+    def set_wrapper_attr(self, name: str, value: Any) -> None:
+        setattr(self._holder(name), name, value)
+
+    def _holder(self, name: str) -> Any:
+        """The outermost layer that has the attribute itself, and not by a `__getattr__` that forwards."""
+        holders = (layer for layer in self._layers if inspect.getattr_static(layer, name, self) is not self)
+        return next(holders, self._layers[0])
+
+
+def _inner(layer: Any) -> Any:
+    attributes = getattr(layer, "__dict__", {})
+    return attributes.get("env", attributes.get("aec_env"))

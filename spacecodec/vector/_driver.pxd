@@ -11,3 +11,7 @@ cdef class GymnasiumDriver(Driver):
 
     cpdef tuple start_episode(self, dict keywords)
     cpdef conclude(self, observation, reward, bint terminated, bint truncated, info, ResultWriter result)
+
+
+cdef object as_reward(object reward)
+cdef bint as_flag(object flag, str name, ResultWriter result) except -1

@@ -126,6 +126,8 @@ cdef object as_reward(object reward):
     """A float, or a new float64 array of several numbers."""
     if isinstance(reward, REAL_SCALARS):
         return float(reward)
+    if isinstance(reward, Mapping):
+        raise misfit(("reward",), "a number or a vector", show(reward), _kinds.AGENTS_ADVICE)
     array = to_numpy(reward)
     if array.size == 0:
         raise misfit(("reward",), "a number or a vector", f"shape {array.shape}", "Return a reward")
@@ -134,7 +136,7 @@ cdef object as_reward(object reward):
     return float(array.item()) if array.size == 1 else array.astype(np.float64)
 
 
-cdef inline bint as_flag(object flag, str name, ResultWriter result) except -1:
+cdef bint as_flag(object flag, str name, ResultWriter result) except -1:
     if flag is False or flag is True or type(flag) is NUMPY_BOOL or isinstance(flag, int):
         return bool(flag)
     try:
@@ -143,5 +145,6 @@ cdef inline bint as_flag(object flag, str name, ResultWriter result) except -1:
         value = ()
     if hasattr(value, "__len__"):  # its truth would say only that it is not empty
         got = f"{show(flag)} from environment {result.env_id}"
-        raise misfit((name,), "one boolean", got, "Return one flag for the whole environment, as `all(flags)` is")
+        advice = f"Return one flag for the whole environment, as `all(flags)` is. {_kinds.AGENTS_ADVICE}"
+        raise misfit((name,), "one boolean", got, advice)
     return bool(value)

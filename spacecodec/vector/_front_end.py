@@ -60,29 +60,34 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.max_concurrency = max_concurrency
         with starting(backend) as described:
-            self.metadata = {**described[0].metadata, "autoreset_mode": self.autoreset_mode}
-            self.render_mode = described[0].render_mode
-            self.observation_space, self.single_observation_space = _spaces.observation_spaces(
-                [each.observation_space for each in described], observation_mode
-            )
-            self._space_error = _spaces.mismatch(described, observation_mode, self.single_observation_space)
-            self.single_action_space = described[0].action_space
-            self.action_space = batch_space(self.single_action_space, self.num_envs)
-            actions = snapshot(self.single_action_space, self.action_space)  # `batch_space` may have sorted the keys
-            setup = Setup(
-                observations=compile_space(self.single_observation_space),
-                outcomes=compile_space(OUTCOME_SPACE),
-                actions=compile_space(actions),
-                driver_options={"autoreset_mode": self.autoreset_mode},
-                batch_infos=True,
-            )
-            engine = launch(backend, setup, GymnasiumCollector(), copy=copy, max_concurrency=max_concurrency, **policy)
+            setup, collector = self._plan(described)
+            engine = launch(backend, setup, collector, copy=copy, max_concurrency=max_concurrency, **policy)
         try:
             self._adopt(engine)
         except BaseException:
             engine.close_unattended()
             raise
         at_exit(self, FrontEnd._close_unattended)
+
+    def _plan(self, described: list[Any]) -> tuple[Setup, Any]:
+        """Take the spaces from the environments' descriptions, and return what the engine needs to know."""
+        self.metadata = {**described[0].metadata, "autoreset_mode": self.autoreset_mode}
+        self.render_mode = described[0].render_mode
+        self.observation_space, self.single_observation_space = _spaces.observation_spaces(
+            [each.observation_space for each in described], self.observation_mode
+        )
+        self._space_error = _spaces.mismatch(described, self.observation_mode, self.single_observation_space)
+        self.single_action_space = described[0].action_space
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        actions = snapshot(self.single_action_space, self.action_space)  # `batch_space` may have sorted the keys
+        setup = Setup(
+            observations=compile_space(self.single_observation_space),
+            outcomes=compile_space(OUTCOME_SPACE),
+            actions=compile_space(actions),
+            driver_options={"autoreset_mode": self.autoreset_mode},
+            batch_infos=True,
+        )
+        return setup, GymnasiumCollector()
 
     def send(self, actions: Any, env_ids: Ids = None) -> None:
         """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""

@@ -11,6 +11,7 @@ from spacecodec._codec.messages import show
 
 FACTORY_ADVICE = "Pass a list of functions that each make one environment, such as [lambda: gymnasium.make(id)] * n"
 VECTOR_ADVICE = "In place of `gymnasium.make_vec`, call `spacecodec.vector.make_vec`"
+AGENTS_ADVICE = "For results by agent, use a PettingZoo ParallelEnv in spacecodec.pettingzoo.ParallelVectorEnv"
 OLD_API_ADVICE = (
     "This looks like the old Gym API. In Gymnasium's, `reset(*, seed=None, options=None)` returns (observation, info) "
     "and `step` returns (observation, reward, terminated, truncated, info). Update the environment, or wrap it in "
@@ -47,8 +48,8 @@ def check_env(env: Any) -> None:
         raise TypeError(f"one of env_fns returned a vector environment of {env.num_envs}. {_advice(env)}.")
     if any(cls.__module__.startswith("pettingzoo.") for cls in type(env).__mro__) and callable(env.observation_space):
         raise TypeError(
-            f"{type(env).__name__} is a PettingZoo environment, with spaces and results for each agent. Wrap it in a "
-            "gymnasium.Env whose observation and action are Dicts by agent, with one pair of flags for all."
+            f"{type(env).__name__} is a PettingZoo environment, with spaces and results for each agent. Wrap it in "
+            "spacecodec.pettingzoo.ParallelVectorEnv, which takes the same env_fns and arguments."
         )
 
 

@@ -51,7 +51,7 @@ def mismatch(described: list[Description], mode: ObservationMode, single: Space[
 
 def _unequal(each: list[Space[Any]], role: str, advice: str) -> str | None:
     for env_id, space in enumerate(each):
-        if env_id and space is not each[env_id - 1] and not _are_equal(each[0], space):
+        if env_id and space is not each[env_id - 1] and not are_equal(each[0], space):
             return (
                 f"The {role} spaces differ: environment 0 has {each[0]}, but environment {env_id} has {space}. {advice}"
             )
@@ -73,7 +73,7 @@ def defines_equality(value: object) -> bool:
     return any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
 
 
-def _are_equal(one: Any, other: Any) -> bool:
+def are_equal(one: Any, other: Any) -> bool:
     """`==`, except that custom spaces which do not define it are compared by class."""
     if one == other:
         return True
@@ -82,7 +82,7 @@ def _are_equal(one: Any, other: Any) -> bool:
     if not defines_equality(one):
         return True
     mine, theirs = _members(one), _members(other)
-    return bool(mine) and mine.keys() == theirs.keys() and all(_are_equal(mine[key], theirs[key]) for key in mine)
+    return bool(mine) and mine.keys() == theirs.keys() and all(are_equal(mine[key], theirs[key]) for key in mine)
 
 
 def _members(space: Any) -> dict[Any, Any]:

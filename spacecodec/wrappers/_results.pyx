@@ -142,6 +142,8 @@ cdef inline uint8_t place_in_episode(Episodes episodes, Py_ssize_t env_id, uint8
 
 
 cdef cnp.ndarray flags(object given, Py_ssize_t count):
+    if isinstance(given, dict):
+        raise TypeError("this wrapper needs one flag for each row. Put spacecodec.pettingzoo.AgentsAsEnvs beneath it.")
     cdef cnp.ndarray array = cast(given if cnp.PyArray_Check(given) else to_numpy(given), BOOL)
     if array.ndim != 1 or array.shape[0] != count:
         raise ValueError(f"expected one flag for each of {count} environments, got shape {(<object>array).shape}")

@@ -1,0 +1,44 @@
+"""What the driver writes and the collector reads.
+
+Whatever describes an observation lies beside it in the engine's, under keys that no agent may have. The engine keeps
+each environment's last observation, so a partial reset and a restart have those parts too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from spacecodec.vector._spaces import Description
+
+INFO_KEYS = ("present", "acting", "done", "state", "final_obs", "final_info", "restarted")
+
+
+class AgentsDescription(NamedTuple):
+    """What a worker tells the parent of an environment."""
+
+    common: Description
+    state_space: Space[Any] | None
+
+
+def by_agent(agents: list[Hashable], space_of: Any) -> spaces.Dict:
+    return spaces.Dict([(agent, space_of(agent)) for agent in agents])  # type: ignore[misc]  # a dict would be sorted
+
+
+def observation_layout(agents: spaces.Dict, state: Space[Any] | None) -> spaces.Dict:
+    """The rows of "present" say who is present, who is acting, and each agent's last two flags in this episode."""
+    extras = [("present", _booleans(4, len(agents))), ("done", _booleans())]
+    return spaces.Dict([*agents.items(), *extras, *([] if state is None else [("state", state)])])
+
+
+def outcome_layout(count: int) -> Space[Any]:
+    """The rewards; the two flags, and the two that `AgentsAsEnvs` shows; and whether the episode has ended."""
+    return spaces.Tuple([spaces.Box(-np.inf, np.inf, (count,), np.float64), _booleans(4, count), _booleans()])
+
+
+def _booleans(*shape: int) -> Space[Any]:
+    dtype: Any = np.bool_
+    return spaces.Box(0, 1, shape, dtype)

@@ -1,0 +1,13 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spacecodec._codec.node import Tree
+
+def interleave(tree: Tree, batches: list[Any]) -> Any: ...
+def interleave_arrays(arrays: list[NDArray[Any]]) -> NDArray[Any]: ...
+def deal(tree: Tree, actions: Any, agents: list[Any], count: int) -> dict[Any, Any]: ...
+def infos_by_row(
+    infos: dict[Any, Any], agents: list[Any], states: Tree | None, is_real: NDArray[np.bool_]
+) -> dict[str, Any]: ...

@@ -1,0 +1,168 @@
+"""Any Gymnasium vector environment as a `VecEnv`."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
+
+from spacecodec._codec.compile import ARRAYS, compile_space, kind
+from spacecodec._codec.messages import show
+from spacecodec._wire.tensors import to_numpy
+from spacecodec.sb3 import _calls
+from spacecodec.wrappers._chain import autoreset_mode
+
+_FINAL_KEYS = ("final_obs", "final_info")
+
+
+def as_vec_env(envs: VectorEnv[Any, Any, Any]) -> VecEnv:
+    """`envs` as a `VecEnv` of Stable-Baselines3. It must be a Gymnasium vector environment with same-step autoreset."""
+    if not isinstance(envs, VectorEnv):
+        raise TypeError(f"`as_vec_env` needs a Gymnasium vector environment, got {show(envs)}")
+    if (mode := autoreset_mode(envs)) is not AutoresetMode.SAME_STEP:
+        raise ValueError(
+            "Stable-Baselines3 needs the step that ends an episode to return the next one's first observation, and "
+            f"takes every step for a real one. So it needs same-step autoreset, but the mode of {envs} is {mode}. "
+            'Make it with autoreset_mode="SameStep".'
+        )
+    return _Adapter(envs)
+
+
+class _Adapter(VecEnv):
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        self.vector_env, self._base = envs, envs.unwrapped
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.metadata = {**envs.metadata, **self.metadata}
+        # Here a batch of actions that are not arrays is a list with one for each environment.
+        self._nested_actions = None if kind(self.action_space) in ARRAYS else compile_space(self.action_space)
+        self._reset_keys: set[Any] = set()
+
+    def reset(self) -> VecEnvObs:
+        observations, infos = self.vector_env.reset(seed=self._seed_argument(), options=self._options_argument())
+        self.reset_infos = _unbatched(infos, self.num_envs)
+        self._reset_keys.update(*self.reset_infos)
+        self._reset_seeds()
+        self._reset_options()
+        return self._kept(observations)
+
+    def _seed_argument(self) -> Any:
+        """A vector environment that is not made of single ones may take only an integer, and adds each one's index."""
+        seeds = [None if seed is None else int(seed) for seed in self._seeds]
+        return seeds if hasattr(self._base, "call") and seeds != [None] * self.num_envs else seeds[0]
+
+    def _options_argument(self) -> Any:
+        options = [own or None for own in self._options]
+        if all(own is options[0] for own in options):
+            return options[0]
+        if not hasattr(self._base, "apply"):
+            raise ValueError(f"{type(self._base).__name__} takes one dict of options for all of its environments")
+        return options
+
+    def step_async(self, actions: Any) -> None:
+        self._actions = actions if self._nested_actions is None else self._nested_actions.stack(list(actions))
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, terminations, truncations, batched = self.vector_env.step(self._actions)
+        terminations, truncations = (to_numpy(flags).astype(bool) for flags in (terminations, truncations))
+        infos, dones = _unbatched(batched, self.num_envs), terminations | truncations
+        for env_id in np.flatnonzero(dones).tolist():
+            infos[env_id] = self._last_info(env_id, infos[env_id])
+        for info, is_cut_short in zip(infos, (truncations & ~terminations).tolist(), strict=True):
+            info["TimeLimit.truncated"] = is_cut_short
+        return self._kept(observations), to_numpy(rewards).astype(np.float32), dones, infos
+
+    def _last_info(self, env_id: int, mixed: dict[str, Any]) -> dict[str, Any]:
+        """`mixed` has the next episode's first info, and what wrappers say of the last, such as its return.
+
+        Those are told apart by the keys that `reset` has given.
+        """
+        if "final_obs" not in mixed:
+            raise ValueError(f"An episode of {self.vector_env} has ended with no `final_obs` in its infos.")
+        own = {key: value for key, value in mixed.items() if key not in _FINAL_KEYS}
+        if "final_info" in mixed:
+            self.reset_infos[env_id] = {key: own.pop(key) for key in list(own) if key in self._reset_keys}
+        return {**own, **mixed.get("final_info", {}), "terminal_observation": mixed["final_obs"]}
+
+    def _kept(self, observations: Any) -> VecEnvObs:
+        """Stable-Baselines3 reads a batch after the next step."""
+        observations = observations if getattr(self._base, "copy", True) else deepcopy(observations)
+        return OrderedDict(observations) if type(observations) is dict else observations
+
+    def close(self) -> None:
+        self.vector_env.close()
+
+    def get_images(self) -> Sequence[Any]:
+        return list(self.vector_env.render() or [None] * self.num_envs)
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        ids = _calls.chosen(indices, self.num_envs)
+        if attr_name == "render_mode" or not hasattr(self._base, "call"):
+            return [getattr(self.vector_env if attr_name == "render_mode" else self._base, attr_name)] * len(ids)
+        if self._reaches_each():
+            return self._run(ids, _calls.get_attr, attr_name)
+        if not all(self._call_all("has_wrapper_attr", attr_name)):  # an error there would end Gymnasium's workers
+            raise AttributeError(f"the environments have no attribute {attr_name!r}")
+        values = self._call_all("get_wrapper_attr", attr_name)
+        return [values[env_id] for env_id in ids]
+
+    def has_attr(self, attr_name: str) -> bool:
+        if self._reaches_each():
+            return all(self._run(list(range(self.num_envs)), _calls.has_attr, attr_name))
+        return super().has_attr(attr_name)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self.env_method("set_wrapper_attr", attr_name, value, indices=indices)
+
+    def env_method(
+        self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
+    ) -> list[Any]:
+        ids = _calls.chosen(indices, self.num_envs)
+        if self._reaches_each():
+            return self._run(ids, _calls.env_method, method_name, method_args, method_kwargs)
+        if ids != list(range(self.num_envs)) or not hasattr(self._base, "call"):
+            raise NotImplementedError(f"{type(self._base).__name__} cannot make a call in the environments {ids}")
+        return self._call_all(method_name, *method_args, **method_kwargs)
+
+    def env_is_wrapped(
+        self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
+    ) -> list[bool]:
+        """False where the environments cannot be looked at."""
+        ids = _calls.chosen(indices, self.num_envs)
+        return self._run(ids, is_wrapped, wrapper_class) if self._reaches_each() else [False] * len(ids)
+
+    def _reaches_each(self) -> bool:
+        return hasattr(self._base, "apply") or isinstance(self._base, SyncVectorEnv)
+
+    def _run(self, ids: list[int], function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """These calls are no concern of the vector wrappers, and Gymnasium's do not pass them on."""
+        base: Any = self._base
+        if isinstance(base, SyncVectorEnv):
+            return [function(base.envs[env_id], *arguments) for env_id in ids]
+        return _calls.once_each(ids, lambda distinct: base.apply(function, *arguments, env_ids=distinct))
+
+    def _call_all(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        base: Any = self._base
+        return list(base.call(name, *args, **kwargs))
+
+
+def _unbatched(infos: Any, count: int) -> list[dict[str, Any]]:
+    """Each environment's own dict, with the keys that the masks give it."""
+    if isinstance(infos, list):
+        return [dict(info) for info in infos]
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key, batch in infos.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in map(str, infos):
+            continue
+        is_batch = isinstance(batch, (dict, list, tuple)) or np.ndim(batch) > 0
+        values = _unbatched(batch, count) if isinstance(batch, dict) else batch if is_batch else [batch] * count
+        mask = infos.get(f"_{key}")
+        for row in range(count) if mask is None else np.flatnonzero(mask).tolist():
+            rows[row][key] = values[row]
+    return rows

@@ -1,0 +1,198 @@
+"""Tianshou's interface over the engine."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+from collections.abc import Callable, Sequence
+from multiprocessing.context import BaseContext
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tianshou import env as original
+
+from spacecodec._engine.parent.launch import launch, starting
+from spacecodec._engine.protocol.ids import EnvIds, check_ids, ids_of
+from spacecodec._wire.tensors import is_tensor
+from spacecodec.tianshou._driver import TianshouCollector, TianshouDriver, setup_for
+from spacecodec.vector import _arguments, _kinds
+from spacecodec.vector._workers import NumWorkers, choose_backend
+
+Id = int | Sequence[int] | NDArray[Any] | None
+
+
+# The original is a base so that Tianshou recognises this class, and for `len` and the attributes that it forwards.
+class SubprocVectorEnv(original.SubprocVectorEnv):
+    """Takes the arguments of Tianshou's class, and returns what it does.
+
+    `share_memory=True` casts observations to the dtypes of their space, as it does there. The transport is chosen by
+    `shared_memory`. That and the other keyword-only arguments are those of `spacecodec.vector.AsyncVectorEnv`.
+    """
+
+    def __init__(
+        self,
+        env_fns: Sequence[Callable[[], Any]],
+        wait_num: int | None = None,
+        timeout: float | None = None,
+        share_memory: bool = False,
+        context: str | BaseContext | None = None,
+        *,
+        shared_memory: bool = True,
+        daemon: bool = True,
+        num_workers: NumWorkers = None,
+        max_concurrency: int | None = None,
+        max_restarts: int = 0,
+        step_timeout: float | None = None,
+    ) -> None:
+        _kinds.check_env_fns(env_fns)
+        self.env_num, self.wait_num, self.timeout = len(env_fns), wait_num or len(env_fns), timeout
+        _require(1 <= self.wait_num <= self.env_num, f"wait_num should be in [1, {self.env_num}], but got {wait_num}")
+        _require(timeout is None or timeout > 0, f"timeout is {timeout}, it should be positive if provided!")
+        self.is_async, self.is_closed = self.wait_num != self.env_num or timeout is not None, False
+        method = context.get_start_method() if isinstance(context, BaseContext) else context
+        backend = choose_backend(TianshouDriver, env_fns, num_workers, method, daemon, shared_memory)
+        policy = _arguments.restart_policy(max_restarts, step_timeout, backend)
+        if max_concurrency is not None:
+            policy["max_concurrency"] = _arguments.count("max_concurrency", max_concurrency, 1)
+        with starting(backend) as described:
+            self._engine = launch(backend, setup_for(described[0], share_memory), TianshouCollector(), **policy)
+        self.processes: list[Any] = backend.processes
+
+    @property
+    def waiting_id(self) -> list[int]:  # type: ignore[override]
+        """The environments whose steps have been started and not yet returned."""
+        return [] if self.is_closed else [*self._engine.pending_ids().tolist()]
+
+    @property
+    def ready_id(self) -> list[int]:  # type: ignore[override]
+        """The others."""
+        return sorted(set(range(self.env_num)).difference(self.waiting_id))
+
+    def reset(self, env_id: Id = None, **kwargs: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Reset those environments, or all, each with the same `kwargs`. Returns their observations and infos."""
+        ids = self._idle(env_id)
+        for each in set(self.waiting_id).intersection(ids):  # what a step that raised has left behind
+            with contextlib.suppress(Exception):
+                self._engine.finish_chosen_steps(ids_of([each]), None, "reset")
+        self._engine.start_resets_as_steps(dict.fromkeys(ids, kwargs), "reset")
+        results, _ = self._engine.finish_chosen_steps(ids, None, "reset")
+        if results and isinstance(results[0][0], tuple):
+            raise TypeError("Tianshou takes no Tuple observation space. Change it to an array or a Dict.")
+        return _stacked([observation for observation, _ in results]), _stacked([info for _, info in results])
+
+    def step(self, action: Any, id: Id = None) -> tuple[NDArray[Any], ...]:  # type: ignore[override]
+        """Step those environments, or all. Each info has its `env_id`.
+
+        With `wait_num` or `timeout` it returns the environments that have finished, and `action` may be None.
+        """
+        self._assert_is_not_closed()
+        if action is None and not self.is_async:
+            raise ValueError("action must be not-None for non-async")
+        ids = self._ids(id)
+        if not self.is_async:
+            results, env_ids = self._step_all(action, ids)
+        elif action is None and id is not None and sorted(ids) == self.waiting_id:
+            results, env_ids = self._engine.finish_steps(None, None, "step")  # as AsyncCollector asks before a reset
+        else:
+            if action is not None:
+                self._engine.start_steps(_rows(action, ids), self._idle(id), "step")
+            results, env_ids = self._finish_enough()
+        for result, env_id in zip(results, env_ids.tolist(), strict=True):
+            result[-1]["env_id"] = env_id
+        return tuple(_stacked([result[part] for result in results]) for part in range(5))
+
+    def _step_all(self, action: Any, ids: EnvIds) -> tuple[Any, NDArray[np.int64]]:
+        if list(ids) == list(range(self.env_num)):
+            self._engine.start_steps(_rows(action, ids), None, "step")
+            return self._engine.finish_lock_step(None, "step"), np.arange(self.env_num)
+        self._engine.start_steps(_rows(action, ids), ids, "step")
+        return self._engine.finish_chosen_steps(ids, None, "step")
+
+    def _finish_enough(self) -> tuple[Any, NDArray[np.int64]]:
+        """`wait_num` of the steps, or fewer after `timeout`, but at least one and all that have finished."""
+        wanted = max(min(self.wait_num, len(self.waiting_id)), len(self._engine.ready_ids()), 1)
+        try:
+            return self._engine.finish_steps(wanted, self.timeout, "step")
+        except multiprocessing.TimeoutError:
+            if self._engine.failed_ids:  # an environment's own
+                raise
+        return self._engine.finish_steps(max(len(self._engine.ready_ids()), 1), None, "step")
+
+    def seed(self, seed: int | Sequence[int | None] | None = None) -> list[Any]:
+        """Seed environment `i` with `seed + i`, or with `seed[i]`."""
+        seeds = _arguments.reset_keywords(seed, None, self.env_num).values()
+        return self._run(None, _seed, [(each["seed"],) for each in seeds])
+
+    def get_env_attr(self, key: str, id: Id = None) -> list[Any]:
+        """The attribute `key` of those environments, or of all; None where there is none."""
+        return self._run(id, getattr, [(key, None)] * len(self._ids(id)))
+
+    def set_env_attr(self, key: str, value: Any, id: Id = None) -> None:
+        """Set the attribute `key` of those unwrapped environments, or of all."""
+        self._run(id, _set_attr, [(key, value)] * len(self._ids(id)))
+
+    def render(self, **kwargs: Any) -> list[Any]:
+        """What each environment's `render` returns."""
+        if self.is_async and self.waiting_id:
+            raise RuntimeError(f"Environments {self.waiting_id} are still stepping, cannot render them now.")
+        return self._run(None, _render, [(kwargs,)] * self.env_num)
+
+    def close(self, timeout: float | None = None, terminate: bool = False) -> None:
+        """The arguments are those of `AsyncVectorEnv.close`."""
+        try:
+            self._engine.close(timeout, terminate)
+        finally:
+            self.is_closed = self._engine.closed
+
+    def _run(self, id: Id, function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> list[Any]:
+        return list(self._engine.call(function, arguments, self._idle(id), function.__name__.lstrip("_")))
+
+    def _ids(self, id: Any) -> EnvIds:
+        given: Any = [id] if isinstance(id, Integral) else id
+        if given is not None and not (isinstance(given, np.ndarray) and given.min(initial=0) >= 0):
+            given = [each + self.env_num if -self.env_num <= each < 0 else each for each in given]
+        return check_ids(given, self.env_num)
+
+    def _idle(self, id: Id) -> EnvIds:
+        self._assert_is_not_closed()
+        ids = self._ids(id)
+        if self.is_async and (busy := set(self.waiting_id).intersection(ids)):
+            raise AssertionError(f"Cannot interact with environment {min(busy)} which is stepping now.")
+        return ids
+
+
+def _require(condition: bool, message: str) -> None:
+    """The original asserts these."""
+    if not condition:
+        raise AssertionError(message)
+
+
+def _rows(action: Any, ids: EnvIds) -> Any:
+    """Tianshou's `Batch`, which holds nested actions, gives its rows by index."""
+    _require(len(action) == len(ids), f"Got {len(action)} actions for {len(ids)} environments.")
+    return action if isinstance(action, np.ndarray) or is_tensor(action) else [action[row] for row in range(len(ids))]
+
+
+def _stacked(values: list[Any]) -> NDArray[Any]:
+    try:
+        return np.array(values)
+    except ValueError:  # their shapes differ
+        return np.fromiter(values, object, len(values))
+
+
+def _seed(env: Any, seed: int | None) -> Any:
+    if hasattr(env, "seed"):
+        return env.seed(seed)
+    env.action_space.seed(seed)
+    env.reset(seed=seed)
+    return None
+
+
+def _set_attr(env: Any, key: str, value: Any) -> None:
+    setattr(env.unwrapped, key, value)
+
+
+def _render(env: Any, kwargs: dict[str, Any]) -> Any:
+    return env.render(**kwargs) if hasattr(env, "render") else None

@@ -1,0 +1,145 @@
+from contextlib import closing
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from stable_baselines3 import PPO
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from spacecodec import wrappers
+from spacecodec.pettingzoo import AgentsAsEnvs
+from spacecodec.sb3 import as_vec_env
+from spacecodec.vector import AsyncVectorEnv
+from tests.agents.envs import Colony, in_process
+from tests.envs import Sampler, counters, nested_space
+from tests.helpers import ROOT, assert_same, run_python
+
+SAME_STEP = {"autoreset_mode": AutoresetMode.SAME_STEP}
+CLASSES = {
+    "ours": AsyncVectorEnv,
+    "ours without copies": partial(AsyncVectorEnv, copy=False),
+    "ours under Gymnasium's wrapper": lambda *a, **k: gymnasium.vector.VectorWrapper(AsyncVectorEnv(*a, **k)),
+    "sync": SyncVectorEnv,
+    "async": gymnasium.vector.AsyncVectorEnv,
+}
+
+
+def fresh(env_fn):
+    """Gymnasium's classes and DummyVecEnv keep the very objects, which a Counter reuses."""
+
+    class Fresh(gymnasium.Wrapper):
+        def step(self, action):
+            observation, *outcome, info = self.env.step(action)
+            return observation.copy(), *outcome, dict(info)
+
+        def reset(self, **arguments):
+            observation, info = self.env.reset(**arguments)
+            return observation.copy(), dict(info)
+
+    return lambda: Fresh(env_fn())
+
+
+@pytest.fixture(params=CLASSES)
+def adapted(request):
+    with closing(as_vec_env(CLASSES[request.param](list(map(fresh, counters(3, [2, 3, 4]))), **SAME_STEP))) as envs:
+        yield envs
+
+
+def test_results_are_dummy_vec_envs(adapted):
+    rollouts = []
+    for envs in (adapted, DummyVecEnv(list(map(fresh, counters(3, [2, 3, 4]))))):
+        envs.seed(7)
+        envs.set_options({"level": 1})
+        rollout = [envs.reset(), envs.get_attr("last_seed"), envs.get_attr("last_options")]
+        for step in range(9):
+            *batches, infos = envs.step(np.full(3, step))
+            rollout += [*batches, [{key: np.asarray(info[key]) for key in sorted(info)} for info in infos]]
+            rollout.append([{key: int(value) for key, value in info.items()} for info in envs.reset_infos])
+        rollouts.append(rollout)
+    assert_same(*rollouts)
+
+
+def test_calls_reach_the_environments(adapted):
+    adapted.set_attr("note", [1, 2])
+    assert adapted.get_attr("note", [-1, 0, 0]) == [[1, 2]] * 3
+    assert adapted.env_method("echo", 5, a=6)[2] == (2, (5,), {"a": 6})
+    assert (adapted.has_attr("echo"), adapted.has_attr("honey")) == (True, False)
+    assert (adapted.render_mode, adapted.render().shape) == ("rgb_array", (8, 8, 3))
+    assert adapted.env_is_wrapped(Monitor, 0) == [False]
+    if type(adapted.vector_env) is gymnasium.vector.AsyncVectorEnv:
+        with pytest.raises(NotImplementedError, match=r"cannot make a call in the environments \[1\]"):
+            adapted.env_method("echo", indices=1)
+    else:
+        adapted.set_attr("note", "own", indices=1)
+        assert adapted.get_attr("note") == [[1, 2], "own", [1, 2]]
+        assert adapted.env_is_wrapped(gymnasium.Wrapper) == [True] * 3
+
+
+def test_options_for_each_environment_are_passed_on_or_refused():
+    ours, theirs = (as_vec_env(cls(counters(2), **SAME_STEP)) for cls in (AsyncVectorEnv, SyncVectorEnv))
+    for envs in (ours, theirs):
+        envs.set_options([{"level": 1}, {}])
+    ours.reset()
+    assert ours.get_attr("last_options") == [{"level": 1}, None]
+    with pytest.raises(ValueError, match="one dict of options"):
+        theirs.reset()
+
+
+def test_nested_actions_come_as_a_list():
+    envs = as_vec_env(AsyncVectorEnv([partial(Sampler, spaces.Discrete(2), nested_space())] * 2, **SAME_STEP))
+    envs.reset()
+    actions = [envs.action_space.sample() for _ in range(2)]
+    envs.step(actions)
+    assert_same(envs.get_attr("actions")[1][0]["items"], actions[1]["items"])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "Disabled"])
+def test_the_other_modes_are_refused_with_the_reason(mode):
+    with pytest.raises(ValueError, match='first observation.*autoreset_mode="SameStep"'):
+        as_vec_env(SyncVectorEnv(counters(1), autoreset_mode=mode))
+
+
+def test_ppo_learns_the_weights_that_it_does_on_dummy_vec_env_and_sees_our_episodes():
+    env_fns = [partial(gymnasium.make, "CartPole-v1")] * 4
+    recorded = wrappers.RecordEpisodeStatistics(AsyncVectorEnv(env_fns, copy=False, **SAME_STEP))
+    both = as_vec_env(recorded), DummyVecEnv(env_fns)
+    models = [PPO("MlpPolicy", envs, n_steps=64, seed=0).learn(512) for envs in both]
+    assert all(map(torch.equal, *[model.policy.parameters() for model in models]))
+    assert [episode["r"] for episode in models[0].ep_info_buffer] == list(recorded.return_queue) != []
+    assert evaluate_policy(models[0], both[0], 4, warn=False)[0] > 5
+
+
+def test_ales_own_vector_environment_is_adapted():
+    import ale_py
+
+    with closing(as_vec_env(ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=60, **SAME_STEP))) as envs:
+        envs.seed(1)
+        envs.reset()
+        infos = [info for _ in range(16) for info in envs.step(np.zeros(2, int))[3] if info["TimeLimit.truncated"]]
+    assert {(info["terminal_observation"].shape, info["lives"]) for info in infos} == {((4, 84, 84), 0)}
+
+
+def test_agents_are_adapted_with_their_own_infos():
+    envs = as_vec_env(AgentsAsEnvs(in_process([partial(Colony, length=1)] * 2, **SAME_STEP)))
+    envs.seed(10)
+    envs.reset()
+    assert (envs.get_attr("last_seed"), envs.has_attr("honey")) == ([10] * 3 + [13] * 3, False)
+    envs.set_attr("note", 4)
+    _, _, dones, infos = envs.step(np.arange(6) % 5)
+    assert dones.all()
+    assert (infos[3]["did"], infos[3]["present"], envs.reset_infos[3]["weather"], envs.get_attr("note", 0)) == (
+        3,
+        True,
+        0,
+        [4],
+    )
+
+
+def test_the_example_of_a_shared_policy_raises_its_return():
+    assert "rose" in run_python(ROOT / "examples" / "shared_policy.py").stdout
