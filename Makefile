@@ -15,8 +15,8 @@ needs = $(addprefix $(VENV)/.has-,$(1))
 SOURCES := setup.py pyproject.toml README.md spacecodec tests docs examples benchmarks
 copy = mkdir -p build/$(1) && tar -cf - --exclude='*.so' --exclude=__pycache__ $(SOURCES) | tar -xf - -C build/$(1)
 
-.PHONY: demo test build lint test-frameworks test-ray test-portable test-oldest test-package sanitize matrix soak \
-	bench bench-compare bench-check peers chart clean
+.PHONY: demo test build lint test-frameworks test-ray test-trainers test-portable test-oldest test-package sanitize \
+	matrix soak bench bench-compare bench-check peers chart clean
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -38,8 +38,13 @@ lint: build $(call needs,lint test frameworks ray)
 test-frameworks: build $(call needs,test frameworks)
 	$(PYTEST) $(PYTEST_FLAGS) tests/frameworks
 
-test-ray: build $(call needs,test ray)
+test-ray: build $(call needs,test frameworks ray)
 	scripts/with-local-ray $(PYTEST) -q tests/cluster
+
+# RL Zoo pins an older Gymnasium, so these get an environment of their own.
+test-trainers: build
+	$(MAKE) VENV=$(VENV)-trainers $(VENV)-trainers/.has-build $(VENV)-trainers/.has-trainers
+	scripts/with-local-ray $(abspath $(VENV))-trainers/bin/python -m pytest -q tests/trainers
 
 test-portable: $(call needs,build test)
 	$(call copy,$@)
@@ -51,7 +56,7 @@ sanitize: $(call needs,build test)
 	cd build/$@ && SPACECODEC_SANITIZE=1 $(BIN)/python setup.py --quiet build_ext --inplace
 	cd build/$@ && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		$(PYTEST) $(PYTEST_FLAGS) --capture=sys tests/codec tests/engine tests/wrappers \
+		$(PYTEST) $(PYTEST_FLAGS) --capture=sys tests/codec tests/engine tests/wrappers tests/agents \
 		$(patsubst %,tests/vector/test_%.py,columns guard infos restarts results spaces)
 
 # The checkout's own build, made against NumPy 2, with the oldest dependencies that we support.

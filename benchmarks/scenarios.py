@@ -4,6 +4,7 @@ Prints each figure beside its goal, and exits with 1 if one is missed. `--once` 
 """
 
 import argparse
+import itertools
 import statistics
 import sys
 import time
@@ -19,7 +20,19 @@ from gymnasium.vector import SyncVectorEnv
 import spacecodec
 from benchmarks import stacks, timing
 from benchmarks.timing import stepping
-from benchmarks.workloads import SPACES, WORKLOADS, Playback, Sleeper, cartpole, pendulum, pong, sensors, small_pong
+from benchmarks.workloads import (
+    SPACES,
+    WORKLOADS,
+    Playback,
+    Sleeper,
+    cartpole,
+    pendulum,
+    pong,
+    pursuit,
+    sensors,
+    small_pong,
+    spread,
+)
 from examples.evaluation import EPISODES, Reach, evaluate
 from spacecodec.vector import AsyncVectorEnv
 from spacecodec.wrappers import FlattenObservation, FrameStackObservation
@@ -236,10 +249,48 @@ class Scenarios:
         figure = self._ratio(*[partial(envs.step, np.arange(8) % 2) for envs in both])
         yield "SubprocVecEnv on 8 CartPoles, against the original", figure, 3, None
 
+    def tianshou(self):
+        from tianshou.env import SubprocVectorEnv as Original
+
+        from spacecodec.tianshou import SubprocVectorEnv
+
+        def loop(envs):
+            def step():
+                _, _, terminations, truncations, _ = envs.step(np.arange(8) % 2)
+                if len(ended := np.flatnonzero(terminations | truncations)):
+                    envs.reset(ended)
+
+            envs.seed(0)
+            return step
+
+        figure = self._ratio(*[loop(self._open(cls([cartpole] * 8))) for cls in (SubprocVectorEnv, Original)])
+        yield "SubprocVectorEnv on 8 CartPoles, against Tianshou's", figure, 3, None
+
+    def agents(self):
+        import supersuit
+
+        from spacecodec.pettingzoo import AgentsAsEnvs, ParallelVectorEnv
+
+        for name, make, count in [("spread-16", spread, 16), ("pursuit-8", pursuit, 8)]:
+            count = 2 if self._once else count
+            ours = AgentsAsEnvs(ParallelVectorEnv([make] * count, num_workers="auto", autoreset_mode="SameStep"))
+            one = supersuit.pettingzoo_env_to_vec_env_v1(make())
+            theirs = supersuit.concat_vec_envs_v1(one, count, num_cpus=len(ours.envs.processes))
+            steps = [self._rows_stepping(self._open(envs), ours.single_action_space) for envs in (ours, theirs)]
+            yield f"AgentsAsEnvs on {name}, against SuperSuit with as many processes", self._ratio(*steps), 1, None
+
+    def _rows_stepping(self, envs, space):
+        """SuperSuit's `action_space` is that of one row."""
+        envs.reset(seed=0)
+        actions = itertools.cycle(np.random.default_rng(0).integers(space.n, size=(61, envs.num_envs)))
+        return lambda: envs.step(next(actions))
+
 
 def main():
     names = [name for name in vars(Scenarios) if not name.startswith("_")]
-    names.sort(key=lambda name: name in ("in_process", "learner", "sb3"))  # last, as what they load slows a fork
+    names.sort(
+        key=lambda name: name in ("in_process", "learner", "agents", "sb3", "tianshou")
+    )  # last, as what they load slows a fork
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--once", action="store_true")

@@ -84,6 +84,18 @@ def small_pong():
     return gym.wrappers.AtariPreprocessing(pong(frameskip=1))
 
 
+def spread():
+    from mpe2 import simple_spread_v4
+
+    return simple_spread_v4.parallel_env()
+
+
+def pursuit():
+    from pettingzoo.sisl import pursuit_v6
+
+    return pursuit_v6.parallel_env()
+
+
 cartpole = partial(gym.make, "CartPole-v1")
 pendulum = partial(gym.make, "Pendulum-v1")
 

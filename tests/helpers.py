@@ -16,6 +16,7 @@ from gymnasium.vector import utils
 ROOT = Path(__file__).parent.parent
 SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
 START_METHODS = ["fork", "spawn", "forkserver"]
+GROUPS = {"trainers": "rllib|rl_zoo3|lerobot|torchrl|skrl", "ray": "import ray", "frameworks": "sb3|torch|jax|tianshou"}
 
 
 def assert_same(actual, expected, path=""):
@@ -101,7 +102,6 @@ def doc_programs(wanted):
     programs = []
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S), 1):
-            needs = "ray" if "import ray" in block else "frameworks" if re.search(r"sb3|torch|jax", block) else None
-            if needs == wanted:
+            if next((group for group, signs in GROUPS.items() if re.search(signs, block)), None) == wanted:
                 programs.append(pytest.param(block, id=f"{page.stem}-{number}"))
     return programs

@@ -12,11 +12,10 @@ from collections.abc import Mapping
 import numpy as np
 from gymnasium import Space
 from gymnasium.error import ResetNeeded
-from pettingzoo import AECEnv
 
 from spacecodec._codec.messages import misfit, show
-from spacecodec.pettingzoo._layout import INFO_KEYS, AgentsDescription, by_agent
-from spacecodec.vector._kinds import FACTORY_ADVICE
+from spacecodec.pettingzoo import _layout
+from spacecodec.pettingzoo._kinds import check_env
 from spacecodec.vector._spaces import Description
 
 cnp.import_array()
@@ -44,17 +43,17 @@ cdef class ParallelDriver(GymnasiumDriver):
 
     def describe(self, bint is_first):
         env, agents = self.env, list(self.env.possible_agents)
-        spaces = by_agent(agents, env.observation_space), by_agent(agents, env.action_space)
+        spaces = _layout.by_agent(agents, env.observation_space), _layout.by_agent(agents, env.action_space)
         metadata = dict(getattr(env, "metadata", {})) if is_first else {}
         state_space = getattr(env, "state_space", None) if is_first else None
         common = Description(*spaces, metadata, getattr(env, "render_mode", None))
-        return AgentsDescription(common, state_space if isinstance(state_space, Space) else None)
+        return _layout.AgentsDescription(common, state_space if isinstance(state_space, Space) else None)
 
     def configure(self, dict options):
         GymnasiumDriver.configure(self, options)
         self.positions = {agent: i for i, agent in enumerate(options["agents"])}
         self.count, self.has_state = len(self.positions), options["state"]
-        self.own_keys = frozenset(INFO_KEYS) - {"restarted"} - (set() if self.has_state else {"state"})
+        self.own_keys = frozenset(_layout.INFO_KEYS) - {"restarted"} - (set() if self.has_state else {"state"})
         self.roster, self.flags = np.zeros((4, self.count), bool), np.zeros((4, self.count), bool)
         self.rewards = np.zeros(self.count, np.float64)
         self.is_present, self.is_acting = self.roster.data, self.roster.data + self.count
@@ -67,7 +66,7 @@ cdef class ParallelDriver(GymnasiumDriver):
     cpdef reset_as_step(self, dict keywords, ResultWriter result):
         self.reset(keywords, result)
 
-    cpdef step(self, actions, ResultWriter result):
+    cpdef step(self, action, ResultWriter result):
         if self.needs_reset:
             return self.reset({}, result)
         if self.acting is None:
@@ -75,7 +74,7 @@ cdef class ParallelDriver(GymnasiumDriver):
         self.clear_outcome()
         if self.is_over:  # with autoreset disabled; no agent is left to act
             return self.finish(self.observe({}, result), {}, result)
-        returned = self.env.step({agent: actions[agent] for agent in self.acting})
+        returned = self.env.step({agent: action[agent] for agent in self.acting})
         observations, rewards, terminations, truncations, infos = dicts_of(returned, "step", 5)
         acted = self.acting
         observation = self.observe(observations, result)
@@ -197,22 +196,3 @@ cdef list dicts_of(object returned, str method, Py_ssize_t count):
     if not is_whole or not all([isinstance(part, dict) or isinstance(part, Mapping) for part in returned]):
         raise ValueError(f"the environment's `{method}` must return {count} dicts by agent, got {show(returned)}")
     return [part if type(part) is dict else dict(part) for part in returned]
-
-
-cdef int check_env(object env) except -1:
-    name = type(env).__name__
-    if isinstance(env, type) or not hasattr(env, "step"):
-        raise TypeError(f"one of env_fns returned {show(env)}, which is not an environment. {FACTORY_ADVICE}.")
-    if isinstance(env, AECEnv):
-        raise TypeError(
-            f"{name} is an AEC environment, whose agents take turns. Make it with `parallel_env()` in place of "
-            "`env()`, or convert it with `pettingzoo.utils.conversions.aec_to_parallel`."
-        )
-    if not callable(getattr(env, "observation_space", None)):
-        raise TypeError(f"{name} is no PettingZoo ParallelEnv. For Gymnasium's, use spacecodec.vector.AsyncVectorEnv.")
-    agents = list(getattr(env, "possible_agents", ()))
-    if not agents or len(set(agents)) < len(agents):
-        raise ValueError(f"{name} must list every agent once in `possible_agents`, but has {show(agents)}.")
-    if taken := [agent for agent in agents if agent in INFO_KEYS]:
-        raise ValueError(f"An agent cannot be named {taken[0]!r}: the infos have {list(INFO_KEYS)} beside the agents.")
-    return 0

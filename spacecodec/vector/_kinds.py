@@ -40,10 +40,14 @@ def _advice(given: object) -> str:
     return f"{FACTORY_ADVICE}. {VECTOR_ADVICE}" if isinstance(given, VectorEnv) else FACTORY_ADVICE
 
 
-def check_env(env: Any) -> None:
+def check_is_env(env: Any) -> None:
     """`env` is what one of `env_fns` returned."""
     if isinstance(env, type) or not hasattr(env, "step"):
         raise TypeError(f"one of env_fns returned {show(env)}, which is not an environment. {FACTORY_ADVICE}.")
+
+
+def check_env(env: Any) -> None:
+    check_is_env(env)
     if isinstance(env, VectorEnv) and env.num_envs > 1:
         raise TypeError(f"one of env_fns returned a vector environment of {env.num_envs}. {_advice(env)}.")
     if any(cls.__module__.startswith("pettingzoo.") for cls in type(env).__mro__) and callable(env.observation_space):

@@ -9,6 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from spacecodec import WorkerError
+from spacecodec.wrappers import RecordEpisodeStatistics
 from tests.cluster.conftest import STORE_BYTES
 from tests.envs import WIDE, Counter, counters, hang, kill_self, save, save_in_background
 from tests.helpers import assert_same, is_gone, wait_until
@@ -112,3 +113,12 @@ def test_a_caller_who_only_looks_gets_a_large_reply_from_another_node(make):
     envs.send_reset()
     wait_until(lambda: len(envs.ready_ids) == 2)
     assert envs.recv(timeout=0).observations[:, 0].tolist() == [0, 1]
+
+
+def test_stable_baselines3_takes_it_under_our_wrappers(make):
+    from spacecodec.sb3 import as_vec_env
+
+    envs = as_vec_env(RecordEpisodeStatistics(make(counters(2, [1, 2]), autoreset_mode="SameStep")))
+    envs.reset()
+    _, _, dones, infos = envs.step(np.array([4, 6]))
+    assert (dones.tolist(), infos[0]["episode"]["r"], envs.get_attr("label", [1])) == ([True, False], 2, [1])

@@ -81,8 +81,10 @@ def test_attributes_rendering_and_nested_actions(make):
 
 
 class Leaning(Policy):
+    """Tianshou 2.1's AsyncCollector needs a `policy` in the result, with any vector environment."""
+
     def forward(self, batch, state=None, **_):
-        return Batch(act=(batch.obs[:, 2] > 0.02).astype(int))
+        return Batch(act=(batch.obs[:, 2] > 0.02).astype(int), policy={"lean": batch.obs[:, 2]})
 
 
 def collector(cls, envs):

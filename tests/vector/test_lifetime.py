@@ -309,3 +309,14 @@ def test_close_waits_for_a_step_unless_the_latest_wait_was_given_up(make, tmp_pa
     threading.Timer(1.3, gate.open).start()  # after the grace for a step that was given up
     envs.close()
     assert (tmp_path / "closed").exists()
+
+
+@pytest.mark.parametrize("ending", ["envs.close()", ""])
+def test_one_that_a_module_still_holds_at_exit_prints_nothing(ending):
+    source = f"""
+import gymnasium
+from spacecodec.vector import make_vec
+gymnasium.kept = envs = make_vec("CartPole-v1", 2, vector_kwargs={{"context": "fork"}})
+{ending}
+"""
+    assert run_python("-c", source).stderr == ""

@@ -295,7 +295,8 @@ cdef class Engine:
         self.close()
 
     def __del__(self):
-        self.close_unattended()
+        if not self.closed and self.forks == forks:  # else it may be so late that no module is left to close with
+            self.close_unattended()
 
     cdef int require_open(self, str caller) except -1:
         if self.closed:
