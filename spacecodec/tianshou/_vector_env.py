@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from tianshou import env as original
+from tianshou.env.venvs import GYM_RESERVED_KEYS
 
 from spacecodec._engine.parent.launch import launch, starting
 from spacecodec._engine.protocol.ids import EnvIds, check_ids, ids_of
@@ -23,7 +24,7 @@ from spacecodec.vector._workers import NumWorkers, choose_backend
 Id = int | Sequence[int] | NDArray[Any] | None
 
 
-# The original is a base so that Tianshou recognises this class, and for `len` and the attributes that it forwards.
+# The original is a base so that Tianshou recognises this class. Hardly any of its code runs.
 class SubprocVectorEnv(original.SubprocVectorEnv):
     """Takes the arguments of Tianshou's class, and returns what it does.
 
@@ -59,6 +60,14 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
         with starting(backend) as described:
             self._engine = launch(backend, setup_for(described[0], share_memory), TianshouCollector(), **policy)
         self.processes: list[Any] = backend.processes
+
+    __getattribute__ = object.__getattribute__  # the original's runs Python code for every attribute
+
+    def __getattr__(self, key: str) -> list[Any]:
+        """`action_space`, `metadata` and their like are lists with each environment's."""
+        if key not in GYM_RESERVED_KEYS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {key!r}")
+        return self.get_env_attr(key)
 
     @property
     def waiting_id(self) -> list[int]:  # type: ignore[override]
@@ -101,7 +110,7 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
             results, env_ids = self._finish_enough()
         for result, env_id in zip(results, env_ids.tolist(), strict=True):
             result[-1]["env_id"] = env_id
-        return tuple(_stacked([result[part] for result in results]) for part in range(5))
+        return tuple(map(_stacked, zip(*results, strict=True) if results else [()] * 5))
 
     def _step_all(self, action: Any, ids: EnvIds) -> tuple[Any, NDArray[np.int64]]:
         if list(ids) == list(range(self.env_num)):
@@ -175,7 +184,7 @@ def _rows(action: Any, ids: EnvIds) -> Any:
     return action if isinstance(action, np.ndarray) or is_tensor(action) else [action[row] for row in range(len(ids))]
 
 
-def _stacked(values: list[Any]) -> NDArray[Any]:
+def _stacked(values: Sequence[Any]) -> NDArray[Any]:
     try:
         return np.array(values)
     except ValueError:  # their shapes differ
