@@ -107,6 +107,15 @@ def children(space: Any) -> dict[Hashable, Space[Any]] | None:
     return None
 
 
+def map_leaves(function: Callable[[Any, Any], Any], space: Any, value: Any) -> Any:
+    """`value`, with `function(leaf's space, leaf's value)` in place of each leaf's."""
+    nested = children(space)
+    if nested is None:
+        return function(space, value)
+    members = {key: map_leaves(function, member, value[key]) for key, member in nested.items()}
+    return members if isinstance(space, spaces.Dict) else tuple(members.values())
+
+
 def snapshot(space: Any, ordered_as: Any = None) -> Any:
     """`space` with copies of its Dicts and Tuples, so that later changes to their members do not show.
 

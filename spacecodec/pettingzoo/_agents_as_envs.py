@@ -19,6 +19,7 @@ from spacecodec.pettingzoo._rows import deal, infos_by_row, interleave, interlea
 from spacecodec.vector import Steps, _arguments
 from spacecodec.vector._arguments import Ids, Options, Seed
 from spacecodec.vector._spaces import are_equal
+from spacecodec.wrappers._chain import obstacle
 
 _Self = TypeVar("_Self")
 _Result = TypeVar("_Result")
@@ -38,6 +39,8 @@ class AgentsAsEnvs(VectorEnv[Any, Any, Any]):
         base = getattr(envs, "unwrapped", None)
         if not isinstance(base, ParallelVectorEnv):
             raise TypeError(f"AgentsAsEnvs needs a ParallelVectorEnv, got {show(envs)}")
+        if obstacle(envs, "recv"):  # its rows' flags come straight from the ParallelVectorEnv
+            raise TypeError(f"{envs} has a wrapper that may change the flags. Put that outside AgentsAsEnvs.")
         self.envs: Any = envs
         self._base, self.possible_agents = base, base.possible_agents
         self.num_agents, self.num_envs = len(self.possible_agents), envs.num_envs * len(self.possible_agents)
@@ -130,6 +133,16 @@ class AgentsAsEnvs(VectorEnv[Any, Any, Any]):
     def step_seconds(self) -> NDArray[np.float64]:
         """For each row, how long its environment's last step took."""
         return np.repeat(self.envs.step_seconds, self.num_agents)
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        """For each row, a copy of its environment's generator."""
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """For each row, the seed of that generator."""
+        return self.get_attr("np_random_seed")
 
     def apply(self, function: Callable[..., _Result], *args: Any, env_ids: Ids = None) -> tuple[_Result, ...]:
         """For each of the rows `env_ids`, or of all, the result of `function(env, *args)` in its environment."""

@@ -13,7 +13,9 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.error import ResetNeeded
 
+from spacecodec._codec.compile import map_leaves
 from spacecodec._codec.messages import misfit, show
+from spacecodec.errors import EncodeError
 from spacecodec.pettingzoo import _layout
 from spacecodec.pettingzoo._kinds import check_env
 from spacecodec.vector._spaces import Description
@@ -27,7 +29,7 @@ cdef class ParallelDriver(GymnasiumDriver):
     cdef bint has_state
     cdef frozenset own_keys
     cdef dict blanks
-    cdef list acting  # None before the first reset
+    cdef list acting  # None before the first reset, and after a result that was an error
     cdef bint is_over
     cdef bint is_callable
 
@@ -53,7 +55,7 @@ cdef class ParallelDriver(GymnasiumDriver):
         GymnasiumDriver.configure(self, options)
         self.positions = {agent: i for i, agent in enumerate(options["agents"])}
         self.count, self.has_state = len(self.positions), options["state"]
-        self.own_keys = frozenset(_layout.INFO_KEYS) - {"restarted"} - (set() if self.has_state else {"state"})
+        self.own_keys = options["own_keys"]
         self.roster, self.flags = np.zeros((4, self.count), bool), np.zeros((4, self.count), bool)
         self.rewards = np.zeros(self.count, np.float64)
         self.is_present, self.is_acting = self.roster.data, self.roster.data + self.count
@@ -70,22 +72,29 @@ cdef class ParallelDriver(GymnasiumDriver):
         if self.needs_reset:
             return self.reset({}, result)
         if self.acting is None:
-            raise ResetNeeded("Call `reset` before `step`.")
+            raise ResetNeeded("Call `reset` before `step`, and again after a result that was an error.")
         self.clear_outcome()
         if self.is_over:  # with autoreset disabled; no agent is left to act
             return self.finish(self.observe({}, result), {}, result)
         returned = self.env.step({agent: action[agent] for agent in self.acting})
+        try:
+            self.write_step(returned, result)
+        except BaseException:  # the environment has moved on, and we know only part of how
+            self.acting = None
+            raise
+
+    cdef int write_step(self, object returned, ResultWriter result) except -1:
         observations, rewards, terminations, truncations, infos = dicts_of(returned, "step", 5)
         acted = self.acting
         observation = self.observe(observations, result)
         for agent in acted:
             self.is_present[self.position(agent)] = True
         for agent, reward in rewards.items():
-            self.pay(agent, as_reward(reward))
+            self.pay(agent, reward)
         self.raise_flags(terminations, 0, "terminations", result)
         self.raise_flags(truncations, self.count, "truncations", result)
         self.is_over = not self.acting
-        self.finish(observation, self.checked(infos), result)
+        return self.finish(observation, self.checked(infos), result)
 
     cpdef revive(self, observation, ResultWriter result):
         """The agents that were to act are truncated, with their last observations."""
@@ -140,17 +149,24 @@ cdef class ParallelDriver(GymnasiumDriver):
 
     cdef int pay(self, object agent, object reward) except -1:
         cdef Py_ssize_t i = self.position(agent)
-        if not isinstance(reward, float):
-            raise misfit(("rewards", agent), "one number", f"shape {reward.shape}", "Give each agent one reward")
-        (<double*>self.rewards.data)[i] = reward
-        self.is_present[i] |= reward != 0  # so that one which has left does not lose it
+        try:
+            number = as_reward(reward)
+        except EncodeError:
+            number = None
+        if not isinstance(number, float):
+            raise misfit(("rewards", agent), "one number", show(reward), "Give each agent one reward")
+        (<double*>self.rewards.data)[i] = number
+        self.is_present[i] |= number != 0  # so that one which has left does not lose it
         return 0
 
     cdef int raise_flags(self, dict flags, Py_ssize_t offset, str name, ResultWriter result) except -1:
         cdef Py_ssize_t i
         for agent, flag in flags.items():
             i = self.position(agent)
-            self.flags.data[offset + i] = as_flag(flag, name, result) and self.is_present[i]
+            try:
+                self.flags.data[offset + i] = as_flag(flag, name, result) and self.is_present[i]
+            except EncodeError:
+                raise misfit((name, agent), "one boolean", show(flag), "Give each agent one flag") from None
         return 0
 
     cdef int finish(self, dict observation, dict infos, ResultWriter result) except -1:
@@ -188,6 +204,8 @@ cdef class ParallelDriver(GymnasiumDriver):
     cdef object blank(self, object agent, ResultWriter result):
         if self.blanks is None:
             self.blanks = writable_blank(result.observations.tree)
+            for each in self.positions:
+                self.blanks[each] = map_leaves(_layout.as_member, self.env.observation_space(each), self.blanks[each])
         return self.blanks[agent]
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
+from spacecodec._codec.compile import kind
 from spacecodec.vector._spaces import Description
 
 INFO_KEYS = ("present", "acting", "done", "state", "final_obs", "final_info", "restarted")
@@ -37,6 +38,14 @@ def observation_layout(agents: spaces.Dict, state: Space[Any] | None) -> spaces.
 def outcome_layout(count: int) -> Space[Any]:
     """The rewards; the two flags, and the two that `AgentsAsEnvs` shows; and whether the episode has ended."""
     return spaces.Tuple([spaces.Box(-np.inf, np.inf, (count,), np.float64), _booleans(4, count), _booleans()])
+
+
+def as_member(space: Any, blank: Any) -> Any:
+    """A leaf's `blank`, but the first member of a discrete space where 0 is none, as that has no one-hot form."""
+    if kind(space) not in (spaces.Discrete, spaces.MultiDiscrete):
+        return blank
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.where((space.start <= 0) & (space.start + (sizes - 1) >= 0), blank, space.start)
 
 
 def _booleans(*shape: int) -> Space[Any]:

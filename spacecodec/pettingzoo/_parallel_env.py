@@ -13,7 +13,7 @@ from spacecodec._codec.messages import show
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec.pettingzoo._collector import ParallelCollector
 from spacecodec.pettingzoo._driver import ParallelDriver
-from spacecodec.pettingzoo._layout import by_agent, observation_layout, outcome_layout
+from spacecodec.pettingzoo._layout import INFO_KEYS, by_agent, observation_layout, outcome_layout
 from spacecodec.vector._arguments import Ids, refuse_worker
 from spacecodec.vector._front_end import FrontEnd
 from spacecodec.vector._kinds import check_env_fns
@@ -70,10 +70,12 @@ class ParallelVectorEnv(FrontEnd):
         # With no space to go by, a state crosses as it is.
         state = gymnasium.Space[Any]() if self._state_space is None else self._state_space
         observations: Any = self.single_observation_space
+        is_used = {"state": self._has_state, "restarted": self._may_restart}
+        own_keys = frozenset(key for key in INFO_KEYS if is_used.get(key, True))
         setup = setup._replace(
             observations=compile_space(observation_layout(observations, state if self._has_state else None)),
             outcomes=compile_space(outcome_layout(len(agents))),
-            driver_options={**setup.driver_options, "agents": agents, "state": self._has_state},
+            driver_options={**setup.driver_options, "agents": agents, "state": self._has_state, "own_keys": own_keys},
         )
         self._collector = ParallelCollector(agents, compile_space(state) if self._has_state else None, self.copy)
         return setup, self._collector

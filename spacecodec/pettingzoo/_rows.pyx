@@ -1,10 +1,10 @@
 """From dicts by agent, with a row for each environment, to batches with a row for each agent, and back."""
 
-from spacecodec._codec.node cimport LeafNode, Tree
+from spacecodec._codec.node cimport LeafNode, Tree, has_members
 
 import numpy as np
 
-from spacecodec._codec.messages import misfit
+from spacecodec._codec.messages import misfit, show
 from spacecodec._wire.tensors import is_tensor
 
 cdef str ADVICE = "Pass one action for each agent of each environment"
@@ -38,6 +38,8 @@ def deal(Tree tree not None, object actions, list agents, Py_ssize_t count):
     for leaf in tree.leaves:
         part = parts[leaf.index]
         if not (leaf.is_array and (isinstance(part, np.ndarray) or is_tensor(part)) and part.ndim):
+            if not leaf.batches_itself and not has_members(part):
+                raise misfit(leaf.path, f"a batch of {count} actions", show(part), ADVICE)
             parts[leaf.index] = leaf.unbatch(part)
         if len(parts[leaf.index]) != count:
             raise misfit(leaf.path, f"{count} actions", str(len(parts[leaf.index])), ADVICE)
@@ -57,7 +59,7 @@ def infos_by_row(dict infos, list agents, Tree states, object is_real):
     `states` is the tree of a state that has a space. `is_real` has a boolean for each environment, and is the mask of
     what has none of its own.
     """
-    cdef dict own = interleave_dicts([infos.get(agent, {}) for agent in agents], len(is_real)), rows = {}
+    cdef dict own = interleave_dicts([infos_of(agent, infos) for agent in agents], len(is_real)), rows = {}
     cdef set skipped = {"done", *agents, *[f"_{agent}" for agent in agents]}
     for key, value in infos.items():
         if key in skipped:
@@ -77,6 +79,15 @@ def infos_by_row(dict infos, list agents, Tree states, object is_real):
     if shared := [key for key in own if key in rows]:
         raise ValueError(f"The info {shared[0]!r} is both an agent's and its environment's, and a row has one place.")
     return own | rows
+
+
+cdef dict infos_of(object agent, dict infos):
+    batch = infos.get(agent, {})
+    if isinstance(batch, dict):
+        return batch
+    if any([info is not None for info in batch]):
+        raise ValueError(f"The info of the agent {agent!r} must be a dict, but its batch is {show(batch)}.")
+    return {}
 
 
 cdef object repeated(object value, Py_ssize_t times):

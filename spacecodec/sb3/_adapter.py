@@ -9,17 +9,19 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.error import NoAsyncCallError
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from spacecodec._codec.compile import ARRAYS, compile_space, kind
 from spacecodec._codec.messages import show
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.sb3 import _calls
+from spacecodec.sb3._infos import LastInfos, unbatched
 from spacecodec.wrappers._chain import autoreset_mode
-
-_FINAL_KEYS = ("final_obs", "final_info")
 
 
 def as_vec_env(envs: VectorEnv[Any, Any, Any]) -> VecEnv:
@@ -30,8 +32,10 @@ def as_vec_env(envs: VectorEnv[Any, Any, Any]) -> VecEnv:
         raise ValueError(
             "Stable-Baselines3 needs the step that ends an episode to return the next one's first observation, and "
             f"takes every step for a real one. So it needs same-step autoreset, but the mode of {envs} is {mode}. "
-            'Make it with autoreset_mode="SameStep".'
+            'Make it with autoreset_mode="SameStep", which `make_vec` takes in `vector_kwargs`.'
         )
+    if hasattr(envs.unwrapped, "possible_agents") and not hasattr(envs.unwrapped, "num_agents"):
+        raise TypeError(f"{envs} has results by agent. Put it in spacecodec.pettingzoo.AgentsAsEnvs first.")
     return _Adapter(envs)
 
 
@@ -42,12 +46,12 @@ class _Adapter(VecEnv):
         self.metadata = {**envs.metadata, **self.metadata}
         # Here a batch of actions that are not arrays is a list with one for each environment.
         self._nested_actions = None if kind(self.action_space) in ARRAYS else compile_space(self.action_space)
-        self._reset_keys: set[Any] = set()
+        self._last_infos, self._actions = LastInfos(envs), None
 
     def reset(self) -> VecEnvObs:
         observations, infos = self.vector_env.reset(seed=self._seed_argument(), options=self._options_argument())
-        self.reset_infos = _unbatched(infos, self.num_envs)
-        self._reset_keys.update(*self.reset_infos)
+        self.reset_infos = unbatched(infos, self.num_envs)
+        self._last_infos.note_reset(self.reset_infos)
         self._reset_seeds()
         self._reset_options()
         return self._kept(observations)
@@ -59,7 +63,7 @@ class _Adapter(VecEnv):
 
     def _options_argument(self) -> Any:
         options = [own or None for own in self._options]
-        if all(own is options[0] for own in options):
+        if all(own is options[0] or data_equivalence(own, options[0], exact=True) for own in options):
             return options[0]
         if not hasattr(self._base, "apply"):
             raise ValueError(f"{type(self._base).__name__} takes one dict of options for all of its environments")
@@ -69,26 +73,17 @@ class _Adapter(VecEnv):
         self._actions = actions if self._nested_actions is None else self._nested_actions.stack(list(actions))
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminations, truncations, batched = self.vector_env.step(self._actions)
+        actions, self._actions = self._actions, None
+        if actions is None:
+            raise NoAsyncCallError("Calling `step_wait` without any prior call to `step_async`.", "step")
+        observations, rewards, terminations, truncations, batched = self.vector_env.step(actions)
         terminations, truncations = (to_numpy(flags).astype(bool) for flags in (terminations, truncations))
-        infos, dones = _unbatched(batched, self.num_envs), terminations | truncations
+        infos, dones = unbatched(batched, self.num_envs), terminations | truncations
         for env_id in np.flatnonzero(dones).tolist():
-            infos[env_id] = self._last_info(env_id, infos[env_id])
+            infos[env_id], self.reset_infos[env_id] = self._last_infos.split(infos[env_id])
         for info, is_cut_short in zip(infos, (truncations & ~terminations).tolist(), strict=True):
             info["TimeLimit.truncated"] = is_cut_short
         return self._kept(observations), to_numpy(rewards).astype(np.float32), dones, infos
-
-    def _last_info(self, env_id: int, mixed: dict[str, Any]) -> dict[str, Any]:
-        """`mixed` has the next episode's first info, and what wrappers say of the last, such as its return.
-
-        Those are told apart by the keys that `reset` has given.
-        """
-        if "final_obs" not in mixed:
-            raise ValueError(f"An episode of {self.vector_env} has ended with no `final_obs` in its infos.")
-        own = {key: value for key, value in mixed.items() if key not in _FINAL_KEYS}
-        if "final_info" in mixed:
-            self.reset_infos[env_id] = {key: own.pop(key) for key in list(own) if key in self._reset_keys}
-        return {**own, **mixed.get("final_info", {}), "terminal_observation": mixed["final_obs"]}
 
     def _kept(self, observations: Any) -> VecEnvObs:
         """Stable-Baselines3 reads a batch after the next step."""
@@ -127,15 +122,23 @@ class _Adapter(VecEnv):
         if self._reaches_each():
             return self._run(ids, _calls.env_method, method_name, method_args, method_kwargs)
         if ids != list(range(self.num_envs)) or not hasattr(self._base, "call"):
-            raise NotImplementedError(f"{type(self._base).__name__} cannot make a call in the environments {ids}")
+            raise NotImplementedError(
+                f"{type(self._base).__module__}.{type(self._base).__name__} cannot make a call in the environments "
+                f"{ids} alone. spacecodec.vector.AsyncVectorEnv can."
+            )
         return self._call_all(method_name, *method_args, **method_kwargs)
 
     def env_is_wrapped(
         self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
     ) -> list[bool]:
-        """False where the environments cannot be looked at."""
+        """An evaluation trusts `info["episode"]` only under a Monitor, so a wrapper that gives it counts as one."""
         ids = _calls.chosen(indices, self.num_envs)
-        return self._run(ids, is_wrapped, wrapper_class) if self._reaches_each() else [False] * len(ids)
+        if wrapper_class is Monitor and "episode" in self._last_infos.stats_keys:
+            return [True] * len(ids)
+        if self._reaches_each():
+            return self._run(ids, is_wrapped, wrapper_class)
+        texts = self._call_all("__str__") if hasattr(self._base, "call") else [""] * self.num_envs
+        return [f"<{wrapper_class.__name__}<" in texts[env_id] for env_id in ids]  # all that can be had of them
 
     def _reaches_each(self) -> bool:
         return hasattr(self._base, "apply") or isinstance(self._base, SyncVectorEnv)
@@ -150,19 +153,3 @@ class _Adapter(VecEnv):
     def _call_all(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         base: Any = self._base
         return list(base.call(name, *args, **kwargs))
-
-
-def _unbatched(infos: Any, count: int) -> list[dict[str, Any]]:
-    """Each environment's own dict, with the keys that the masks give it."""
-    if isinstance(infos, list):
-        return [dict(info) for info in infos]
-    rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    for key, batch in infos.items():
-        if isinstance(key, str) and key.startswith("_") and key[1:] in map(str, infos):
-            continue
-        is_batch = isinstance(batch, (dict, list, tuple)) or np.ndim(batch) > 0
-        values = _unbatched(batch, count) if isinstance(batch, dict) else batch if is_batch else [batch] * count
-        mask = infos.get(f"_{key}")
-        for row in range(count) if mask is None else np.flatnonzero(mask).tolist():
-            rows[row][key] = values[row]
-    return rows

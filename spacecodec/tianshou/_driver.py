@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from spacecodec._codec.compile import ARRAYS, children, compile_space, kind
+from spacecodec._codec.compile import ARRAYS, compile_space, kind, map_leaves
 from spacecodec._engine.parent.rows import Rows
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.worker.driver import Driver, ResultWriter
@@ -66,15 +66,13 @@ class TianshouDriver(Driver):
         return returned
 
     def _write(self, observation: Any, *rest: Any, result: ResultWriter) -> None:
-        result.write(_cast(self.env.observation_space, observation) if self._casts else observation, (), rest)
+        if self._casts:
+            observation = map_leaves(_cast, self.env.observation_space, observation)
+        result.write(observation, (), rest)
 
 
 def _cast(space: Any, value: Any) -> Any:
-    nested = children(space)
-    if nested is None:
-        return np.asarray(value, space.dtype).reshape(space.shape) if kind(space) in ARRAYS else value
-    members = {key: _cast(member, value[key]) for key, member in nested.items()}
-    return members if isinstance(space, spaces.Dict) else tuple(members.values())
+    return np.asarray(value, space.dtype).reshape(space.shape) if kind(space) in ARRAYS else value
 
 
 class TianshouCollector:

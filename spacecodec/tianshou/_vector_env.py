@@ -61,7 +61,8 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
             self._engine = launch(backend, setup_for(described[0], share_memory), TianshouCollector(), **policy)
         self.processes: list[Any] = backend.processes
 
-    __getattribute__ = object.__getattribute__  # the original's runs Python code for every attribute
+    # The original's runs Python code for every attribute.
+    __getattribute__: Any = object.__getattribute__
 
     def __getattr__(self, key: str) -> list[Any]:
         """`action_space`, `metadata` and their like are lists with each environment's."""
@@ -81,7 +82,7 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
 
     def reset(self, env_id: Id = None, **kwargs: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         """Reset those environments, or all, each with the same `kwargs`. Returns their observations and infos."""
-        ids = self._idle(env_id)
+        ids = self._ids(env_id) if self._engine.failed_ids else self._idle(self._ids(env_id))
         for each in set(self.waiting_id).intersection(ids):  # what a step that raised has left behind
             with contextlib.suppress(Exception):
                 self._engine.finish_chosen_steps(ids_of([each]), None, "reset")
@@ -96,7 +97,6 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
 
         With `wait_num` or `timeout` it returns the environments that have finished, and `action` may be None.
         """
-        self._assert_is_not_closed()
         if action is None and not self.is_async:
             raise ValueError("action must be not-None for non-async")
         ids = self._ids(id)
@@ -106,7 +106,7 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
             results, env_ids = self._engine.finish_steps(None, None, "step")  # as AsyncCollector asks before a reset
         else:
             if action is not None:
-                self._engine.start_steps(_rows(action, ids), self._idle(id), "step")
+                self._engine.start_steps(_rows(action, ids), self._idle(ids), "step")
             results, env_ids = self._finish_enough()
         for result, env_id in zip(results, env_ids.tolist(), strict=True):
             result[-1]["env_id"] = env_id
@@ -132,21 +132,21 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
     def seed(self, seed: int | Sequence[int | None] | None = None) -> list[Any]:
         """Seed environment `i` with `seed + i`, or with `seed[i]`."""
         seeds = _arguments.reset_keywords(seed, None, self.env_num).values()
-        return self._run(None, _seed, [(each["seed"],) for each in seeds])
+        return self._run(self._ids(None), _seed, [(each["seed"],) for each in seeds])
 
     def get_env_attr(self, key: str, id: Id = None) -> list[Any]:
         """The attribute `key` of those environments, or of all; None where there is none."""
-        return self._run(id, getattr, [(key, None)] * len(self._ids(id)))
+        return self._run(ids := self._ids(id), getattr, [(key, None)] * len(ids))
 
     def set_env_attr(self, key: str, value: Any, id: Id = None) -> None:
         """Set the attribute `key` of those unwrapped environments, or of all."""
-        self._run(id, _set_attr, [(key, value)] * len(self._ids(id)))
+        self._run(ids := self._ids(id), _set_attr, [(key, value)] * len(ids))
 
     def render(self, **kwargs: Any) -> list[Any]:
         """What each environment's `render` returns."""
         if self.is_async and self.waiting_id:
             raise RuntimeError(f"Environments {self.waiting_id} are still stepping, cannot render them now.")
-        return self._run(None, _render, [(kwargs,)] * self.env_num)
+        return self._run(self._ids(None), _render, [(kwargs,)] * self.env_num)
 
     def close(self, timeout: float | None = None, terminate: bool = False) -> None:
         """The arguments are those of `AsyncVectorEnv.close`."""
@@ -155,18 +155,17 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
         finally:
             self.is_closed = self._engine.closed
 
-    def _run(self, id: Id, function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> list[Any]:
-        return list(self._engine.call(function, arguments, self._idle(id), function.__name__.lstrip("_")))
+    def _run(self, ids: EnvIds, function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> list[Any]:
+        return list(self._engine.call(function, arguments, self._idle(ids), function.__name__.lstrip("_")))
 
     def _ids(self, id: Any) -> EnvIds:
+        self._assert_is_not_closed()
         given: Any = [id] if isinstance(id, Integral) else id
         if given is not None and not (isinstance(given, np.ndarray) and given.min(initial=0) >= 0):
             given = [each + self.env_num if -self.env_num <= each < 0 else each for each in given]
         return check_ids(given, self.env_num)
 
-    def _idle(self, id: Id) -> EnvIds:
-        self._assert_is_not_closed()
-        ids = self._ids(id)
+    def _idle(self, ids: EnvIds) -> EnvIds:
         if self.is_async and (busy := set(self.waiting_id).intersection(ids)):
             raise AssertionError(f"Cannot interact with environment {min(busy)} which is stepping now.")
         return ids

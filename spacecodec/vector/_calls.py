@@ -34,15 +34,16 @@ class _Layers:
             self._layers.append(inner)
 
     def get_wrapper_attr(self, name: str) -> Any:
-        return getattr(self if name == "set_wrapper_attr" else self._holder(name), name)
+        return getattr(self if name == "set_wrapper_attr" else self._holders(name)[0], name)
 
     def set_wrapper_attr(self, name: str, value: Any) -> None:
-        setattr(self._holder(name), name, value)
+        for holder in self._holders(name):  # PettingZoo's converters keep copies of some
+            setattr(holder, name, value)
 
-    def _holder(self, name: str) -> Any:
-        """The outermost layer that has the attribute itself, and not by a `__getattr__` that forwards."""
-        holders = (layer for layer in self._layers if inspect.getattr_static(layer, name, self) is not self)
-        return next(holders, self._layers[0])
+    def _holders(self, name: str) -> list[Any]:
+        """The layers that have the attribute themselves, not by a `__getattr__` that forwards; else the outermost."""
+        holders = [layer for layer in self._layers if inspect.getattr_static(layer, name, self) is not self]
+        return holders or self._layers[:1]
 
 
 def _inner(layer: Any) -> Any:

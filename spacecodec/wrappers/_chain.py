@@ -23,6 +23,11 @@ def layers(env: Env) -> Iterator[Env]:
         yield from layers(env.env)
 
 
+def is_from_a_library(defined: Any) -> bool:
+    """Whether a class or a method is ours or Gymnasium's, and not a user's."""
+    return bool(defined.__module__.startswith(("spacecodec.", "gymnasium.")))
+
+
 def obstacle(wrapper: Env, name: str) -> str | None:
     """Why `name` cannot reach the environments through every wrapper, if it cannot.
 

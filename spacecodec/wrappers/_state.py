@@ -15,11 +15,10 @@ from spacecodec._codec.containers import spelling
 from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import Path, show
 from spacecodec._wire.tensors import to_numpy
-from spacecodec.wrappers._chain import Env, layers
+from spacecodec.wrappers._chain import Env, is_from_a_library, layers
 
 VERSION = 1
 _HEADER = ("version", "wrappers", "spaces")
-_LIBRARIES = ("spacecodec.", "gymnasium.")
 _MOST_SHOWN = 6
 
 
@@ -108,14 +107,14 @@ def _places(wrapper: Env) -> dict[str, _Place]:
             for path, statistic in _statistics(value, (), set()):
                 for part in ("mean", "var", "count"):
                     # A user's `RunningMeanStd()` takes its shape from the first rows that it gets.
-                    may_grow = part != "count" and not type(layer).__module__.startswith(_LIBRARIES)
+                    may_grow = part != "count" and not is_from_a_library(type(layer))
                     places[f"{number}.{name}{_spelled(path)}.{part}"] = _Place(statistic, part, may_grow)
     return places
 
 
 def _own_method(layer: Env) -> str | None:
     methods = {name: getattr(type(layer), name, save) for name in ("state_dict", "load_state_dict")}
-    return next((name for name, method in methods.items() if not method.__module__.startswith(_LIBRARIES)), None)
+    return next((name for name, method in methods.items() if not is_from_a_library(method)), None)
 
 
 def _statistics(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:

@@ -7,7 +7,6 @@ import numpy as np
 import pettingzoo
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import create_empty_array
 
 from spacecodec import take
 from spacecodec.pettingzoo import ParallelVectorEnv
@@ -72,6 +71,23 @@ class Colony(pettingzoo.ParallelEnv):
         return {agent: self.spaces[agent].sample() for agent in present}, self.infos
 
 
+def blank(space):
+    """Zeros, but a discrete space's first member where 0 is none."""
+    if isinstance(space, spaces.Dict):
+        return {key: blank(member) for key, member in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(blank, space))
+    zeros = np.zeros(space.shape, space.dtype)
+    return space.start if isinstance(space, spaces.Discrete) and zeros not in space else nearest(space, zeros)
+
+
+def nearest(space, zeros):
+    if not isinstance(space, spaces.MultiDiscrete):
+        return zeros
+    has_zero = [0 in range(start, start + size) for start, size in zip(space.start.flat, space.nvec.flat, strict=True)]
+    return np.where(np.reshape(has_zero, space.shape), zeros, space.start)
+
+
 class PlainLoop:
     """What ParallelVectorEnv must return, worked out one environment and one agent at a time."""
 
@@ -79,7 +95,7 @@ class PlainLoop:
         self.envs, self.mode, self.has_state = [env_fn() for env_fn in env_fns], AutoresetMode(autoreset_mode), state
         self.agents = self.envs[0].possible_agents
         self.space = spaces.Dict([(agent, self.envs[0].observation_space(agent)) for agent in self.agents])
-        self.blank = take(self.space, create_empty_array(self.space, 1), 0)
+        self.blank = blank(self.space)
         self.last = [None] * len(self.envs)
 
     def reset(self, seed=None, mask=None):

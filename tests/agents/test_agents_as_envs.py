@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.wrappers import vector as originals
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -95,6 +95,7 @@ def test_the_calls_beyond_lock_step_take_and_give_rows(make_both):
     ("call", "error", "message"),
     [
         (lambda envs: envs.step([0] * 5), EncodeError, "6 actions, got 5"),
+        (lambda envs: envs.step({"queen": [0] * 2}), EncodeError, "one action for each agent"),
         (lambda envs: envs.send([0, 0], [0, 1]), ValueError, "rows must all be there"),
         (lambda envs: envs.reset(options={"reset_mask": np.arange(6) > 3}), ValueError, "rows must all be there"),
         (lambda envs: envs.reset(seed=[1, 2]), ValueError, "each of the 6"),
@@ -112,6 +113,8 @@ def test_what_would_part_an_environments_rows_is_refused(call, error, message):
 def test_agents_with_different_spaces_and_other_environments_are_refused():
     with pytest.raises(ValueError, match="same observation space.*'speaker_0' has.*'listener_0' has"):
         AgentsAsEnvs(in_process([partial(real, "mpe2.simple_speaker_listener_v4")]))
+    with pytest.raises(TypeError, match="may change the flags"):
+        AgentsAsEnvs(VectorWrapper(in_process([Colony])))
     with pytest.raises(TypeError, match="needs a ParallelVectorEnv"):
         AgentsAsEnvs(make_vec("CartPole-v1", vector_kwargs={"num_workers": 0}))
 
@@ -142,6 +145,17 @@ def test_no_info_is_lost_where_agents_disagree(a, b, expected):
 def test_an_info_that_is_both_an_agents_and_the_environments_is_an_error():
     with pytest.raises(ValueError, match="'score' is both"):
         with_infos(a={"score": 1}, score=2)
+
+
+def test_an_agents_info_may_be_none_but_nothing_else_that_is_no_dict():
+    assert with_infos(a=None, b={"score": 1})["_score"].tolist() == [False, True]
+    with pytest.raises(ValueError, match="agent 'a' must be a dict"):
+        with_infos(a=5)
+
+
+def test_an_absent_agents_row_has_a_one_hot_form():
+    envs = wrappers.FlattenObservation(AgentsAsEnvs(in_process([partial(Colony, spaces.Discrete(3, start=1))])))
+    assert envs.reset(seed=0)[0][2].tolist() == [1, 0, 0]
 
 
 def test_our_wrappers_and_gymnasiums_give_the_same_on_it():

@@ -137,6 +137,8 @@ def test_send_reset_and_calls_reach_an_environment_through_its_wrappers(make_bot
 def test_an_attribute_is_found_beneath_pettingzoos_converter():
     envs = in_process([partial(real, "mpe2.simple_spread_v4")])
     envs.set_attr("max_cycles", 1)
+    envs.set_attr("render_mode", "rgb_array")
+    assert envs.apply(lambda env: (env.render_mode, env.unwrapped.render_mode)) == (("rgb_array",) * 2,)
     envs.reset()
     assert (envs.get_attr("max_cycles"), envs.step(envs.action_space.sample())[4]["done"].tolist()) == ((1,), [True])
 
@@ -159,7 +161,7 @@ def test_with_autoreset_disabled_an_ended_environment_waits_with_no_agent():
     assert not any(batch.any() for part in (observations, *outcomes, infos["present"]) for batch in part.values())
 
 
-def returning(*changes):
+def returning(*changes, steps=1):
     """A colony of one agent, whose step has `changes` made to its five dicts."""
 
     class Changed(Colony):
@@ -172,7 +174,15 @@ def returning(*changes):
 
     envs = in_process([partial(Changed, names="ab")], state=True)
     envs.reset(seed=1)
+    for _ in range(steps - 1):
+        with pytest.raises(ValueError, match="one number"):
+            envs.step({"a": [0], "b": [0]})
     return envs.step({"a": [0], "b": [0]})
+
+
+def test_a_result_that_was_an_error_must_be_followed_by_a_reset():
+    with pytest.raises(ResetNeeded, match="a result that was an error"):
+        returning({}, {"a": None}, {}, {}, {}, steps=2)
 
 
 def test_a_reward_is_kept_even_without_an_observation():
@@ -190,6 +200,8 @@ def test_a_reward_is_kept_even_without_an_observation():
         (({}, {"c": 0}, {}, {}, {}), ValueError, "'c', which is not in its `possible_agents`"),
         (({"a": [1, 2, 3]}, {}, {}, {}, {}), EncodeError, r"^\['a'\]: expected shape"),
         (({}, {"a": [1, 2]}, {}, {}, {}), EncodeError, r"\['a'\]: expected one number"),
+        (({}, {"a": None}, {}, {}, {}), EncodeError, r"\['a'\]: expected one number"),
+        (({}, {}, {"a": [True, False]}, {}, {}), EncodeError, r"\['terminations'\]\['a'\].*each agent one flag"),
         (({}, {}, {}, {}, {"state": 1}), ValueError, r"infos have \['state'\]"),
         (({}, {}, any, {}, {}), ValueError, "must return 5 dicts by agent"),
     ],

@@ -17,7 +17,7 @@ from spacecodec.pettingzoo import AgentsAsEnvs
 from spacecodec.sb3 import as_vec_env
 from spacecodec.vector import AsyncVectorEnv
 from tests.agents.envs import Colony, in_process
-from tests.envs import Sampler, counters, nested_space
+from tests.envs import Counter, Sampler, counters, nested_space
 from tests.helpers import ROOT, assert_same, run_python
 
 SAME_STEP = {"autoreset_mode": AutoresetMode.SAME_STEP}
@@ -30,18 +30,19 @@ CLASSES = {
 }
 
 
-def fresh(env_fn):
+class Fresh(gymnasium.Wrapper):
     """Gymnasium's classes and DummyVecEnv keep the very objects, which a Counter reuses."""
 
-    class Fresh(gymnasium.Wrapper):
-        def step(self, action):
-            observation, *outcome, info = self.env.step(action)
-            return observation.copy(), *outcome, dict(info)
+    def step(self, action):
+        observation, *outcome, info = self.env.step(action)
+        return observation.copy(), *outcome, dict(info)
 
-        def reset(self, **arguments):
-            observation, info = self.env.reset(**arguments)
-            return observation.copy(), dict(info)
+    def reset(self, **arguments):
+        observation, info = self.env.reset(**arguments)
+        return observation.copy(), dict(info)
 
+
+def fresh(env_fn):
     return lambda: Fresh(env_fn())
 
 
@@ -59,8 +60,8 @@ def test_results_are_dummy_vec_envs(adapted):
         rollout = [envs.reset(), envs.get_attr("last_seed"), envs.get_attr("last_options")]
         for step in range(9):
             *batches, infos = envs.step(np.full(3, step))
-            rollout += [*batches, [{key: np.asarray(info[key]) for key in sorted(info)} for info in infos]]
-            rollout.append([{key: int(value) for key, value in info.items()} for info in envs.reset_infos])
+            rollout += [*batches, [{key: np.asarray(info[key]).tolist() for key in sorted(info)} for info in infos]]
+            rollout.append(list(envs.reset_infos))
         rollouts.append(rollout)
     assert_same(*rollouts)
 
@@ -72,13 +73,13 @@ def test_calls_reach_the_environments(adapted):
     assert (adapted.has_attr("echo"), adapted.has_attr("honey")) == (True, False)
     assert (adapted.render_mode, adapted.render().shape) == ("rgb_array", (8, 8, 3))
     assert adapted.env_is_wrapped(Monitor, 0) == [False]
+    assert adapted.env_is_wrapped(Fresh) == [True] * 3
     if type(adapted.vector_env) is gymnasium.vector.AsyncVectorEnv:
         with pytest.raises(NotImplementedError, match=r"cannot make a call in the environments \[1\]"):
             adapted.env_method("echo", indices=1)
     else:
         adapted.set_attr("note", "own", indices=1)
         assert adapted.get_attr("note") == [[1, 2], "own", [1, 2]]
-        assert adapted.env_is_wrapped(gymnasium.Wrapper) == [True] * 3
 
 
 def test_options_for_each_environment_are_passed_on_or_refused():
@@ -89,6 +90,43 @@ def test_options_for_each_environment_are_passed_on_or_refused():
     assert ours.get_attr("last_options") == [{"level": 1}, None]
     with pytest.raises(ValueError, match="one dict of options"):
         theirs.reset()
+    theirs.set_options([{"level": 2}, {"level": 2}])
+    theirs.reset()
+    assert theirs.get_attr("last_options") == [{"level": 2}] * 2
+
+
+class Curriculum(gymnasium.Wrapper):
+    def reset(self, **arguments):
+        observation, info = self.env.reset(**arguments)
+        return observation, {"level": 2} if info["episode_number"] > 1 else {}
+
+
+def test_what_a_wrapper_says_of_an_episodes_end_is_in_its_last_info_and_a_resets_keys_are_not():
+    class Scored(wrappers.Wrapper):
+        def infos(self, infos):
+            return {**infos, "score": 7} if "final_obs" in infos else infos
+
+    envs = as_vec_env(
+        wrappers.RecordEpisodeStatistics(AsyncVectorEnv([lambda: Curriculum(Counter(0, 1))], **SAME_STEP))
+    )
+    envs.reset()
+    (info,) = envs.step([4])[3]
+    assert (info["episode"]["r"], type(info["steps"]), "level" in info, envs.reset_infos) == (
+        2,
+        int,
+        False,
+        [{"level": 2}],
+    )
+    envs = as_vec_env(Scored(AsyncVectorEnv(counters(1, [1]), **SAME_STEP)))
+    envs.reset()
+    assert (envs.step([4])[3][0]["score"], envs.reset_infos) == (7, [{"episode_number": 2}])
+
+
+def test_episodes_that_are_recorded_twice_are_an_error():
+    envs = as_vec_env(wrappers.RecordEpisodeStatistics(AsyncVectorEnv([lambda: Monitor(Counter(0, 1))], **SAME_STEP)))
+    envs.reset()
+    with pytest.raises(ValueError, match="already have the key 'episode'"):
+        envs.step([0])
 
 
 def test_nested_actions_come_as_a_list():
@@ -106,13 +144,16 @@ def test_the_other_modes_are_refused_with_the_reason(mode):
 
 
 def test_ppo_learns_the_weights_that_it_does_on_dummy_vec_env_and_sees_our_episodes():
+    torch.set_num_threads(1)
     env_fns = [partial(gymnasium.make, "CartPole-v1")] * 4
     recorded = wrappers.RecordEpisodeStatistics(AsyncVectorEnv(env_fns, copy=False, **SAME_STEP))
     both = as_vec_env(recorded), DummyVecEnv(env_fns)
     models = [PPO("MlpPolicy", envs, n_steps=64, seed=0).learn(512) for envs in both]
     assert all(map(torch.equal, *[model.policy.parameters() for model in models]))
     assert [episode["r"] for episode in models[0].ep_info_buffer] == list(recorded.return_queue) != []
-    assert evaluate_policy(models[0], both[0], 4, warn=False)[0] > 5
+    scaled = as_vec_env(wrappers.TransformReward(recorded, lambda rewards: rewards / 100))
+    returns, lengths = evaluate_policy(models[0], scaled, 4, return_episode_rewards=True)
+    assert returns == lengths
 
 
 def test_ales_own_vector_environment_is_adapted():
@@ -126,6 +167,8 @@ def test_ales_own_vector_environment_is_adapted():
 
 
 def test_agents_are_adapted_with_their_own_infos():
+    with pytest.raises(TypeError, match="AgentsAsEnvs first"):
+        as_vec_env(in_process([Colony], **SAME_STEP))
     envs = as_vec_env(AgentsAsEnvs(in_process([partial(Colony, length=1)] * 2, **SAME_STEP)))
     envs.seed(10)
     envs.reset()

@@ -81,10 +81,10 @@ def test_attributes_rendering_and_nested_actions(make):
 
 
 class Leaning(Policy):
-    """Tianshou 2.1's AsyncCollector needs a `policy` in the result, with any vector environment."""
+    """Tianshou 2.1's AsyncCollector needs a `state` in the result, with any vector environment."""
 
     def forward(self, batch, state=None, **_):
-        return Batch(act=(batch.obs[:, 2] > 0.02).astype(int), policy={"lean": batch.obs[:, 2]})
+        return Batch(act=(batch.obs[:, 2] > 0.02).astype(int), state=batch.obs[:, :1].copy())
 
 
 def collector(cls, envs):
@@ -135,9 +135,9 @@ def test_a_slow_environment_is_left_waiting(options, tmp_path):
             envs.step(None)
 
 
-@pytest.mark.parametrize("ids", [None, [1, 0]])
-def test_an_exception_arrives_as_itself_and_a_reset_recovers(make, ids):
-    envs = make([*counters(1), *counters(1, traps={"step": fail})])
+@pytest.mark.parametrize(("ids", "timeout"), [(None, None), ([1, 0], None), (None, 60)])
+def test_an_exception_arrives_as_itself_and_a_reset_recovers(make, ids, timeout):
+    envs = make([*counters(1), *counters(1, traps={"step": fail})], timeout=timeout)
     envs.reset()
     with pytest.raises(KeyError, match="the simulator broke"):
         envs.step([0, 0], ids)
