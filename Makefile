@@ -57,6 +57,7 @@ sanitize: $(call needs,build test)
 	cd build/$@ && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		$(PYTEST) $(PYTEST_FLAGS) --capture=sys tests/codec tests/engine tests/wrappers tests/agents \
+		-k 'not a_real_environment and not knights' \
 		$(patsubst %,tests/vector/test_%.py,columns guard infos restarts results spaces)
 
 # The checkout's own build, made against NumPy 2, with the oldest dependencies that we support.

@@ -1,16 +1,21 @@
 """Results as dicts by agent. This runs in the parent."""
 
 cimport cython
+cimport numpy as cnp
+from libc.string cimport memcpy
 
 from spacecodec._codec.custom cimport CustomLeaf, writable_blank
 from spacecodec._codec.node cimport Tree
 from spacecodec._engine.parent.rows cimport Rows
+from spacecodec._wire.arrays cimport new_array
 
 from copy import deepcopy
 
 import numpy as np
 
 from spacecodec._engine.parent.merge import merge
+
+cnp.import_array()
 
 cdef tuple UNBATCHED = ("final_obs",)
 
@@ -22,7 +27,7 @@ cdef class ParallelCollector:
     cdef list agents
     cdef Tree states
     cdef bint reuses_batches
-    cdef readonly object endings  # for AgentsAsEnvs: the latest steps' two flags, each by row and agent
+    cdef object flags  # of the latest steps
 
     def __init__(self, agents, Tree states, bint copy):
         self.agents, self.states, self.reuses_batches = list(agents), states, not copy
@@ -30,24 +35,39 @@ cdef class ParallelCollector:
     def steps(self, Rows rows not None):
         rewards, flags, done = rows.outcomes()
         observations, infos = self.resets(rows)
-        infos["done"], self.endings = done, (flags[:, 2], flags[:, 3])
+        infos["done"], self.flags = done, flags
         if finals := rows.final_observations():
             self.add_finals(infos, finals, len(done))
-        return observations, self.by_agent(rewards), self.by_agent(flags[:, 0]), self.by_agent(flags[:, 1]), infos
+        return observations, self.by_agent(rewards, 0), self.by_agent(flags, 0), self.by_agent(flags, 1), infos
 
     def resets(self, Rows rows not None):
         observations, infos = rows.observations(), rows.infos(UNBATCHED)
         roster = observations.pop("present")
         self.add_agents(infos, len(roster))
-        infos["present"], infos["acting"] = self.by_agent(roster[:, 0]), self.by_agent(roster[:, 1])
-        infos["done"] = observations.pop("done").copy()
+        infos["present"], infos["acting"] = self.by_agent(roster, 0), self.by_agent(roster, 1)
+        infos["done"] = cnp.PyArray_NewCopy(observations.pop("done"), cnp.NPY_CORDER)
         if self.states is not None:
             states = self.stacked(observations.pop("state"))
             infos["state"] = deepcopy(states) if self.reuses_batches else states
         return observations, infos
 
-    cdef dict by_agent(self, object columns):
-        return dict(zip(self.agents, columns.T.copy()))
+    @property
+    def endings(self):
+        """For AgentsAsEnvs: the two flags that it shows for the latest steps, each by row and agent."""
+        return self.flags[:, 2], self.flags[:, 3]
+
+    cdef dict by_agent(self, cnp.ndarray batch, Py_ssize_t kind):
+        """New arrays, from a contiguous batch whose rows have, for each kind, a number for each agent."""
+        cdef Py_ssize_t row, size = cnp.PyArray_ITEMSIZE(batch), offset = kind * len(self.agents) * size
+        cdef Py_ssize_t width = cnp.PyArray_MultiplyList(batch.shape + 1, batch.ndim - 1) * size
+        cdef cnp.ndarray column
+        cdef dict columns = {}
+        for agent in self.agents:
+            column = columns[agent] = new_array(batch.descr, 1, batch.shape)
+            for row in range(batch.shape[0]):
+                memcpy(column.data + row * size, batch.data + row * width + offset, size)
+            offset += size
+        return columns
 
     cdef int add_agents(self, dict infos, Py_ssize_t count) except -1:
         """An agent has infos even where it is absent from every row."""
@@ -63,7 +83,7 @@ cdef class ParallelCollector:
             present[row], states[row] = observation["present"][0], observation.get("state")
             infos["final_obs"][row] = {agent: observation[agent] for agent in self.agents}
         self.add_agents(final_info, count)
-        final_info["present"] = self.by_agent(present)
+        final_info["present"] = self.by_agent(present, 0)
         if self.states is not None:
             blank = writable_blank(self.states)
             final_info["state"] = self.stacked(self.states.stack([states.get(row, blank) for row in range(count)]))

@@ -90,6 +90,8 @@ class ParallelVectorEnv(FrontEnd):
 
     def _checked(self, actions: Any) -> Any:
         agents = self.possible_agents
+        if type(actions) is dict and list(actions) == agents:
+            return actions
         if not isinstance(actions, Mapping):
             raise TypeError(f"The actions must be a dict of batches by agent, for {show(agents)}; got {show(actions)}.")
         if missing := [agent for agent in agents if agent not in actions]:
