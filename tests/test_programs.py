@@ -77,6 +77,8 @@ def test_the_policy_is_asked_once_for_each_chunk_and_the_chunk_is_executed():
 
 @pytest.mark.parametrize("source", doc_programs(None))
 def test_a_code_block_of_the_manual_runs(source, tmp_path):
+    if "mpe2" in source and sys.version_info < (3, 11):
+        pytest.skip("those versions of its environments need Python 3.11")
     assert "Traceback" not in run_python(script(tmp_path, source)).stderr
 
 

@@ -112,7 +112,7 @@ def test_what_would_part_an_environments_rows_is_refused(call, error, message):
 
 def test_agents_with_different_spaces_and_other_environments_are_refused():
     with pytest.raises(ValueError, match="same observation space.*'speaker_0' has.*'listener_0' has"):
-        AgentsAsEnvs(in_process([partial(real, "mpe2.simple_speaker_listener_v4")]))
+        AgentsAsEnvs(in_process([partial(real, "mpe2.simple_speaker_listener")]))
     with pytest.raises(TypeError, match="may change the flags"):
         AgentsAsEnvs(VectorWrapper(in_process([Colony])))
     with pytest.raises(TypeError, match="needs a ParallelVectorEnv"):

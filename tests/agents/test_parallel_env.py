@@ -1,4 +1,5 @@
 import importlib
+import pkgutil
 from functools import partial
 
 import gymnasium
@@ -51,18 +52,26 @@ def follow_the_loop(envs, steps, seed=3, subsets=False):
     return seen
 
 
+def module_of(name):
+    """The version of an environment that is installed, which depends on Python's."""
+    package, _, stem = name.rpartition(".")
+    modules = pkgutil.iter_modules(importlib.import_module(package).__path__)
+    versioned = max(each.name for each in modules if each.name.startswith(f"{stem}_v"))
+    return importlib.import_module(f"{package}.{versioned}")
+
+
 def real(name, **options):
-    return importlib.import_module(name).parallel_env(**options)
+    return module_of(name).parallel_env(**options)
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize(
     "name",
     [
-        "mpe2.simple_spread_v4",
-        "mpe2.simple_tag_v4",
-        "mpe2.simple_speaker_listener_v4",
-        "pettingzoo.sisl.pursuit_v6",
+        "mpe2.simple_spread",
+        "mpe2.simple_tag",
+        "mpe2.simple_speaker_listener",
+        "pettingzoo.sisl.pursuit",
     ],
 )
 def test_a_real_environment_gives_the_results_of_a_plain_loop(name, mode):
@@ -73,7 +82,7 @@ def test_a_real_environment_gives_the_results_of_a_plain_loop(name, mode):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_knights_and_archers_die_as_in_a_plain_loop(mode):
-    env_fns = [partial(real, "pettingzoo.butterfly.knights_archers_zombies_v11", spawn_delay=2, max_zombies=40)] * 2
+    env_fns = [partial(real, "pettingzoo.butterfly.knights_archers_zombies", spawn_delay=2, max_zombies=40)] * 2
     with ParallelVectorEnv(env_fns, autoreset_mode=mode) as envs:
         seen = follow_the_loop(envs, 170)
     assert any(infos["done"].any() for infos in seen)
@@ -135,7 +144,7 @@ def test_send_reset_and_calls_reach_an_environment_through_its_wrappers(make_bot
 
 
 def test_an_attribute_is_found_beneath_pettingzoos_converter():
-    envs = in_process([partial(real, "mpe2.simple_spread_v4")])
+    envs = in_process([partial(real, "mpe2.simple_spread")])
     envs.set_attr("max_cycles", 1)
     envs.set_attr("render_mode", "rgb_array")
     assert envs.apply(lambda env: (env.render_mode, env.unwrapped.render_mode)) == (("rgb_array",) * 2,)
@@ -214,7 +223,7 @@ def test_a_result_that_has_no_place_is_an_error(changes, error, message):
 @pytest.mark.parametrize(
     ("env_fn", "error", "message"),
     [
-        (lambda: importlib.import_module("mpe2.simple_spread_v4").env(), TypeError, "AEC.*aec_to_parallel"),
+        (lambda: module_of("mpe2.simple_spread").env(), TypeError, "AEC.*aec_to_parallel"),
         (partial(gymnasium.make, "CartPole-v1"), TypeError, "use spacecodec.vector.AsyncVectorEnv"),
         (partial(Colony, names=["a", "done"]), ValueError, "cannot be named 'done'"),
         (partial(Colony, names=[]), ValueError, "`possible_agents`"),
