@@ -16,6 +16,7 @@ from tests.agents.test_parallel_env import Stateful, real
 from tests.envs import fail, nested_space, ragged_space
 from tests.helpers import assert_same, is_gone, wait_until
 from tests.strategies import seeds
+from tests.wrappers.plays import needs_current_gymnasium
 
 AGENTS = Colony().possible_agents
 
@@ -158,6 +159,7 @@ def test_an_absent_agents_row_has_a_one_hot_form():
     assert envs.reset(seed=0)[0][2].tolist() == [1, 0, 0]
 
 
+@needs_current_gymnasium
 def test_our_wrappers_and_gymnasiums_give_the_same_on_it():
     def stack(module):
         envs = module.RecordEpisodeStatistics(AgentsAsEnvs(in_process([Colony] * 2)))
