@@ -1,34 +1,52 @@
 """Builds the Cython modules. Everything else is in pyproject.toml.
 
-SPACECODEC_PORTABLE=1 selects the POSIX code that macOS uses, on any system.
+SPACECODEC_PORTABLE=1 selects the code that macOS uses, on Linux too.
 SPACECODEC_SANITIZE=1 builds with AddressSanitizer and UBSan.
+SPACECODEC_UNOPTIMIZED=1 builds sooner, for checks that time nothing.
 """
 
 import os
+import sys
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 JOBS = min(os.cpu_count() or 1, 8)
+HEADERS = sorted(path.as_posix() for path in Path("spacecodec/_os").glob("*.h"))
+
+
+class Build(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        if any(Path(name).name == "platform.h" for name in extension.depends):
+            extension.depends = HEADERS  # Cython does not look into it
+        if self.compiler.compiler_type != "msvc":
+            extension.extra_compile_args, extension.extra_link_args = gcc_flags()
+        super().build_extension(extension)
+
+
+def gcc_flags() -> tuple[list[str], list[str]]:
+    """For compiling and for linking. A fused multiply-add would round differently from NumPy."""
+    if os.environ.get("SPACECODEC_SANITIZE") == "1":
+        sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        return ["-O1", "-g1", "-fno-wrapv", "-ffp-contract=off", *sanitizers], sanitizers
+    level = "-O0" if os.environ.get("SPACECODEC_UNOPTIMIZED") == "1" else "-O2"
+    return [level, "-g0", "-ffp-contract=off", *(["-fno-plt"] if sys.platform == "linux" else [])], []
+
+
 macros = [("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")]
-compile_args, link_args = ["-O2", "-g0", "-fno-plt"], []
 if os.environ.get("SPACECODEC_PORTABLE") == "1":
     macros.append(("SPACECODEC_PORTABLE", "1"))
-if os.environ.get("SPACECODEC_SANITIZE") == "1":
-    link_args = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    compile_args = ["-O1", "-g", "-fno-wrapv", *link_args]
 
 extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
-        [str(source)],
+        [source.as_posix()],
         include_dirs=[numpy.get_include(), "spacecodec/_os"],
-        depends=["spacecodec/_os/platform.h", "spacecodec/_os/owner.h"],
         define_macros=macros,
-        extra_compile_args=compile_args,
-        extra_link_args=link_args,
+        libraries=["ws2_32"] if sys.platform == "win32" else [],
     )
     for source in sorted(Path("spacecodec").rglob("*.pyx"))
 ]
@@ -38,10 +56,12 @@ directives = {
     "boundscheck": False,
     "wraparound": False,
     "cdivision": True,
+    "freethreading_compatible": True,
 }
 
 if __name__ == "__main__":
     setup(
         ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives, nthreads=JOBS),
+        cmdclass={"build_ext": Build},
         options={"build_ext": {"parallel": JOBS}},
     )

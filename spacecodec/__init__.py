@@ -2,6 +2,8 @@
 
 from importlib.util import find_spec as _find_spec
 
+__version__ = "0.1.0"
+
 if _find_spec("spacecodec._os.memory") is None:
     raise ImportError(
         "spacecodec's compiled modules are not built for this Python. "

@@ -12,11 +12,11 @@ class EncodeError(ValueError):
 
 
 class CapacityError(EncodeError):
-    """A value of no fixed size is too large for its slot."""
+    """A value of no fixed size is too large for its slot. The message has the `ragged_bytes` that it needs."""
 
 
 class LayoutError(ValueError):
-    """A space or a buffer cannot be used."""
+    """A space cannot be laid out, or a buffer cannot hold it: it is closed, too small, or another space's."""
 
 
 class WorkerError(RuntimeError):

@@ -148,14 +148,14 @@ def _run_alike(env_fns: list[EnvFn], num_workers: int | None, progress: Callable
         if not _are_equal(apart.reset(seed=0)[0], other.reset(seed=0)[0]):
             return False
         apart.action_space.seed(0)
-        started, first_ends = time.monotonic(), np.full(len(env_fns), np.inf)
+        started, first_ends = time.perf_counter(), np.full(len(env_fns), np.inf)
         for step in itertools.count(1):
             actions = apart.action_space.sample()
             expected = apart.step(actions)[:4]  # infos can hold timings
             if not _are_equal(expected, other.step(actions)[:4]):
                 return False
             first_ends[(expected[2] | expected[3]) & (first_ends > step)] = step
-            are_past, seconds = first_ends + STEPS_PAST_END <= step, time.monotonic() - started
+            are_past, seconds = first_ends + STEPS_PAST_END <= step, time.perf_counter() - started
             if seconds > EPISODE_SECONDS or (are_past.all() and (step >= CHECK_STEPS or seconds > CHECK_SECONDS)):
                 break
     return True if are_past.any() else None

@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from spacecodec._cli.subject import Subject
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
     subject = Subject(args.env_id, args.factory, args.kwargs)
+    # A benchmark saves nothing, and this warning would stand before the error that caused it.
+    warnings.filterwarnings("ignore", "Environments .* were stopped by force", RuntimeWarning)
     # Whatever an environment prints goes to stderr, so that stdout holds the report alone.
     stdout = os.dup(1)
     os.dup2(2, 1)
@@ -66,4 +69,5 @@ def _keywords(text: str) -> dict[str, Any]:
 def _table(subject: Subject, report: Report) -> str:
     lines = [f"{subject.name}, {report['num_envs']} environments", "", f"{'':<42}{'steps/s':>10}{'speed-up':>10}"]
     lines += [f"{row['name']:<42}{row['steps_per_second']:>10,.0f}{row['speedup']:>9.1f}x" for row in report["results"]]
-    return "\n".join([*lines, "", report["packing"], "", "To use the fastest:", "", f"    {report['code']}"])
+    advice = 'To use the fastest, put this under `if __name__ == "__main__":`'
+    return "\n".join([*lines, "", report["packing"], "", advice, "", f"    {report['code']}"])

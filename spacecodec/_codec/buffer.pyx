@@ -3,8 +3,8 @@
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport uintptr_t
-from posix.unistd cimport close
 
+from spacecodec._codec.caches cimport recall
 from spacecodec._codec.layout cimport Header, Layout, layout_for, read_header, starts_with
 from spacecodec._os.memory cimport Region, borrow, map_file
 from spacecodec._codec.node cimport Tree
@@ -12,18 +12,16 @@ from spacecodec._codec.shapes cimport as_tuple
 
 import contextlib
 import errno
-import mmap
-import os
 import weakref
-from multiprocessing.reduction import DupFd, ForkingPickler
+from multiprocessing.reduction import ForkingPickler
 
 from spacecodec._codec.caches import remember
 from spacecodec._codec.compile import registry
 from spacecodec._codec.messages import show_size
-from spacecodec._os.memmaps import open_mapped_file
-from spacecodec._wire.pickling import UnportableError, dumps, loads
-from spacecodec._os.platform import anonymous_file
+from spacecodec._os.memmaps import map_part, open_mapped_file
 from spacecodec._os.processes import is_shared_array
+from spacecodec._os.system import hand_over, new_memory, take_over
+from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec.errors import LayoutError
 
 
@@ -46,19 +44,14 @@ cdef class Buffer:
     """
 
     def __cinit__(self):
-        self.fd = -1
         self.other_layouts = {}
 
     def __init__(self):
         raise TypeError("a Buffer is made by spacecodec.allocate")
 
-    def __dealloc__(self):
-        if self.fd >= 0:
-            close(self.fd)
-
     @property
     def n(self):
-        """The number of slots."""
+        """The number of slots, which is the product of `shape`."""
         return self.header.n
 
     @property
@@ -68,10 +61,9 @@ cdef class Buffer:
 
     def close(self):
         """Let go of the memory. Views that were read from it stay valid, and keep it until they are gone."""
-        self.region = self.memory = None
-        if self.fd >= 0:
-            close(self.fd)
-            self.fd = -1
+        with cython.critical_section(self):
+            _freed_outside = self.region, self.file, self.memory
+            self.region = self.file = self.memory = None
 
     def __enter__(self):
         return self
@@ -98,8 +90,8 @@ cdef Buffer create(object space, Layout layout, object memory):
     cdef Buffer buffer = Buffer.__new__(Buffer)
     if memory is None:
         try:
-            buffer.fd = anonymous_file(layout.nbytes)
-            buffer.region = map_file(buffer.fd, layout.nbytes)
+            buffer.file = new_memory(layout.nbytes)
+            buffer.region = map_file(buffer.file, layout.nbytes)
         except OSError as error:
             raise LayoutError(
                 f"{show_size(layout.nbytes)} of shared memory cannot be mapped: {error}."
@@ -108,52 +100,51 @@ cdef Buffer create(object space, Layout layout, object memory):
     elif getattr(getattr(memory, "dtype", None), "hasobject", False) or getattr(memory, "format", None) == "O":
         raise LayoutError("the memory holds Python objects, not bytes")
     else:
-        buffer.region, buffer.memory = borrow(memory), memory
+        buffer.region, buffer.memory, buffer.is_borrowed = borrow(memory), memory, True
         layout.check_memory(buffer.region)
-        buffer.fd, buffer.file_offset = open_mapped_file(memory)
+        buffer.file, buffer.file_offset = open_mapped_file(memory)
     layout.lay_out(buffer.region, memory is None)
     if memory is not None:
         remember_raw(space, buffer.region, layout)
-    if buffer.fd >= 0:
-        mappings[part_of_file(buffer.fd, buffer.file_offset, layout.nbytes)] = buffer.region
+    if buffer.file is not None:
+        mappings[buffer.file.identity, buffer.file_offset, layout.nbytes] = buffer.region
     buffer.space, buffer.layout, buffer.header, buffer.nbytes = space, layout, layout.header, layout.nbytes
     return buffer
-
-
-cdef tuple part_of_file(int fd, Py_ssize_t offset, Py_ssize_t size):
-    status = os.fstat(fd)
-    return status.st_dev, status.st_ino, offset, size
 
 
 cdef Region region_of(object buf):
     if type(buf) is not Buffer:
         return borrow(buf)
-    if (<Buffer>buf).region is None:
-        raise LayoutError("the buffer is closed")
-    return (<Buffer>buf).region
+    with cython.critical_section(buf):
+        if (<Buffer>buf).region is not None:
+            return (<Buffer>buf).region
+    raise LayoutError("the buffer is closed")
 
 
 cdef Layout layout_of(object space, object buf, Region region):
     if type(buf) is not Buffer:
         return layout_of_raw(space, region)
-    if (<Buffer>buf).memory is not None and not starts_with(region.data, &(<Buffer>buf).header):
+    if (<Buffer>buf).is_borrowed and not starts_with(region.data, &(<Buffer>buf).header):
         raise LayoutError("the memory under this buffer has been overwritten, or laid out again")
-    if space is (<Buffer>buf).space and space is not None:
-        return (<Buffer>buf).layout
+    with cython.critical_section(buf):
+        if space is (<Buffer>buf).space and space is not None:
+            return (<Buffer>buf).layout
     return layout_of_other(space, <Buffer>buf, region)
 
 
 cdef Layout layout_of_other(object space, Buffer buffer, Region region):
     cdef Layout layout
-    entry = buffer.other_layouts.get(<uintptr_t><void*>space)
+    entry = recall(buffer.other_layouts, <uintptr_t><void*>space)
     if entry is not None:
         return (<tuple>entry)[1]
     layout = layout_for(space, &buffer.header)
     layout.check_memory(region)
-    if buffer.space is None:  # the first use in a child process
-        buffer.space, buffer.layout = space, layout
-    else:  # the entry holds the space, so no other object can take its id
-        remember(buffer.other_layouts, <uintptr_t><void*>space, (space, layout), MAX_OTHER_LAYOUTS)
+    with cython.critical_section(buffer):
+        if buffer.space is None:  # the first use in a child process
+            buffer.space, buffer.layout = space, layout
+            return layout
+    # The entry holds the space, so no other object can take its id.
+    remember(buffer.other_layouts, <uintptr_t><void*>space, (space, layout), MAX_OTHER_LAYOUTS)
     return layout
 
 
@@ -161,7 +152,7 @@ cdef Layout layout_of_raw(object space, Region region):
     cdef Header header
     cdef Layout layout = None
     read_header(region, &header)
-    entry = raw_layouts.get((<uintptr_t><void*>space, <uintptr_t>region.data))
+    entry = recall(raw_layouts, (<uintptr_t><void*>space, <uintptr_t>region.data))
     if entry is not None:
         reference, layout = entry
         if (reference if type(reference) is Tree else reference()) is not space:
@@ -181,22 +172,21 @@ cdef int remember_raw(object space, Region region, Layout layout) except -1:
 
 
 def _reduce_for_child(Buffer buffer):
+    with cython.critical_section(buffer):
+        file, memory = buffer.file, buffer.memory
     region_of(buffer)
-    if buffer.fd >= 0:
-        source = DupFd(buffer.fd)
-    elif is_shared_array(buffer.memory):
-        source = buffer.memory
-    else:
+    if file is None and not is_shared_array(memory):
         raise TypeError(
-            f"a Buffer over a {type(buffer.memory).__name__} cannot be sent to another process. "
+            f"a Buffer over a {type(memory).__name__} cannot be sent to another process. "
             "Use a writable np.memmap of a file that can be opened by its name, "
             "or open the same memory there and pass that to write and read as `buf`"
         )
     registrations = []
-    for entry in registry.items():
+    for entry in registry.copy().items():  # another thread may be registering
         with contextlib.suppress(UnportableError):  # a child that needs it gets a LayoutError
             registrations.append(dumps(entry))
-    return _attach, (source, buffer.file_offset, buffer.nbytes, buffer.memory is not None, registrations)
+    source = memory if file is None else hand_over(file)
+    return _attach, (source, buffer.file_offset, buffer.nbytes, buffer.is_borrowed, registrations)
 
 
 def _attach(source, offset, nbytes, is_borrowed, registrations):
@@ -204,18 +194,15 @@ def _attach(source, offset, nbytes, is_borrowed, registrations):
     for entry in registrations:
         with contextlib.suppress(UnportableError):
             registry.setdefault(*loads(entry))
-    if hasattr(source, "detach"):
-        buffer.fd = source.detach()
-        os.set_inheritable(buffer.fd, False)
-        key, skipped = part_of_file(buffer.fd, offset, nbytes), offset % mmap.ALLOCATIONGRANULARITY
+    if is_shared_array(source):
+        buffer.region, buffer.memory = borrow(source), source
+    else:
+        buffer.file = take_over(source)
+        key = buffer.file.identity, offset, nbytes
         buffer.region = mappings.get(key)
         if buffer.region is None:
-            mapping = map_file(buffer.fd, skipped + nbytes, offset - skipped)
-            buffer.region = mappings[key] = borrow(memoryview(mapping)[skipped:])
-    else:
-        buffer.region = borrow(source)
-    buffer.memory = source if is_borrowed else None
-    buffer.file_offset, buffer.nbytes = offset, nbytes
+            buffer.region = mappings.setdefault(key, borrow(map_part(buffer.file, offset, nbytes)))
+    buffer.is_borrowed, buffer.file_offset, buffer.nbytes = is_borrowed, offset, nbytes
     read_header(buffer.region, &buffer.header)
     return buffer
 

@@ -7,5 +7,6 @@ from typing import Any
 
 def remember(cache: dict[Any, Any], key: object, entry: object, limit: int) -> None:
     if len(cache) >= limit:
-        cache.pop(next(iter(cache)), None)
+        for oldest in list(cache)[: 1 - limit]:  # in one step, as other threads use it too
+            cache.pop(oldest, None)
     cache[key] = entry

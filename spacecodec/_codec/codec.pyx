@@ -91,7 +91,10 @@ cdef object read_values(object space, object buf, object idx, object keys, bint 
 
 
 cdef class Codec:
-    """spacecodec's functions as methods, for `space` as it is when the codec is made."""
+    """`Codec(space)` has spacecodec's functions as methods, without their first argument.
+
+    It keeps to `space` as that is when the codec is made. Threads may share it, and it can be pickled.
+    """
 
     def __init__(self, space):
         self.tree = compile_space(space)
@@ -135,7 +138,7 @@ cdef class Codec:
         return self.flat_form(keys, one_hot).flatten(batch, batch_dims)
 
     def unflatten_batch(self, flat, *, keys=None, one_hot=True):
-        """The inverse of `flatten_batch`."""
+        """The batch that has the flat form `flat`, as `spacecodec.unflatten_batch` gives it."""
         return self.flat_form(keys, one_hot).unflatten(flat)
 
     cdef object flat_form(self, object keys, bint one_hot):

@@ -25,7 +25,11 @@ _BATCHING = (utils.batch_space, utils.concatenate, utils.iterate, utils.create_e
 
 
 class Leaf(NamedTuple):
-    """A part of a space that is not a Dict or a Tuple. `shape` and `dtype` are None unless it is stored as an array."""
+    """A part of a space that is not a Dict or a Tuple.
+
+    Its `path` has the keys and positions that lead to it, and `space` is the part itself. `shape` and `dtype` are those
+    of one value, or None unless it is stored as an array.
+    """
 
     path: tuple[Hashable, ...]
     space: Space[Any]

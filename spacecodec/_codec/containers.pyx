@@ -14,6 +14,9 @@ from numbers import Integral, Real
 
 from spacecodec._codec.messages import misfit, show
 
+cdef extern from *:
+    bint FREE_THREADED "CYTHON_COMPILING_IN_CPYTHON_FREETHREADING"
+
 
 cpdef str spelling(object key):
     """The same text for equal keys, in any process. Where it is not, a buffer's fingerprint refuses the space.
@@ -71,7 +74,9 @@ cdef class DictNode(Node):
         cdef Py_ssize_t i, position = 0
         cdef PyObject* key
         cdef PyObject* item
-        entries = value if type(value) is dict else self.entries_of(value)
+        cdef dict entries = <dict>value if type(value) is dict else self.entries_of(value)
+        if FREE_THREADED:  # another thread could free an item before it is ours
+            entries = entries.copy()
         for i in range(len(self.keys)):
             # The keys mostly come in the space's own order, and walking the dict is faster than looking them up.
             if not PyDict_Next(entries, &position, &key, &item) or key != <PyObject*>self.keys[i]:
@@ -87,7 +92,7 @@ cdef class DictNode(Node):
         cdef PyObject* key
         cdef PyObject* item
         cdef PyObject* index
-        if type(value) is not dict:
+        if type(value) is not dict or FREE_THREADED:  # only the GIL keeps a dict's items alive until they are copied
             return False
         while found < len(self.keys) and PyDict_Next(value, &position, &key, &item):
             i = found

@@ -11,6 +11,7 @@ from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcmp, memcpy, memset
 
+from spacecodec._codec.caches cimport recall
 from spacecodec._codec.keys cimport normalize_keys, prune
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
@@ -61,6 +62,7 @@ cdef class Layout:
         memcpy(self.header.fingerprint, <const char*>tree.fingerprint, 16)
         self.tree, self.columns, self.parts = tree, new_columns(tree), {}
         self.everything = select(None, &self.header.shape)
+        self.everything.list_runs()  # now, as threads share it
         self.alignment, self.nbytes = 1, round_up(header_size(&self.header), LINE)
         for leaf in tree.leaves:
             if leaf.is_array:
@@ -78,7 +80,7 @@ cdef class Layout:
         """The layout of just the leaves that `keys` pick, in the same memory."""
         cdef LeafNode leaf
         keys = normalize_keys(keys)
-        cdef Layout part = self.parts.get(keys)
+        cdef Layout part = recall(self.parts, keys)
         if part is None:
             part = Layout.__new__(Layout)
             part.tree, part.header, part.everything = prune(self.tree, keys), self.header, self.everything

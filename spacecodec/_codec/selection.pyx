@@ -255,7 +255,7 @@ cdef Py_ssize_t make_room(Selection selection, Py_ssize_t place, Py_ssize_t pick
         end -= 1
         length *= selection.shape.dims[end]
     selection.run_length = length
-    selection.runs = product(selection.count, picks) // length if selection.count else 0
+    selection.runs = product(selection.count // length, picks) if selection.count else 0
     if selection.runs <= 1 and picks <= 1:
         selection.starts = &selection.first
         return end

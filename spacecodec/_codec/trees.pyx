@@ -1,9 +1,11 @@
 """The trees of spaces that have no buffer to keep them. A space is compiled again only when it has changed."""
 
+cimport cython
 from cpython.dict cimport PyDict_Next
 from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
 
+from spacecodec._codec.caches cimport recall
 from spacecodec._codec.node cimport Tree
 
 from spacecodec._codec.caches import remember
@@ -20,7 +22,7 @@ cdef dict trees = {}
 cdef Tree tree_of(object space):
     if type(space) is Tree:
         return <Tree>space
-    cdef tuple entry = trees.get(<uintptr_t><void*>space)
+    cdef tuple entry = recall(trees, <uintptr_t><void*>space)
     if entry is None or has_changed(entry[2]):
         tree = compile_space(space)
         entry = space, tree, [(each, [x for item in each.items() for x in item]) for each in dicts_of(space)]
@@ -46,11 +48,12 @@ cdef bint has_changed(list dicts) except -1:
     cdef PyObject* key
     cdef PyObject* value
     for now, before in dicts:
-        if 2 * len(now) != len(before):
-            return True
-        position = 0
-        for i in range(0, len(before), 2):
-            PyDict_Next(now, &position, &key, &value)
-            if key != <PyObject*>before[i] or value != <PyObject*>before[i + 1]:
+        with cython.critical_section(now):
+            if 2 * len(now) != len(before):
                 return True
+            position = 0
+            for i in range(0, len(before), 2):
+                PyDict_Next(now, &position, &key, &value)
+                if key != <PyObject*>before[i] or value != <PyObject*>before[i + 1]:
+                    return True
     return False

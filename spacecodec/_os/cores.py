@@ -18,7 +18,7 @@ def affinity() -> set[int] | None:
 
 
 def set_affinity(cores: set[int] | None) -> None:
-    if cores is not None and cores != affinity():
+    if hasattr(os, "sched_setaffinity") and cores is not None and cores != affinity():
         os.sched_setaffinity(0, cores)
 
 

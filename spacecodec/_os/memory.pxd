@@ -1,5 +1,13 @@
 cimport cython
 
+from spacecodec._os.platform cimport Handle
+
+
+@cython.final
+cdef class MemoryFile:
+    cdef readonly Handle handle
+    cdef readonly object identity
+
 
 @cython.final
 cdef class Region:
@@ -13,8 +21,8 @@ cdef class Region:
 
 
 cdef Region borrow(object memory)
-cpdef Region map_file(int fd, Py_ssize_t size, Py_ssize_t offset=*, bint private=*)
-cdef Region map_private(Py_ssize_t size)
+cpdef Region map_file(MemoryFile file, Py_ssize_t size, Py_ssize_t offset=*, bint private=*)
+cdef Region map_private(Py_ssize_t size, list parts=*)
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept:

@@ -4,14 +4,27 @@ cimport cython
 from cpython.buffer cimport (
     PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer,
 )
-from cpython.exc cimport PyErr_SetFromErrno
-from posix.mman cimport (
-    MAP_ANON, MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap,
+
+from spacecodec._os.platform cimport (
+    Handle, close_handle, last_error, raise_error, sc_commit, sc_map, sc_unmap, zero_lazily,
 )
 
-from spacecodec._os.platform cimport zero_lazily
-
 from spacecodec.errors import LayoutError
+
+
+@cython.final
+cdef class MemoryFile:
+    """Memory that other processes can map. It owns its handle. All handles of that memory have one `identity`."""
+
+    def __cinit__(self):
+        self.handle = -1
+
+    def __init__(self, Handle handle, identity):
+        self.handle, self.identity = handle, identity
+
+    def __dealloc__(self):
+        if self.handle != -1:
+            close_handle(self.handle)
 
 
 @cython.final
@@ -20,7 +33,7 @@ cdef class Region:
 
     def __dealloc__(self):
         if self.is_mapping:
-            munmap(self.data, self.size)
+            sc_unmap(self.data, self.size)
         else:
             PyBuffer_Release(&self.export)
 
@@ -49,20 +62,28 @@ cdef Region borrow(object memory):
     return region
 
 
-cpdef Region map_file(int fd, Py_ssize_t size, Py_ssize_t offset=0, bint private=False):
+cpdef Region map_file(MemoryFile file, Py_ssize_t size, Py_ssize_t offset=0, bint private=False):
     """Map part of a file. A `private` mapping copies each page when it is first written."""
-    return new_mapping(size, MAP_PRIVATE if private else MAP_SHARED, fd, offset)
+    return new_mapping(file.handle, offset, size, private)
 
 
-cdef Region map_private(Py_ssize_t size):
-    """Zeros for this process alone, which take memory only where they are written."""
-    return new_mapping(size, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0)
+cdef Region map_private(Py_ssize_t size, list parts=None):
+    """Zeros for this process alone. `parts` are the offsets and sizes of all that will be used, if that is not all.
+
+    Windows sets memory aside for those parts. Other systems give it only where it is written.
+    """
+    cdef Region region = new_mapping(-1, 0, size, True)
+    cdef Py_ssize_t offset
+    for offset, size in [(0, size)] if parts is None else parts:
+        if not sc_commit(region.data + offset, size):
+            raise_error(last_error())
+    return region
 
 
-cdef Region new_mapping(Py_ssize_t size, int flags, int fd, Py_ssize_t offset):
+cdef Region new_mapping(Handle file, Py_ssize_t offset, Py_ssize_t size, bint private):
     cdef Region region = Region.__new__(Region)
-    cdef void* data = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, offset)
-    if data == MAP_FAILED:
-        PyErr_SetFromErrno(OSError)
+    cdef void* data = sc_map(file, offset, size, private)
+    if data == NULL:
+        raise_error(last_error())
     region.data, region.size, region.is_mapping = <char*>data, size, True
     return region

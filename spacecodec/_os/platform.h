@@ -1,137 +1,88 @@
-/* Atomics and system calls. All that is Linux-only is in this folder, beside a POSIX version. */
+/* All that compiled code asks of the operating system. Each system answers in a file of its own:
+ *
+ *   linux.h      futexes, memory files, page tables
+ *   portable.h   macOS and any other POSIX system; also Linux, if SPACECODEC_PORTABLE is defined
+ *   win32.h      Windows
+ *
+ * The first two have posix.h in common. What runs only once is Python, behind system.py.
+ */
 #ifndef SPACECODEC_PLATFORM_H
 #define SPACECODEC_PLATFORM_H
 
-#include <errno.h>
-#include <limits.h>
-#include <sched.h>
-#include <stdatomic.h>
+#include <Python.h>
 #include <stdint.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/socket.h>
-#include <time.h>
-#include <unistd.h>
 
-#if defined(__linux__) && !defined(SPACECODEC_PORTABLE)
-#define SC_LINUX 1
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#else
-#define SC_LINUX 0
-#endif
+/* A file descriptor, or a HANDLE or SOCKET of Windows. -1 is none. */
+typedef intptr_t sc_handle;
 
-#ifndef MSG_NOSIGNAL
-#define MSG_NOSIGNAL 0 /* Python ignores SIGPIPE unless it is told otherwise. */
-#endif
+/* ---- Errors ---- */
 
-/* Sequentially consistent, which the sleep protocols need: each side stores its own word, then loads the other's. */
-static inline uint32_t sc_load(uint32_t *word) { return atomic_load((_Atomic uint32_t *)word); }
-static inline void sc_store(uint32_t *word, uint32_t value) { atomic_store((_Atomic uint32_t *)word, value); }
-static inline uint32_t sc_swap(uint32_t *word, uint32_t value) {
-    return atomic_exchange((_Atomic uint32_t *)word, value);
-}
-static inline uint32_t sc_add(uint32_t *word, uint32_t amount) {
-    return atomic_fetch_add((_Atomic uint32_t *)word, amount) + amount;
-}
+/* The code of the call that has just failed in this thread. */
+static inline int sc_last_error(void);
+/* Sets the OSError for a code, and returns -1. */
+static inline int sc_raise(int error);
 
-/* Orders earlier writes before this one, and no more. */
-static inline void sc_publish(uint32_t *word, uint32_t value) {
-    atomic_store_explicit((_Atomic uint32_t *)word, value, memory_order_release);
-}
+/* ---- Atomics ----
+ * Sequentially consistent, which the sleep protocols need: each side stores its own word, then loads the other's. */
+
+static inline uint32_t sc_load(uint32_t *word);
+static inline void sc_store(uint32_t *word, uint32_t value);
+static inline uint32_t sc_swap(uint32_t *word, uint32_t value);
+/* Returns whether the word was `expected`, and so has been changed. */
+static inline int sc_swap_if(uint32_t *word, uint32_t expected, uint32_t value);
+/* Returns the sum. */
+static inline uint32_t sc_add(uint32_t *word, uint32_t amount);
+/* Orders earlier reads and writes before this one, and need do no more. */
+static inline void sc_publish(uint32_t *word, uint32_t value);
+static inline void sc_prefetch(const void *address);
 
 /* A write that changes nothing, even while another thread writes the same word. */
 static inline void sc_touch(uint32_t *word) {
     uint32_t seen = sc_load(word);
-    atomic_compare_exchange_strong((volatile _Atomic uint32_t *)word, &seen, seen);
+    sc_swap_if(word, seen, seen);
 }
 
-static inline double sc_seconds(clockid_t clock) {
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-static inline double sc_now(void) { return sc_seconds(CLOCK_MONOTONIC); }
-static inline double sc_wall_time(void) { return sc_seconds(CLOCK_REALTIME); }
+/* ---- Time, in seconds ---- */
 
-static inline struct timespec sc_timespec(double seconds) {
-    struct timespec result = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
-    return result;
-}
+/* The same in every process. It need not be the clock of Python's time.monotonic. */
+static inline double sc_now(void);
+static inline double sc_wall_time(void);
 
-/* sc_sleep waits while *word is `expected`: until a sc_wake that shares a bit of `bits`, a signal, or `deadline`.
- * It may return early. `since` is when the caller's wait began. */
-#if SC_LINUX
-static inline void sc_sleep(uint32_t *word, uint32_t expected, uint32_t bits, double since, double deadline) {
-    struct timespec until = sc_timespec(deadline);
-    syscall(SYS_futex, word, FUTEX_WAIT_BITSET, expected, &until, NULL, bits);
-}
-static inline void sc_wake(uint32_t *word, uint32_t bits) {
-    syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, bits);
-}
-#else
-/* POSIX has no wait between processes that survives the death of one, so nap, for a sixteenth of the wait so far. */
-static inline void sc_sleep(uint32_t *word, uint32_t expected, uint32_t bits, double since, double deadline) {
-    double now = sc_now(), nap = 2e-5 + (now - since) / 16;
-    if (nap > 0.02) nap = 0.02;
-    if (nap > deadline - now) nap = deadline - now;
-    if (nap > 0 && sc_load(word) == expected) {
-        struct timespec length = sc_timespec(nap);
-        nanosleep(&length, NULL);
-    }
-}
-static inline void sc_wake(uint32_t *word, uint32_t bits) {}
-#endif
+/* Rounded up, so that a wait does not end just short of its deadline. */
+static inline int sc_milliseconds(double seconds) { return seconds < 1e6 ? (int)(1e3 * seconds + 0.999) : 1000000000; }
 
-/* Where `workers` fill every core, moves this thread to the core that spreads them evenly, and leaves it free to move
- * again. The scheduler cannot tell a worker that spins from one that works, and would let busy ones share a core.
- * The only way to move is to narrow the affinity for a moment, so it stops for good once another has changed that. */
-static inline void sc_spread(int worker, int workers) {
-#if SC_LINUX
-    static cpu_set_t first;
-    static int is_managed;
-    cpu_set_t allowed, home, after;
-    if (is_managed || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-    if (CPU_COUNT(&first) == 0) first = allowed;
-    is_managed = !CPU_EQUAL(&first, &allowed);
-    if (is_managed || workers < CPU_COUNT(&allowed)) return;
-    int cpu = -1;
-    for (int left = worker % CPU_COUNT(&allowed); left >= 0; left -= CPU_ISSET(cpu, &allowed) != 0) cpu++;
-    if (cpu == sched_getcpu()) return;
-    CPU_ZERO(&home);
-    CPU_SET(cpu, &home);
-    if (sched_setaffinity(0, sizeof home, &home) != 0) return;
-    is_managed = sched_getaffinity(0, sizeof after, &after) == 0 && !CPU_EQUAL(&after, &home);
-    if (!is_managed) sched_setaffinity(0, sizeof allowed, &allowed);
-#endif
-}
+/* ---- Sleeping and waking ----
+ * A sleeper waits either on a word or on a bell, as its system can, so a waker calls both sc_ring and sc_wake. */
 
-/* The C library may be too old to have memfd_create, as the one that conda's Python is built against is. */
-static inline int sc_memory_file(void) {
-#if SC_LINUX
-    return (int)syscall(SYS_memfd_create, "spacecodec", 1 /* MFD_CLOEXEC */);
-#else
-    return errno = ENOSYS, -1;
-#endif
-}
+/* Waits while *word is `expected`, until it is woken or `timeout` is over. It may return early.
+ * Returns whether it has taken a ring of the bell. */
+static inline int sc_sleep(uint32_t *word, uint32_t expected, uint32_t bits, sc_handle bell, double timeout);
+/* Wakes all who sleep on the word with a bit of `bits`. */
+static inline void sc_wake(uint32_t *word, uint32_t bits);
+static inline void sc_ring(sc_handle bell);
+/* Waits for a ring that is known to be on its way, where one that is left would do harm. */
+static inline void sc_take_ring(sc_handle bell);
+static inline void sc_yield(void);
+/* Where `workers` fill every core, may move this thread to the core that spreads them evenly. */
+static inline void sc_spread(int worker, int workers);
 
+/* ---- Memory ---- */
+
+/* A file that lives in memory and has no name, or -1 with ENOSYS where Python has to make one. */
+static inline int sc_memory_file(void);
+/* NULL if it fails. Without a file, it maps zeros. A private mapping copies each page when it is first written. */
+static inline void *sc_map(sc_handle file, size_t offset, size_t size, int is_private);
+/* Must precede the use of any part of such zeros. Returns whether there is memory for it. */
+static inline int sc_commit(void *data, size_t size);
+static inline void sc_unmap(void *data, size_t size);
+static inline void sc_close(sc_handle file);
+/* What sc_has_diverged needs, or -1. */
+static inline sc_handle sc_open_pagemap(void);
 /* Whether a private mapping of a file may have a page of its own, which no longer follows the file. */
-static inline int sc_has_diverged(int pagemap, const char *data, size_t size) {
-#if SC_LINUX
-    const uint64_t PRESENT_OR_SWAPPED = 3ull << 62, IN_FILE = 1ull << 61; /* see the kernel's pagemap.rst */
-    uint64_t entries[512];
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), first = (uintptr_t)data / page, end = first + size / page;
-    for (size_t count; first < end; first += count) {
-        count = end - first < 512 ? end - first : 512;
-        if (pread(pagemap, entries, 8 * count, (off_t)(8 * first)) != (ssize_t)(8 * count)) return 1;
-        for (size_t i = 0; i < count; i++)
-            if ((entries[i] & PRESENT_OR_SWAPPED) && !(entries[i] & IN_FILE)) return 1;
-    }
-    return 0;
-#else
-    return 1;
-#endif
-}
+static inline int sc_has_diverged(sc_handle pagemap, const char *data, size_t size);
+/* Zeroes memory, and brings as little of it in as the system allows. */
+static inline void sc_zero_lazily(char *data, size_t size);
 
 /* Writes only to the pages that are not zero already. */
 static inline void sc_zero_by_page(char *data, size_t size, size_t page) {
@@ -142,28 +93,42 @@ static inline void sc_zero_by_page(char *data, size_t size, size_t page) {
     }
 }
 
-/* Even reading a page of a shared mapping brings it into memory, so absent pages are cut out of their file instead.
- * Resident ones never are: a device may have pinned them, and would go on using the old page. */
-static inline void sc_zero_lazily(char *data, size_t size) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-#if SC_LINUX
-    unsigned char resident[4096];
-    size_t head = (page - (uintptr_t)data % page) % page;
-    if (head > size) head = size;
-    sc_zero_by_page(data, head, page);
-    for (data += head, size -= head; size >= page;) {
-        size_t pages = size / page < sizeof resident ? size / page : sizeof resident;
-        if (mincore(data, pages * page, resident) != 0) break;
-        for (size_t first = 0, end; first < pages; first = end) {
-            for (end = first + 1; end < pages && !((resident[end] ^ resident[first]) & 1);) end++;
-            char *run = data + first * page;
-            if ((resident[first] & 1) || madvise(run, (end - first) * page, MADV_REMOVE) != 0)
-                sc_zero_by_page(run, (end - first) * page, page);
-        }
-        data += pages * page, size -= pages * page;
-    }
+/* ---- Sockets ----
+ * A call blocks if its socket does. Each system also defines sc_polled, its struct pollfd, and SC_HAS_EPOLL. */
+
+typedef struct {
+    void *data;
+    size_t size;
+} sc_part;
+
+enum { SC_MAX_PARTS = 16, SC_MAX_BYTES = 1 << 24 }; /* in one call */
+typedef enum { SC_FAILED, SC_WOULD_BLOCK, SC_INTERRUPTED, SC_HUNG_UP } sc_trouble;
+
+/* These return how many bytes moved, or -1. */
+static inline Py_ssize_t sc_send(sc_handle socket, const sc_part *parts, int count);
+static inline Py_ssize_t sc_receive(sc_handle socket, char *data, size_t size);
+/* `entries` are sc_polled. Returns how many have events, or -1. */
+static inline int sc_poll(void *entries, int count, double timeout);
+static inline int sc_last_socket_error(void);
+static inline sc_trouble sc_trouble_of(int error);
+
+/* ---- A worker and its owner ----
+ * Those that can fail return the error's code, or 0. */
+
+/* Ends this process one second after `owner` has ended, from a native thread, as a step may be holding the GIL.
+ * `sentinel` is that of multiprocessing.parent_process(). */
+static inline int sc_die_with(int owner, sc_handle sentinel);
+static inline int sc_is_orphaned(void);
+static inline int sc_die_in(int seconds);
+/* Survives a signal whenever it may have gone to `owner` too. */
+static inline int sc_leave_signal_to_owner(int number, int owner);
+
+#if defined(_WIN32)
+#include "win32.h"
+#elif defined(__linux__) && !defined(SPACECODEC_PORTABLE)
+#include "linux.h"
+#else
+#include "portable.h"
 #endif
-    sc_zero_by_page(data, size, page);
-}
 
 #endif

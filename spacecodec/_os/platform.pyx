@@ -1,40 +1,16 @@
-"""The Python side of platform.h: what Linux does best, beside a version for any POSIX system."""
+"""What Python code needs of platform.h, beside memory, polling and a worker's owner."""
 
-from cpython.exc cimport PyErr_SetFromErrno
+from libc.errno cimport errno
 
-import os
-import select
-import tempfile
-
-PORTABLE = not SC_LINUX
+SYSTEM = SC_SYSTEM.decode()
 
 
-def anonymous_file(size):
-    """The descriptor of a sparse file that has no name, so that nothing outlives its last user."""
-    cdef int fd
-    if SC_LINUX:
-        fd = sc_memory_file()
-        if fd < 0:
-            PyErr_SetFromErrno(OSError)
-    else:
-        with tempfile.TemporaryFile() as file:
-            fd = os.dup(file.fileno())
-    try:
-        os.ftruncate(fd, size)
-    except BaseException:
-        os.close(fd)
-        raise
-    return fd
+def seconds():
+    """The clock of compiled code."""
+    return now()
 
 
-def open_pagemap():
-    """The descriptor that `has_diverged` needs, or -1."""
-    try:
-        return os.open("/proc/self/pagemap", os.O_RDONLY) if SC_LINUX else -1
-    except OSError:
-        return -1
-
-
-def make_poller():
-    """An object with the methods of `select.poll`, and how many of its time units make a second."""
-    return (select.epoll(), 1) if SC_LINUX else (select.poll(), 1000)
+def memory_file():
+    """The descriptor of a new file in memory. Where the system has none, it raises an OSError with ENOSYS."""
+    cdef int fd = sc_memory_file()
+    return fd if fd >= 0 else raise_error(errno)

@@ -1,19 +1,17 @@
-"""Watching and ending the processes of `multiprocessing`. Its private names are used here and nowhere else."""
+"""Starting and ending the processes of `multiprocessing`. Its private names are used in this folder alone."""
 
 from __future__ import annotations
 
 import contextlib
-import math
 import multiprocessing.process
-import os
-import signal
 import socket
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
-from multiprocessing import connection, forkserver, heap, popen_forkserver, resource_tracker
+from collections.abc import Iterable, Iterator
+from multiprocessing import heap
 from multiprocessing.process import BaseProcess
-from pathlib import Path
+
+from spacecodec._os.clock import now, wait_until
+from spacecodec._os.system import has_ended
 
 SIGNAL_SECONDS = 0.4
 """How long a process gets to end after SIGTERM, and then after SIGKILL."""
@@ -45,84 +43,6 @@ def allowing_children(method: str) -> Iterator[None]:
         yield
 
 
-def start_helpers(method: str) -> None:
-    """The processes that `multiprocessing` runs for "spawn" or for "forkserver"."""
-    try:
-        (forkserver if method == "forkserver" else resource_tracker).ensure_running()
-    except ChildProcessError:  # we are a fork, and the server that it knows of is our parent's
-        vars(vars(forkserver)["_forkserver"])["_forkserver_pid"] = None
-        forkserver.ensure_running()
-
-
-def start(process: BaseProcess) -> None:
-    process.start()
-    popen = vars(process)["_popen"]
-    if type(popen) is popen_forkserver.Popen:
-        vars(popen)["birth"], popen.__class__ = _birth(popen.pid), _ServedPopen
-
-
-class _ServedPopen(popen_forkserver.Popen):
-    """The original takes a process for dead when the fork server is, since that is what reports its exit code."""
-
-    birth: str | None
-    has_no_code = False
-
-    def poll(self, flag: int = os.WNOHANG) -> int | None:
-        if self.returncode is None and connection.wait([self.sentinel], 0):
-            try:
-                self.returncode = forkserver.read_signed(self.sentinel)
-            except (OSError, EOFError):
-                if self.birth is None or _birth(self.pid) != self.birth:
-                    self.returncode, self.has_no_code = 255, True
-        return self.returncode
-
-    def wait(self, timeout: float | None = None) -> int | None:
-        wait_until(lambda: self.poll() is not None, time.monotonic() + (math.inf if timeout is None else timeout))
-        return self.returncode
-
-
-def _birth(pid: int) -> str | None:
-    """What tells a running process from a later one with its id, or None if it has ended."""
-    try:
-        if Path("/proc/self/stat").exists():
-            state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-            return None if state in "ZX" else fields[18]
-        os.kill(pid, 0)
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-    return ""
-
-
-def has_ended(process: BaseProcess) -> bool:
-    """The process's sentinel is no guide, as a process that it started can hold that open."""
-    if process.exitcode is not None:
-        return True
-    try:
-        os.kill(process.pid or 0, 0)
-    except ProcessLookupError:  # reaped by another: the fork server, a SIGCHLD handler or the kernel
-        process.join(0.1)
-        return True
-    return False
-
-
-def exit_code(process: BaseProcess) -> int | None:
-    return None if getattr(vars(process)["_popen"], "has_no_code", False) else process.exitcode
-
-
-def describe_exit(code: int | None) -> str:
-    if code is None or code >= 0:
-        return "has exited" if code is None else f"exited with code {code}"
-    names = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(-code, f'signal {-code}')}"
-
-
-def wait_until(condition: Callable[[], bool], deadline: float = math.inf) -> None:
-    pause = 0.0005
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(pause)
-        pause = min(2 * pause, 0.02)
-
-
 def await_end(processes: list[BaseProcess], deadline: float) -> list[BaseProcess]:
     """Returns those that are still running at the deadline."""
     wait_until(lambda: all(map(has_ended, processes)), deadline)
@@ -140,7 +60,7 @@ def terminate(processes: list[BaseProcess]) -> None:
     try:
         for process in processes:
             process.terminate()
-        processes = await_end(processes, time.monotonic() + SIGNAL_SECONDS)
+        processes = await_end(processes, now() + SIGNAL_SECONDS)
     finally:
         kill(processes)
 
@@ -149,7 +69,7 @@ def kill(processes: list[BaseProcess]) -> None:
     """A driver or a debugger can hold a killed process for ever. It runs no more code, so the wait is bounded."""
     for process in processes:
         process.kill()
-    await_end(processes, time.monotonic() + SIGNAL_SECONDS)
+    await_end(processes, now() + SIGNAL_SECONDS)
 
 
 def close_descriptors(process: BaseProcess) -> None:

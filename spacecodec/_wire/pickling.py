@@ -15,7 +15,7 @@ import pickle
 import socket
 import sys
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
+from multiprocessing import connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -23,6 +23,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import cloudpickle
 
 from spacecodec._wire.tensors import is_torch
+
+_CONNECTIONS = connection._ConnectionBase, socket.socket  # on Windows, a Pipe is no Connection
 
 _tokens: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
 _classes: WeakValueDictionary[bytes, type] = WeakValueDictionary()
@@ -43,7 +45,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, type) and _has_no_module(obj):
             name = obj.__qualname__ if _in_main(obj.__qualname__) is obj else None
             return _find_class, (_token(obj), name, _definition(obj))
-        if self._handles and (isinstance(obj, (Connection, socket.socket)) or (is_torch(obj) and obj.is_shared())):
+        if self._handles and (isinstance(obj, _CONNECTIONS) or (is_torch(obj) and obj.is_shared())):
             return pickle.loads, (bytes(ForkingPickler.dumps(obj)),)
         return super().reducer_override(obj)
 
@@ -160,9 +162,10 @@ def _learn(token: bytes, cls: type) -> None:
 
 def _definition(cls: type) -> bytes | None:
     if cls not in _definitions:
-        _definitions[cls] = None
-        with contextlib.suppress(Exception):  # the receiver may well manage without
+        try:
             _definitions[cls] = cloudpickle.dumps(cls)
+        except Exception:  # the receiver may well manage without
+            _definitions[cls] = None
     return _definitions[cls]
 
 

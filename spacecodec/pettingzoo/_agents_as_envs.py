@@ -71,7 +71,7 @@ class AgentsAsEnvs(VectorEnv[Any, Any, Any]):
         return self._resets(*self.envs.reset(**self._ids.reset_arguments(seed, options, self.num_envs)))
 
     def reset_async(self, seed: Seed = None, options: Options = None) -> None:
-        """Start a `reset` and return at once."""
+        """Start a `reset` and return at once. `reset_wait` gives its result."""
         self.envs.reset_async(**self._ids.reset_arguments(seed, options, self.num_envs))
 
     def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
@@ -83,7 +83,7 @@ class AgentsAsEnvs(VectorEnv[Any, Any, Any]):
         return self._steps(self.envs.step(deal(self._actions, actions, self.possible_agents, self.num_envs)))
 
     def step_async(self, actions: Any) -> None:
-        """Start a `step` and return at once."""
+        """Start a `step` and return at once. `step_wait` gives its result."""
         self.envs.step_async(deal(self._actions, actions, self.possible_agents, self.num_envs))
 
     def step_wait(self, timeout: float | None = None) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -141,7 +141,7 @@ class AgentsAsEnvs(VectorEnv[Any, Any, Any]):
 
     @property
     def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
-        """For each row, the seed of that generator."""
+        """For each row, the seed of its environment's generator."""
         return self.get_attr("np_random_seed")
 
     def apply(self, function: Callable[..., _Result], *args: Any, env_ids: Ids = None) -> tuple[_Result, ...]:
@@ -153,7 +153,7 @@ class AgentsAsEnvs(VectorEnv[Any, Any, Any]):
         return self._ids.spread(None, lambda _: self.envs.call(*args, **kwargs))
 
     def call_async(self, /, *args: Any, **kwargs: Any) -> None:
-        """Start a `call` and return at once."""
+        """Start a `call` and return at once. `call_wait` gives its result."""
         self.envs.call_async(*args, **kwargs)
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
@@ -196,7 +196,7 @@ class AgentsAsEnvs(VectorEnv[Any, Any, Any]):
 
     @property
     def closed(self) -> bool:  # type: ignore[override]
-        """Whether the `ParallelVectorEnv` is."""
+        """Whether the `ParallelVectorEnv` has been closed."""
         return self._base.closed
 
     @property

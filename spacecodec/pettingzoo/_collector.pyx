@@ -9,6 +9,7 @@ from spacecodec._codec.node cimport Tree
 from spacecodec._engine.parent.rows cimport Rows
 from spacecodec._wire.arrays cimport new_array
 
+import threading
 from copy import deepcopy
 
 import numpy as np
@@ -27,15 +28,16 @@ cdef class ParallelCollector:
     cdef list agents
     cdef Tree states
     cdef bint reuses_batches
-    cdef object flags  # of the latest steps
+    cdef object latest  # has the `flags` of each thread's latest steps
 
     def __init__(self, agents, Tree states, bint copy):
         self.agents, self.states, self.reuses_batches = list(agents), states, not copy
+        self.latest = threading.local()
 
     def steps(self, Rows rows not None):
         rewards, flags, done = rows.outcomes()
         observations, infos = self.resets(rows)
-        infos["done"], self.flags = done, flags
+        infos["done"], self.latest.flags = done, flags
         if finals := rows.final_observations():
             self.add_finals(infos, finals, len(done))
         return observations, self.by_agent(rewards, 0), self.by_agent(flags, 0), self.by_agent(flags, 1), infos
@@ -54,7 +56,8 @@ cdef class ParallelCollector:
     @property
     def endings(self):
         """For AgentsAsEnvs: the two flags that it shows for the latest steps, each by row and agent."""
-        return self.flags[:, 2], self.flags[:, 3]
+        flags = self.latest.flags
+        return flags[:, 2], flags[:, 3]
 
     cdef dict by_agent(self, cnp.ndarray batch, Py_ssize_t kind):
         """New arrays, from a contiguous batch whose rows have, for each kind, a number for each agent."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
 
 from spacecodec._codec.compile import compile_space
 from spacecodec._codec.messages import show
@@ -20,6 +22,19 @@ from spacecodec.vector._kinds import check_env_fns
 from spacecodec.vector._overrides import overrides
 from spacecodec.vector._spaces import ObservationMode
 from spacecodec.vector._workers import NumWorkers, choose_backend
+
+if TYPE_CHECKING:
+    _Rewards = dict[Any, NDArray[np.float64]]
+    _Flags = dict[Any, NDArray[np.bool_]]
+    _Step = tuple[dict[Any, Any], _Rewards, _Flags, _Flags, dict[Any, Any]]
+
+    class _Steps(NamedTuple):
+        observations: dict[Any, Any]
+        rewards: _Rewards
+        terminations: _Flags
+        truncations: _Flags
+        infos: dict[Any, Any]
+        env_ids: NDArray[np.int64]
 
 
 class ParallelVectorEnv(FrontEnd):
@@ -87,6 +102,16 @@ class ParallelVectorEnv(FrontEnd):
     def send(self, actions: Any, env_ids: Ids = None) -> None:
         """Start a step in the environments `env_ids`, or in all. Row `i` of each agent's batch is for `env_ids[i]`."""
         super().send(self._checked(actions), env_ids)
+
+    if TYPE_CHECKING:  # the inherited methods, whose results are by agent here
+
+        def step(self, actions: Any) -> _Step: ...  # type: ignore[override]
+
+        def step_wait(self, timeout: float | None = None) -> _Step: ...  # type: ignore[override]
+
+        def recv(  # type: ignore[override]
+            self, batch_size: int | None = None, timeout: float | None = None, *, env_ids: Ids = None
+        ) -> _Steps: ...
 
     def _checked(self, actions: Any) -> Any:
         agents = self.possible_agents

@@ -28,7 +28,7 @@ from spacecodec.vector._workers import NumWorkers, choose_backend
 
 # The original is a base because VecVideoRecorder looks for it. None of its code runs.
 class SubprocVecEnv(vec_env.SubprocVecEnv):
-    """Takes the arguments of Stable-Baselines3's class, and returns the types that its `DummyVecEnv` does.
+    """A faster replacement for Stable-Baselines3's class, with its arguments and the return types of `DummyVecEnv`.
 
     The keyword-only arguments are those of `spacecodec.vector.AsyncVectorEnv`.
     """
@@ -72,6 +72,7 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
             self._engine.give_up()
 
     def reset(self) -> VecEnvObs:
+        """Reset all environments, with what `seed` and `set_options` gave. Their infos are left in `reset_infos`."""
         keywords = {
             env_id: {"seed": None if seed is None else int(seed), **({"options": options} if options else {})}
             for env_id, (seed, options) in enumerate(zip(self._seeds, self._options, strict=True))
@@ -84,44 +85,52 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
         return cast("VecEnvObs", observations)
 
     def step_async(self, actions: np.ndarray[Any, Any]) -> None:
+        """Start a step with an action for each environment, and return at once. `step_wait` gives its result."""
         self._engine.start_steps(actions, None, "step_async")
 
     def step_wait(self) -> VecEnvStepReturn:
+        """The observations, rewards, dones and infos of `step_async`. Whichever is done has already been reset."""
         result, reset_infos = self._engine.finish_lock_step(None, "step_wait")
         for env_id, info in reset_infos.items():
             self.reset_infos[env_id] = info
         return cast("VecEnvStepReturn", result)
 
     def close(self, timeout: float | None = None, terminate: bool = False) -> None:
-        """The arguments are those of `AsyncVectorEnv.close`."""
+        """Close the environments. Workers get the time they need, or `timeout` seconds, or with `terminate` none."""
         try:
             self._engine.close(timeout, terminate)
         finally:
             self.closed = self._engine.closed
 
     def get_images(self) -> Sequence[np.ndarray[Any, Any] | None]:
+        """The frame of each environment, or None for each unless the render mode is `rgb_array`."""
         if self.render_mode != "rgb_array":
             warnings.warn(f"The render mode is {self.render_mode}, but images need `rgb_array`.", stacklevel=2)
             return [None] * self.num_envs
         return self.env_method("render")
 
     def has_attr(self, attr_name: str) -> bool:
+        """Whether every environment, or one of its wrappers, has the attribute `attr_name`."""
         return all(self._run(None, _calls.has_attr, attr_name))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """The attribute `attr_name` of the environments `indices`, or of all, from whichever wrapper has it."""
         return self._run(indices, _calls.get_attr, attr_name)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        """Set an attribute on the outermost wrapper of the environments `indices`, or of all."""
         self._run(indices, setattr, attr_name, value)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
+        """Call the method `method_name` of the environments `indices`, or of all, and return the results."""
         return self._run(indices, _calls.env_method, method_name, method_args, method_kwargs)
 
     def env_is_wrapped(
         self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
     ) -> list[bool]:
+        """For the environments `indices`, or for all, whether one of its wrappers is a `wrapper_class`."""
         return self._run(indices, is_wrapped, wrapper_class)
 
     def _run(self, indices: VecEnvIndices, function: Callable[..., Any], *arguments: Any) -> list[Any]:

@@ -26,7 +26,7 @@ Id = int | Sequence[int] | NDArray[Any] | None
 
 # The original is a base so that Tianshou recognises this class. Hardly any of its code runs.
 class SubprocVectorEnv(original.SubprocVectorEnv):
-    """Takes the arguments of Tianshou's class, and returns what it does.
+    """A faster replacement for Tianshou's class of this name, with its arguments and its kinds of results.
 
     `share_memory=True` casts observations to the dtypes of their space, as it does there. The transport is chosen by
     `shared_memory`. That and the other keyword-only arguments are those of `spacecodec.vector.AsyncVectorEnv`.
@@ -77,7 +77,7 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
 
     @property
     def ready_id(self) -> list[int]:  # type: ignore[override]
-        """The others."""
+        """The environments that may be given an action: those that are not in `waiting_id`."""
         return sorted(set(range(self.env_num)).difference(self.waiting_id))
 
     def reset(self, env_id: Id = None, **kwargs: Any) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -149,7 +149,7 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
         return self._run(self._ids(None), _render, [(kwargs,)] * self.env_num)
 
     def close(self, timeout: float | None = None, terminate: bool = False) -> None:
-        """The arguments are those of `AsyncVectorEnv.close`."""
+        """Close the environments. Workers get the time they need, or `timeout` seconds, or with `terminate` none."""
         try:
             self._engine.close(timeout, terminate)
         finally:

@@ -18,7 +18,7 @@ from spacecodec.vector._workers import NumWorkers, choose_backend
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
 class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[override]
-    """A faster `gymnasium.vector.AsyncVectorEnv`, with the same arguments and results.
+    """Steps many environments in worker processes: a faster replacement for `gymnasium.vector.AsyncVectorEnv`.
 
     Args:
         env_fns: Functions that make the environments. They run only where the environments will.
@@ -28,7 +28,8 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
         daemon: Whether the workers are daemons, which `multiprocessing` does not let have children.
         worker: Must be None.
         observation_mode: "same", "different", or a pair of the batched observation space and the single one.
-        autoreset_mode: When an environment whose episode has ended is reset.
+        autoreset_mode: When an environment whose episode has ended is reset: by the next step ("NextStep"), within
+            the step that ends it ("SameStep"), or only by you ("Disabled").
         max_concurrency: The most environments that may be stepping or resetting at once.
         num_workers: How many processes share the environments: None for one each, "auto" for one for each core.
             With 0 they all run in this process, where a debugger and a profiler see them.

@@ -29,7 +29,10 @@ _Result = TypeVar("_Result")
 
 
 class Steps(NamedTuple):
-    """What `recv` returns. Row `i` of each batch is from the environment `env_ids[i]`."""
+    """What `recv` returns: the five results of `step`, and whose they are.
+
+    Row `i` of `observations`, `rewards`, `terminations`, `truncations` and `infos` is from environment `env_ids[i]`.
+    """
 
     observations: Any
     rewards: NDArray[np.float64]
@@ -180,17 +183,17 @@ class FrontEnd(LockStep, Overridable, VectorEnv[Any, Any, Any]):
 
     @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
-        """A copy of each environment's generator."""
+        """A copy of each environment's random generator."""
         return self.get_attr("np_random")
 
     @property
     def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
-        """The seed of each environment's generator."""
+        """The seed of each environment's random generator."""
         return self.get_attr("np_random_seed")
 
     @property
     def copy(self) -> bool:
-        """Read-only, since it decides how the memory is used from the start."""
+        """Whether observations are the caller's to keep. It is read-only, as it decides how the memory is laid out."""
         return self._copy
 
     @property

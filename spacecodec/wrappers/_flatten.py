@@ -23,5 +23,5 @@ class FlattenObservation(Wrapper):
         self.single_observation_space = self._form.flat_space()
 
     def observations(self, observations: Any) -> Any:
-        """The flat form of a batch."""
+        """The flat form of a batch, with a row for each environment."""
         return self._form.flatten(observations)

@@ -1,5 +1,5 @@
-from collections.abc import Collection
-from typing import Any, final
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar, final
 
 import numpy as np
 from gymnasium import Space
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from spacecodec.vector import Steps
 from spacecodec.vector._arguments import Ids, Options, Seed
 from spacecodec.wrappers._results import Episodes
+
+_Result = TypeVar("_Result")
 
 NO_ROWS: slice
 
@@ -22,6 +24,7 @@ class Stepping:
     def send(self, actions: Any, env_ids: Ids = None) -> None: ...
     def send_reset(self, env_ids: Ids = None, *, seed: Seed = None, options: Options = None) -> None: ...
     def recv(self, batch_size: int | None = None, timeout: float | None = None, *, env_ids: Ids = None) -> Steps: ...
+    def _alone(self, function: Callable[..., _Result], *args: Any) -> _Result: ...
 
 @final
 class Relay:

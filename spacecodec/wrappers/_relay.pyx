@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint8_t
 
 from spacecodec._codec.trees cimport tree_of
@@ -33,62 +34,101 @@ class Stepping:
 
     def reset(self, seed=None, options=None):
         """Reset the environments, or those in `options["reset_mask"]`, and return all observations and the infos."""
-        cdef Relay relay = self._relay
-        return relay.resets(self, relay.start_reset(self.env.reset, seed, options))
+        cdef Relay relay = enter(self)
+        try:
+            return relay.resets(self, relay.start_reset(self.env.reset, seed, options))
+        finally:
+            leave(relay)
 
     def reset_async(self, seed=None, options=None):
-        """Start a `reset` and return at once."""
-        cdef Relay relay = self._relay
-        relay.start_reset(relay.inner(self, "reset_async"), seed, options)
+        """Start a `reset` and return at once. `reset_wait` gives its result."""
+        cdef Relay relay = enter(self)
+        try:
+            relay.start_reset(relay.inner(self, "reset_async"), seed, options)
+        finally:
+            leave(relay)
 
     def reset_wait(self, timeout=None):
         """The result of `reset_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
-        cdef Relay relay = self._relay
-        return relay.resets(self, relay.wait(relay.inner(self, "reset_wait"), timeout))
+        cdef Relay relay = enter(self)
+        try:
+            return relay.resets(self, relay.wait(relay.inner(self, "reset_wait"), timeout))
+        finally:
+            leave(relay)
 
     def step(self, actions):
         """Step every environment. Returns batches of observations, rewards, terminations, truncations and infos."""
-        cdef Relay relay = self._relay
-        actions = relay.actions(self, actions, relay.everyone)
-        return relay.steps(self, relay.wait(self.env.step, actions), relay.everyone)
+        cdef Relay relay = enter(self)
+        try:
+            actions = relay.actions(self, actions, relay.everyone)
+            return relay.steps(self, relay.wait(self.env.step, actions), relay.everyone)
+        finally:
+            leave(relay)
 
     def step_async(self, actions):
-        """Start a `step` and return at once."""
-        cdef Relay relay = self._relay
-        relay.inner(self, "step_async")(relay.actions(self, actions, relay.everyone))
+        """Start a `step` and return at once. `step_wait` gives its result."""
+        cdef Relay relay = enter(self)
+        try:
+            relay.inner(self, "step_async")(relay.actions(self, actions, relay.everyone))
+        finally:
+            leave(relay)
 
     def step_wait(self, timeout=None):
         """The result of `step_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
-        cdef Relay relay = self._relay
-        return relay.steps(self, relay.wait(relay.inner(self, "step_wait"), timeout), relay.everyone)
+        cdef Relay relay = enter(self)
+        try:
+            return relay.steps(self, relay.wait(relay.inner(self, "step_wait"), timeout), relay.everyone)
+        finally:
+            leave(relay)
 
     def send(self, actions, env_ids=None):
         """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""
-        cdef Relay relay = self._relay
-        send, ids = relay.inner(self, "send"), relay.checked(env_ids)
-        send(relay.actions(self, actions, ids) if ids.size else actions, ids)
+        cdef Relay relay = enter(self)
+        try:
+            send, ids = relay.inner(self, "send"), relay.checked(env_ids)
+            send(relay.actions(self, actions, ids) if ids.size else actions, ids)
+        finally:
+            leave(relay)
 
     def send_reset(self, env_ids=None, *, seed=None, options=None):
         """Start a reset in the environments `env_ids`, or in all. `recv` gives it as a row among the steps."""
-        cdef Relay relay = self._relay
-        send_reset, ids = relay.inner(self, "send_reset"), relay.checked(env_ids)
+        cdef Relay relay = enter(self)
         try:
-            send_reset(ids, seed=seed, options=options)
-        except KeyboardInterrupt:  # it may have started
-            relay.episodes.resetting[ids] = relay.has_failed = True
-            raise
-        relay.episodes.resetting[ids], relay.lost[ids] = True, False
+            relay.send_reset(relay.inner(self, "send_reset"), relay.checked(env_ids), seed, options)
+        finally:
+            leave(relay)
 
     def recv(self, batch_size=None, timeout=None, *, env_ids=None):
         """The first `batch_size` to finish, in that order; or `env_ids`, in theirs; or all that are pending, by id."""
-        cdef Relay relay = self._relay
-        recv = relay.inner(self, "recv")
+        cdef Relay relay = enter(self)
         try:
-            steps = recv(batch_size, timeout, env_ids=env_ids)
-        except BaseException:
-            relay.has_failed = True
-            raise
-        return tuple.__new__(Steps, relay.steps(self, steps[:5], relay.checked(steps[5])) + (steps[5],))
+            steps = relay.recv(relay.inner(self, "recv"), batch_size, timeout, env_ids)
+            return tuple.__new__(Steps, relay.steps(self, steps[:5], relay.checked(steps[5])) + (steps[5],))
+        finally:
+            leave(relay)
+
+    def _alone(self, function, *args):
+        cdef Relay relay = enter(self)
+        try:
+            return function(self, *args)
+        finally:
+            leave(relay)
+
+
+cdef inline Relay enter(object wrapper):
+    """Admit one thread at a time. What lies beneath does too, but not for as long as this wrapper's part takes."""
+    cdef Relay relay = wrapper._relay
+    cdef size_t thread = PyThread_get_thread_ident()
+    with cython.critical_section(relay):
+        if not relay.depth or relay.thread == thread:
+            relay.thread, relay.depth = thread, relay.depth + 1
+            return relay
+    raise RuntimeError(f"{type(wrapper).__name__} is in use: a vector environment is for one thread at a time")
+
+
+cdef inline void leave(Relay relay) noexcept:
+    with cython.critical_section(relay):
+        relay.depth -= 1
 
 
 @cython.final
@@ -108,6 +148,8 @@ cdef class Relay:
     cdef bint has_failed  # a call has, so there may be results that this wrapper has not seen
     cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update
     cdef readonly bint follows_episodes
+    cdef size_t thread  # the one that is inside, in `depth` calls
+    cdef int depth
 
     def __init__(self, env, mode, overridden):
         self.episodes = Episodes(env.num_envs, mode, _chain.may_restart(env))
@@ -137,6 +179,22 @@ cdef class Relay:
         except BaseException:
             self.has_failed = True
             raise
+
+    cdef object recv(self, object method, object batch_size, object timeout, object env_ids):
+        try:
+            return method(batch_size, timeout, env_ids=env_ids)
+        except BaseException:
+            self.has_failed = True
+            raise
+
+    cdef int send_reset(self, object method, cnp.ndarray env_ids, object seed, object options) except -1:
+        try:
+            method(env_ids, seed=seed, options=options)
+        except KeyboardInterrupt:  # it may have started
+            self.episodes.resetting[env_ids] = self.has_failed = True
+            raise
+        self.episodes.resetting[env_ids], self.lost[env_ids] = True, False
+        return 0
 
     cdef object start_reset(self, object method, object seed, object options):
         mask = None

@@ -33,7 +33,7 @@ class TransformObservation(Wrapper):
         _set_spaces(self, "observation_space", observation_space, single_observation_space)
 
     def observations(self, observations: Any) -> Any:
-        """`func` of a batch."""
+        """What `func` makes of a batch of observations."""
         return self.func(observations)
 
 
@@ -55,7 +55,7 @@ class TransformAction(Wrapper):
         _set_spaces(self, "action_space", action_space, single_action_space)
 
     def actions(self, actions: Any) -> Any:
-        """`func` of a batch."""
+        """What `func` makes of a batch of actions."""
         return self.func(actions)
 
 
@@ -67,7 +67,7 @@ class TransformReward(Wrapper):
         self.func = _checked(func)
 
     def rewards(self, rewards: Any) -> Any:
-        """`func` of a batch."""
+        """What `func` makes of a batch of rewards."""
         return self.func(rewards)
 
 

@@ -46,19 +46,19 @@ class Wrapper(Stepping, VectorWrapper):
             warnings.warn(message, stacklevel=3)
 
     def actions(self, actions: Any) -> Any:
-        """The batch of actions to pass on."""
+        """Override this to change the actions. It takes the caller's batch, and returns the one to pass on."""
         return actions
 
     def observations(self, observations: Any) -> Any:
-        """The batch of observations to return. Final observations come through here too."""
+        """Override this to return another batch of observations. Final observations come through here too."""
         return observations
 
     def rewards(self, rewards: Any) -> Any:
-        """The batch of rewards to return."""
+        """Override this to change the rewards. It takes a batch, and returns the one that the caller gets."""
         return rewards
 
     def infos(self, infos: dict[str, Any]) -> dict[str, Any]:
-        """The infos to return, of a reset or a step."""
+        """Override this to change the infos of resets and steps. It returns those that the caller gets."""
         return infos
 
     def on_reset(self, observations: Any, env_ids: NDArray[np.int64]) -> None:
@@ -100,11 +100,11 @@ class Wrapper(Stepping, VectorWrapper):
 
     def state_dict(self) -> dict[str, Any]:
         """The running statistics of this wrapper and all beneath it, as a flat dict of numbers, strings and lists."""
-        return _state.save(self)
+        return self._alone(_state.save)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the statistics of a `state_dict`. If it is another stack's, raise ValueError and change nothing."""
-        _state.load(self, state)
+        self._alone(_state.load, state)
 
     @property
     def pending_ids(self) -> NDArray[np.int64]:
@@ -130,7 +130,7 @@ class Wrapper(Stepping, VectorWrapper):
         return tuple(self._inner("call")(*args, **kwargs))
 
     def call_async(self, /, *args: Any, **kwargs: Any) -> None:
-        """Start a `call` and return at once."""
+        """Start a `call` and return at once. `call_wait` gives its result."""
         self._inner("call_async")(*args, **kwargs)
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:

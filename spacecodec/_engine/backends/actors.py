@@ -22,6 +22,7 @@ from spacecodec._engine.transport.interface import Messenger, Transport
 from spacecodec._engine.transport.messages import MessageEnd, MessageTransport
 from spacecodec._engine.worker.driver import Driver
 from spacecodec._engine.worker.server import Server
+from spacecodec._os.clock import now
 from spacecodec._os.processes import join_threads_since
 from spacecodec._wire.pickling import dumps, ship, unship
 from spacecodec.errors import WorkerError
@@ -40,13 +41,13 @@ class EnvActor:
     def build(
         self, driver_class: type[Driver], env_ids: range, pickles: list[bytes], handles: tuple[Any, ...]
     ) -> Descriptions:
-        self._rays_threads = set(threading.enumerate())
+        self._rays_threads, self._env_ids = set(threading.enumerate()), env_ids
         self._server = Server(driver_class, env_ids, ActorBackend.courier)
         self._server.build(unship(pickles, handles))
         return self._server.describe()
 
     def configure(self, greeting: Greeting) -> None:
-        self._end = MessageEnd(greeting.geometry, None)
+        self._end = MessageEnd(greeting.geometry, None, self._env_ids)
         self._server.configure(greeting, self._end)
 
     def answer(self, message: bytes) -> bytes:
@@ -162,10 +163,10 @@ class ActorBackend(Backend, Messenger):
             self._closings[worker] = actor.ping.remote(), actor.close.remote()
 
     def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
-        grace_ends = time.monotonic() + GRACE
+        grace_ends = now() + GRACE
         stuck = stuck | set(self._pings.values())
         pings = {ping: worker for worker, (ping, _) in self._closings.items() if worker in stuck}
-        late = _unanswered(pings, lambda: is_overdue() or time.monotonic() > grace_ends)
+        late = _unanswered(pings, lambda: is_overdue() or now() > grace_ends)
         closes = {close: worker for worker, (_, close) in self._closings.items() if worker not in late}
         late |= _unanswered(closes, is_overdue)
         late -= set(self._pings.values())  # an actor that was never placed has nothing to lose
@@ -187,7 +188,7 @@ class ActorBackend(Backend, Messenger):
         shipped = ship(self.env_fns[env_ids.start : env_ids.stop], lambda value: isinstance(value, HANDLES))
         actor = self._actors[worker] = self._class.options(**self._options).remote()
         self._pings[actor.ping.remote()] = worker
-        self._waiting_since, self._has_warned = time.monotonic(), False
+        self._waiting_since, self._has_warned = now(), False
         return actor.build.remote(self.driver_class, env_ids, *shipped)
 
     def _get(self, ref: Any, worker: int) -> Any:
@@ -201,8 +202,8 @@ class ActorBackend(Backend, Messenger):
     def _check_placement(self) -> None:
         for ref in ray.wait(list(self._pings), num_returns=len(self._pings), timeout=0)[0]:
             self._get(ref, self._pings.pop(ref))
-            self._waiting_since = time.monotonic()
-        waited = time.monotonic() - self._waiting_since
+            self._waiting_since = now()
+        waited = now() - self._waiting_since
         if self._pings and waited > self._patience:
             cause = f"found no room within placement_timeout={self._patience} seconds ({self._shortage()})"
             self._losses.update(dict.fromkeys(self._pings.values(), Loss(cause)))

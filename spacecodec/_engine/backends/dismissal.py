@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import time
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.process import BaseProcess
 from typing import cast
 
 from spacecodec._engine.parent.backend import GRACE
 from spacecodec._engine.protocol.farewells import Farewell, Farewells
-from spacecodec._engine.worker.process import CUT_SHORT
-from spacecodec._os.processes import SIGNAL_SECONDS, has_ended, terminate, wait_until
+from spacecodec._os.clock import now, wait_until
+from spacecodec._os.processes import SIGNAL_SECONDS, terminate
+from spacecodec._os.system import cut_short, has_ended
 
 
 def see_out(
@@ -22,7 +20,7 @@ def see_out(
     stuck: set[int],
     is_overdue: Callable[[], bool],
 ) -> set[int]:
-    """Returns the environments that were cut short, or whose workers are still there when it is overdue."""
+    """Returns the environments that were cut short, or whose workers have begun and are still there when overdue."""
 
     def have_ended() -> bool:
         farewells.by_pid()  # or the last of very many workers would wait for room to say theirs
@@ -33,8 +31,8 @@ def see_out(
     return {
         env_id
         for worker, process in workers.items()
-        if process in forced or not has_ended(process)
-        for env_id in _harmed(process, env_ranges[worker], farewells.by_pid().get(process.pid))
+        if (process in forced or not has_ended(process)) and process.pid in farewells.by_pid()
+        for env_id in _harmed(process, env_ranges[worker], farewells.by_pid()[process.pid])
     }
 
 
@@ -43,14 +41,13 @@ def _cut_short(stuck: list[BaseProcess], farewells: Farewells, is_overdue: Calla
 
     def serving() -> list[BaseProcess]:
         closing = farewells.by_pid()
-        return [process for process in stuck if process.pid not in closing and not has_ended(process)]
+        return [process for process in stuck if closing.get(process.pid) is None and not has_ended(process)]
 
-    wait_until(lambda: not serving() or is_overdue(), time.monotonic() + GRACE)
+    wait_until(lambda: not serving() or is_overdue(), now() + GRACE)
     late = serving()
     for process in late:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(cast("int", process.pid), CUT_SHORT)
-    wait_until(lambda: not serving(), time.monotonic() + SIGNAL_SECONDS)
+        cut_short(cast("int", process.pid))
+    wait_until(lambda: not serving(), now() + SIGNAL_SECONDS)
     terminate(serving())  # in compiled code, where no handler runs
     return late
 

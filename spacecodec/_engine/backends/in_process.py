@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import threading
-import time
 from collections.abc import Callable, Sequence
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -17,7 +16,7 @@ from spacecodec._engine.transport.direct import DirectEnd, DirectTransport
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.worker.driver import Driver
 from spacecodec._engine.worker.server import Server
-from spacecodec._os.processes import wait_until
+from spacecodec._os.clock import now, wait_until
 from spacecodec._wire.parcels import Parcel
 
 
@@ -63,8 +62,8 @@ class InProcessBackend(Backend):
             self._closes_late = True
         elif server is not None:
             if end is not None:
-                wait_until(lambda: end.thread is None or is_overdue(), time.monotonic() + GRACE if stuck else math.inf)
-                busy_id = None if end.thread is None else server.busy_id
+                wait_until(lambda: not end.thread or is_overdue(), now() + GRACE if stuck else math.inf)
+                busy_id = server.busy_id if end.thread else None
                 self._closes_late = busy_id is not None
             server.close(spare=busy_id)
         return set() if busy_id is None else {busy_id}

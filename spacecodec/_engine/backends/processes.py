@@ -5,12 +5,9 @@ from __future__ import annotations
 import contextlib
 import errno
 import multiprocessing
-import os
 import pickle
-import signal
 import socket
 import threading
-import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -24,25 +21,25 @@ from spacecodec._engine.parent.backend import Backend, Loss
 from spacecodec._engine.protocol.batches import plan
 from spacecodec._engine.protocol.couriers import PicklingCourier
 from spacecodec._engine.protocol.farewells import Farewells
-from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup, ShippedEnvFns, send_memory
+from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup, ShippedEnvFns
 from spacecodec._engine.transport.channel import Channels
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.transport.messages import MessageTransport
 from spacecodec._engine.transport.shared import SharedTransport
 from spacecodec._engine.worker.driver import Driver
-from spacecodec._engine.worker.process import CUT_SHORT, JOB_SIGNALS, Assignment, run
-from spacecodec._os import cores, processes
+from spacecodec._engine.worker.process import Assignment, Ends, run
+from spacecodec._os import cores, processes, system
+from spacecodec._os.clock import now
 from spacecodec._wire.pickling import dumps, prepare_to_fork
 
-SOCKET_BYTES = 4 << 20
 SHORTAGE_ADVICE = (
     "if descriptors or memory ran out, pack the environments into fewer workers with `num_workers`, "
-    "or raise `ulimit -n`, `ulimit -v` or the job's memory"
+    f"or {system.SHORTAGE_CURE}"
 )
 IMPORT_ADVICE = f'see its traceback. A script needs `if __name__ == "__main__":` round its work, and {SHORTAGE_ADVICE}'
 
 _backends: weakref.WeakSet[ProcessBackend] = weakref.WeakSet()
-_in_use: set[Channels | Farewells] = set()
+_in_use: set[Channels | Farewells | system.Bell] = set()
 """Keeps sockets out of a cycle of garbage, where they could be closed before the engine has stopped its workers."""
 _this_thread = threading.local()
 
@@ -69,12 +66,15 @@ class ProcessBackend(Backend):
         self._leaving: dict[int, BaseProcess] = {}
         self._channels = Channels()
         self._farewells = Farewells()
+        self._their_bell, self._bell = system.bell_pair()
+        """The ends of the bell that wakes us."""
+        self._ends = self._channels, self._farewells, self._their_bell, self._bell
         self._transport: Transport | None = None
         self._pickled_setup = b""
         _backends.add(self)
 
     def start(self) -> list[Any]:
-        _in_use.update((self._channels, self._farewells))
+        _in_use.update(self._ends)
         with self._launching():
             for worker in range(len(self.env_ranges)):
                 self._launch(worker, None)
@@ -85,8 +85,8 @@ class ProcessBackend(Backend):
             while self._channels.inbox:
                 worker, message = self._channels.inbox.popleft()
                 described[worker] = self.read_descriptions(worker, pickle.loads(message))
-            if time.monotonic() > next_check:
-                next_check = time.monotonic() + 0.05
+            if now() > next_check:
+                next_check = now() + 0.05
                 self.require_no_losses()
         return [description for worker in sorted(described) for description in described[worker]]
 
@@ -94,7 +94,7 @@ class ProcessBackend(Backend):
         geometry, self._pickled_setup = plan(setup, self.env_ranges), dumps(setup)
         if self.shared_memory:
             try:
-                self._transport = SharedTransport(self._channels, geometry)
+                self._transport = SharedTransport(self._channels, geometry, self._bell)
             except OSError as error:
                 self.shared_memory = False
                 warnings.warn(
@@ -106,15 +106,16 @@ class ProcessBackend(Backend):
         return self._transport
 
     def losses(self) -> dict[int, Loss]:
-        ended = {worker: process for worker, process in self._living.items() if processes.has_ended(process)}
+        self._farewells.make_room_for(process.pid for process in self._living.values())
+        ended = {worker: process for worker, process in self._living.items() if system.has_ended(process)}
         return {worker: self._loss(process) for worker, process in ended.items()}
 
     def _loss(self, process: BaseProcess) -> Loss:
-        code, farewell = processes.exit_code(process), self._farewells.by_pid().get(process.pid)
+        code, farewell = system.exit_code(process), self._farewells.by_pid().get(process.pid)
         if farewell is not None and farewell.failure is not None:
             return Loss(f"failed with {farewell.failure}", code, SHORTAGE_ADVICE)
         has_not_begun = code == 1 and farewell is None and self._transport is None
-        return Loss(processes.describe_exit(code), code, IMPORT_ADVICE if has_not_begun else "")
+        return Loss(system.describe_exit(code), code, IMPORT_ADVICE if has_not_begun else "")
 
     def last_traffic(self, worker: int) -> float:
         return self._channels[worker].last_traffic
@@ -150,34 +151,31 @@ class ProcessBackend(Backend):
         return self._leaving
 
     def release(self) -> None:
-        processes.kill([process for process in self.processes if not processes.has_ended(process)])
+        processes.kill([process for process in self.processes if not system.has_ended(process)])
         for process in self.processes:
             processes.close_descriptors(process)
         self._close_sockets()
         self._transport, self.env_fns = None, []
 
     def _close_sockets(self) -> None:
-        for sockets in (self._channels, self._farewells):
-            sockets.close()
-            _in_use.discard(sockets)
+        for end in self._ends:
+            end.close()
+            _in_use.discard(end)
 
     @contextlib.contextmanager
     def _launching(self) -> Iterator[None]:
-        """Workers are born with signals blocked, so that none runs our handlers or dies while it is importing."""
         try:
             with clear_mpi_env_vars(), processes.allowing_children(self._method):
                 if self._method == "fork":
                     prepare_to_fork()
-                else:  # multiprocessing's own helpers must not inherit the mask
-                    processes.start_helpers(self._method)
-                before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-                try:
-                    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, CUT_SHORT, *JOB_SIGNALS])
-                    _this_thread.is_launching = True
-                    yield
-                finally:
-                    _this_thread.is_launching = False
-                    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+                else:  # multiprocessing's own helpers must not be shielded
+                    system.start_helpers(self._method)
+                with system.shielding_children():
+                    try:
+                        _this_thread.is_launching = True
+                        yield
+                    finally:
+                        _this_thread.is_launching = False
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise
@@ -190,22 +188,20 @@ class ProcessBackend(Backend):
     def _launch(self, worker: int, seeds: dict[int, int | None] | None) -> None:
         """Only a replacement has `seeds`."""
         env_ids = self.env_ranges[worker]
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._channels.connect(worker, ours)
-            for end in (ours, theirs):
-                with contextlib.suppress(OSError):
-                    end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BYTES)
+        ours, theirs = system.socket_pair()
+        our_bell, their_bell = system.bell_pair((ours, theirs))
+        with theirs, contextlib.closing(their_bell):
+            self._channels.connect(worker, ours, our_bell)
             env_fns = ShippedEnvFns(self.env_fns[env_ids.start : env_ids.stop])
             affinity = cores.affinity() if self._method == "forkserver" else None
             assignment = Assignment(worker, self.driver_class, env_ids, seeds is not None, affinity)
             process: BaseProcess = self._context.Process(
                 target=run,
                 name=f"Worker<AsyncVectorEnv>-{worker}",
-                args=(assignment, env_fns, theirs, self._farewells.theirs),
+                args=(assignment, env_fns, Ends(theirs, their_bell, self._their_bell, self._farewells.theirs)),
                 daemon=self._daemon,
             )
-            processes.start(process)
+            system.start(process)
         self._living[worker] = process
         self.processes[worker : worker + 1] = [process]
         if seeds is not None:
@@ -216,9 +212,8 @@ class ProcessBackend(Backend):
     def _greet(self, worker: int, seeds: dict[int, int | None]) -> None:
         assert self._transport is not None
         greeting = Greeting(self._pickled_setup, self._transport.batches.geometry, seeds)
-        with contextlib.suppress(ConnectionError):  # the next wait reports a worker that is dead already
-            send_memory(self._channels[worker].socket, self._transport.fd if self.shared_memory else None)
-            self._channels.send(worker, pickle.dumps(greeting))
+        system.send_memory(self._channels[worker].socket, self._transport.file)
+        self._channels.send(worker, pickle.dumps(greeting))
 
     def disown(self) -> None:
         """In a forked child: let go of the parent's workers."""
@@ -235,4 +230,4 @@ def _disown_workers() -> None:
     _this_thread.is_launching = False
 
 
-os.register_at_fork(after_in_child=_disown_workers)
+system.at_fork(after_in_child=_disown_workers)

@@ -7,7 +7,6 @@ import functools
 import itertools
 import signal
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from spacecodec._engine.protocol.failure import unreadable
 from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Setup
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.worker.driver import Driver
+from spacecodec._os.clock import now
 from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import WorkerError
 
@@ -38,7 +38,7 @@ class Backend(ABC):
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
         self.driver_class, self.env_fns = driver_class, list(env_fns)
         self._load_description = functools.lru_cache(2)(self.courier.unpack)  # if alike, they need no comparing
-        self.created_at = time.monotonic()
+        self.created_at = now()
         count = min(count, len(env_fns))
         size, extra = divmod(len(env_fns), count)
         starts = [worker * size + min(worker, extra) for worker in range(count + 1)]
@@ -79,7 +79,7 @@ class Backend(ABC):
         """The workers that have died and have not been passed to `kill`."""
 
     def last_traffic(self, worker: int) -> float:
-        """The `time.monotonic` at which part of a message last moved, where messages move in parts."""
+        """The moment, by `now`, at which part of a message last moved, where messages move in parts."""
         return 0.0
 
     @abstractmethod

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import threading
-import time
 import warnings
 
 from spacecodec._engine.parent.backend import Backend
-from spacecodec._os.processes import wait_until
+from spacecodec._os.clock import now, wait_until
 
 EXIT_SECONDS = 10
 """Seconds that workers get where no caller is there to say how long: at exit, or on collection."""
@@ -29,7 +28,7 @@ class Closing:
 
     def limit(self, timeout: float | None = None) -> None:
         """Give the workers at most `timeout` seconds from now, or EXIT_SECONDS."""
-        self._deadline = min(self._deadline, time.monotonic() + (EXIT_SECONDS if timeout is None else timeout))
+        self._deadline = min(self._deadline, now() + (EXIT_SECONDS if timeout is None else timeout))
         self._was_asked_to_force |= timeout == 0
 
     def run(self, stuck: set[int], advice: str = ADVICE) -> None:
@@ -58,10 +57,10 @@ class Closing:
         """Wait for a `run` in another thread. One that a handler has interrupted cannot go on until we return."""
         try:
             if self.thread != threading.get_ident():
-                wait_until(lambda: self._is_over or time.monotonic() > self._deadline + FORCE_SECONDS)
+                wait_until(lambda: self._is_over or now() > self._deadline + FORCE_SECONDS)
         except KeyboardInterrupt:
             self.limit(0)
             raise
 
     def _is_overdue(self) -> bool:
-        return time.monotonic() >= self._deadline
+        return now() >= self._deadline

@@ -18,7 +18,6 @@ from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status, kind_of
 from spacecodec._wire.stream cimport Writer, writer
 
 import multiprocessing
-import os
 import sys
 from threading import get_ident
 
@@ -29,11 +28,12 @@ from spacecodec._engine.parent.closing import Closing
 from spacecodec._engine.parent.rows import Rejection
 from spacecodec._engine.parent.supervisor import Supervisor
 from spacecodec._engine.protocol.failure import unreadable
+from spacecodec._os.system import at_fork
 from spacecodec._wire.pickling import UnportableError
 
 cdef dict NAMES = {Op.STEP: "step", Op.RESET: "reset", Op.CALL: "call"}  # in Gymnasium's words
 cdef tuple BATCHES = (list, np.ndarray)
-cdef unsigned long forks = 0  # how many forks lie between the first process and this one
+cdef Py_ssize_t forks = 0  # how many forks lie between the first process and this one
 
 
 def _count_fork():
@@ -41,7 +41,7 @@ def _count_fork():
     forks += 1
 
 
-os.register_at_fork(after_in_child=_count_fork)
+at_fork(after_in_child=_count_fork)
 
 
 @cython.final
@@ -50,7 +50,8 @@ cdef class Engine:
 
     Every entry runs inside `with self.guard(caller)`, which admits one caller at a time. `close` alone may come
     between, from a thread or a signal handler, so nothing is let go of until the last user has left. `pending_ids`
-    and `step_seconds` need no guard, as they only read and run no Python code meanwhile.
+    and `step_seconds` need no guard, as they only read. Without the GIL, an attribute cannot be read while another
+    thread replaces it: so what such callers use is changed in place, or under a critical section.
     """
 
     cdef readonly object backend
@@ -62,20 +63,23 @@ cdef class Engine:
     cdef EnvIds everyone
     cdef Writer scratch
 
+    cdef RequestTable table
+
     # None once released.
     cdef Dispatcher dispatcher
-    cdef RequestTable table
     cdef LastResults results
     cdef Batches batches
 
     cdef str caller  # None unless one is inside
+    cdef object holder  # the thread that is between the halves of a call, in `holds` calls
+    cdef int holds
     cdef int users  # that one, and `close`
     cdef readonly bint closed
     cdef object closing
-    cdef unsigned long forks
+    cdef Py_ssize_t forks
 
     cdef bint gave_up  # the latest wait ended in Ctrl-C, an error or a timeout above zero
-    cdef set outlasted  # the environments whose requests have outlasted a wait, or None
+    cdef set outlasted  # the environments whose requests have outlasted a wait
     cdef Py_ssize_t[<int>OP_COUNT] asked  # how many of a kind were awaited after the last was asked for
     cdef EnvIds called
     cdef readonly object failed_ids  # the environments whose failure the latest entry raised, or None
@@ -90,7 +94,7 @@ cdef class Engine:
         self.results = LastResults(transport, setup, copy or max_restarts)
         self.dispatcher = Dispatcher(transport, self.results, self.supervisor, max_concurrency)
         self.table, self.batches, self.losses = self.dispatcher.table, transport.batches, self.supervisor.losses
-        self.everyone, self.survivors = ids_of(range(self.table.size)), []
+        self.everyone, self.survivors, self.outlasted = ids_of(range(self.table.size)), [], set()
         self.courier, self.scratch = backend.courier, writer(backend.courier.takes_parcels)
 
     def start_steps(self, actions, EnvIds env_ids, str caller):
@@ -114,7 +118,7 @@ cdef class Engine:
                 raise NoAsyncCallError(message, "step")
             self.wait(Op.STEP, 0, None, timeout)
             if failures := self.accept(self.everyone):
-                self.survivors = [env_id for env_id in self.everyone if env_id not in failures]
+                self.survivors[:] = [env_id for env_id in self.everyone if env_id not in failures]
                 raise self.failure(failures, self.courier.rebuild(failures))
             return self.collect(Op.STEP, self.everyone, self.everyone, True)
 
@@ -131,7 +135,7 @@ cdef class Engine:
             ids = self.dispatcher.answered_steps.head(wanted - len(self.survivors))
             self.accept_all_or_one_failure(ids)
             if self.survivors or count is None:
-                chosen, self.survivors = self.survivors[:wanted] + list(ids), self.survivors[wanted:]
+                chosen, self.survivors[:] = self.survivors[:wanted] + list(ids), self.survivors[wanted:]
                 ids = ids_of(sorted(chosen) if count is None else chosen)
             return self.collect(Op.STEP, ids, ids, False), ids.to_array()
 
@@ -210,13 +214,28 @@ cdef class Engine:
                     raise self.failure([env_id], unreadable([env_id], error)) from error
             return tuple(results)
 
+    def hold(self, str caller):
+        """Keep other threads out between the two halves of a call, until `let_go`."""
+        thread = get_ident()
+        with cython.critical_section(self):
+            if self.holds and self.holder != thread:
+                raise in_use(caller, "another thread's call")
+            self.holder, self.holds = thread, self.holds + 1
+
+    def let_go(self):
+        with cython.critical_section(self):
+            self.holds -= 1
+
     def call(self, function, arguments, EnvIds env_ids, str caller):
+        self.hold(caller)
         try:
             self.start_calls(function, arguments, env_ids, caller)
             return self.finish_calls(None, caller) if env_ids.count else ()
         except KeyboardInterrupt:
             self.give_up()
             raise
+        finally:
+            self.let_go()
 
     def poll(self, timeout, str caller):
         """Wait until all that is pending has been answered, and return False if that takes over `timeout` seconds."""
@@ -238,13 +257,17 @@ cdef class Engine:
             return self.results.batch(self.everyone, False)
 
     def step_seconds(self):
+        with cython.critical_section(self):
+            batches = self.batches
         self.require_open("step_seconds")
-        return np.frombuffer((<char*>self.batches.step_seconds)[:self.everyone.count * sizeof(double)]).copy()
+        return np.frombuffer((<char*>batches.step_seconds)[:self.everyone.count * sizeof(double)]).copy()
 
     def pending_ids(self):
         """The environments whose steps `finish_steps` has yet to give."""
         self.require_open("pending_ids")
-        return ascending(self.table.pick(self.everyone, AWAITED, Op.STEP), self.survivors)
+        with cython.critical_section(self.table):
+            ids = self.table.pick(self.everyone, AWAITED, Op.STEP)
+        return ascending(ids, self.survivors)
 
     def ready_ids(self):
         """Those of them for which it would not wait, be it to give a result or to raise."""
@@ -275,13 +298,15 @@ cdef class Engine:
         closing = self.closing
         if terminate or timeout is not None:
             closing.limit(0 if terminate else timeout)
-        if self.closed:
+        with cython.critical_section(self):
+            was_closed, self.closed = self.closed, True
+            has_given_up = timeout is None and (self.gave_up or self.caller is not None or self.holds)
+            self.users += not was_closed
+        if was_closed:
             return closing.join()
-        has_given_up = timeout is None and (self.gave_up or self.caller is not None)
-        stuck = self.dispatcher.busy_workers() if has_given_up else set()
-        self.closed, self.dispatcher.closed, self.users, closing.thread = True, True, self.users + 1, get_ident()
         try:
-            closing.run(stuck)
+            self.dispatcher.closed, closing.thread = True, get_ident()
+            closing.run(self.dispatcher.busy_workers() if has_given_up else set())
         finally:
             self.leave()
 
@@ -306,40 +331,45 @@ cdef class Engine:
         return 0
 
     cdef Engine guard(self, str caller):
-        self.require_open(caller)
-        if self.caller is not None:
-            raise RuntimeError(
-                f"`{caller}` was called during `{self.caller}`: a vector environment is for one thread at a time, "
-                "and cannot be used from inside one of its own calls"
-            )
-        self.caller, self.users, self.failed_ids = caller, self.users + 1, None
+        with cython.critical_section(self):
+            self.require_open(caller)
+            if self.caller is not None:
+                raise in_use(caller, f"`{self.caller}`")
+            if self.holds and self.holder != get_ident():
+                raise in_use(caller, "another thread's call")
+            self.caller, self.users, self.failed_ids = caller, self.users + 1, None
         return self
 
     def __enter__(self):
         pass
 
     def __exit__(self, error_type, error, traceback):
-        caller, self.caller = self.caller, None
         if error is not None and not isinstance(error, Exception):
             self.give_up()
+        with cython.critical_section(self):
+            caller, self.caller = self.caller, None
         self.leave()
         if self.closed and (error is None or isinstance(error, Exception)):
             raise ClosedEnvironmentError(f"the vector environment was closed during `{caller}`") from error
 
     cdef int leave(self) except -1:
-        self.users -= 1
-        if self.closed and self.users == 0:
-            self.dispatcher = self.table = self.results = self.batches = None
-            self.backend.release()
+        with cython.critical_section(self):
+            self.users -= 1
+            if not self.closed or self.users:
+                return 0
+            self.dispatcher = self.results = self.batches = None
+        self.backend.release()
         return 0
 
     cdef object failure(self, object env_ids, object error):
-        self.failed_ids = set(env_ids)
+        with cython.critical_section(self):
+            self.failed_ids = set(env_ids)
         self.note_unfinished_wait(True)
         return error
 
     cdef int note_unfinished_wait(self, bint gave_up) except -1:
-        self.gave_up, self.outlasted = gave_up, set(range(self.everyone.count))
+        self.gave_up = gave_up
+        self.outlasted.update(range(self.everyone.count))
         return 0
 
     cdef bint has_outlasted(self, Op kind) except -1:
@@ -379,7 +409,8 @@ cdef class Engine:
         if kind != Op.CALL:
             self.drop_survivors(ids)
         if not (self.table.running() or self.table.awaited(Op.STEP) or self.table.awaited(Op.RESET)):
-            self.gave_up, self.outlasted = False, None  # nothing is left that an earlier wait was for
+            self.gave_up = False  # nothing is left that an earlier wait was for
+            self.outlasted.clear()
         elif self.outlasted:
             self.outlasted.difference_update(ids)
         self.asked[<int>kind] = self.table.awaited(kind) + ids.count
@@ -393,7 +424,7 @@ cdef class Engine:
     cdef int drop_survivors(self, EnvIds ids) except -1:
         if self.survivors:
             dropped = set(ids)
-            self.survivors = [env_id for env_id in self.survivors if env_id not in dropped]
+            self.survivors[:] = [env_id for env_id in self.survivors if env_id not in dropped]
         return 0
 
     cdef int expect(self, Op kind) except -1:
@@ -449,6 +480,13 @@ cdef class Engine:
         raise self.failure(culprits, error)
 
 
+cdef object in_use(str caller, str other):
+    return RuntimeError(
+        f"`{caller}` was called during {other}: a vector environment is for one thread at a time, "
+        "and cannot be used from inside one of its own calls"
+    )
+
+
 cdef object ascending(EnvIds ids, list others):
     """One array of both. `ids` are in order already."""
-    return (ids_of(sorted([*ids, *others])) if others else ids).to_array()
+    return (ids_of(sorted({*ids, *others})) if others else ids).to_array()

@@ -2,7 +2,8 @@ cimport cython
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.node cimport LeafNode
-from spacecodec._os.memory cimport Region
+from spacecodec._os.memory cimport MemoryFile, Region
+from spacecodec._os.platform cimport Handle
 
 
 cdef enum:
@@ -11,8 +12,8 @@ cdef enum:
 
 @cython.final
 cdef class Loans:
-    cdef int fd
-    cdef int pagemap
+    cdef MemoryFile file
+    cdef Handle pagemap
     cdef Py_ssize_t size
     cdef list pages  # by buffer: the offset and size of the pages of each leaf that is lent
     cdef list mappings  # by buffer: a private mapping, kept from loan to loan so that reading it takes no page faults
@@ -21,12 +22,13 @@ cdef class Loans:
     cdef object __weakref__
 
     cdef unsigned int on_loan(self) except? 0
+    cdef Region loan_of(self, int buffer)
     cdef Region lend(self, int buffer)
     cdef Region new_mapping(self)
     cdef bint can_see_writes(self) except -1
 
 
-cdef Loans loans_for(Layout layout, int fd)
+cdef Loans loans_for(Layout layout, MemoryFile file)
 
 
 cdef inline bint is_lent(LeafNode leaf, Py_ssize_t num_envs) noexcept:

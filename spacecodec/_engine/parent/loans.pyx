@@ -6,19 +6,17 @@ for a partial reset or a restart. No worker is pointed at a buffer again until i
 
 cimport cython
 from libc.stdint cimport uint32_t
-from posix.unistd cimport close
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.node cimport LeafNode
 from spacecodec._engine.protocol.requests cimport BUFFERS
-from spacecodec._os.memory cimport Region, borrow, map_file, round_up
-from spacecodec._os.platform cimport has_diverged, touch
+from spacecodec._os.memory cimport MemoryFile, Region, borrow, map_file, round_up
+from spacecodec._os.platform cimport close_handle, has_diverged, open_pagemap, touch
 
 import mmap
-import os
 import weakref
 
-from spacecodec._os.platform import open_pagemap
+from spacecodec._os.system import at_fork
 
 
 cdef enum:
@@ -30,18 +28,18 @@ cdef Py_ssize_t PAGE = mmap.ALLOCATIONGRANULARITY
 cdef object lenders = weakref.WeakSet()
 
 
-cdef Loans loans_for(Layout layout, int fd):
-    """For observations at the start of the file `fd`, which it does not own. None where lending cannot pay or work."""
+cdef Loans loans_for(Layout layout, MemoryFile file):
+    """For observations at the start of `file`. None where lending cannot pay or work."""
     cdef Py_ssize_t num_envs = layout.header.shape.dims[1]
     cdef LeafNode leaf
     lent = [
         (layout.columns[leaf.index].offset, num_envs * leaf.packed_size)
         for leaf in layout.tree.leaves if is_lent(leaf, num_envs)
     ]
-    if fd < 0 or not lent:
+    if file is None or not lent:
         return None
     cdef Loans loans = Loans.__new__(Loans)
-    loans.fd, loans.size, loans.pagemap = fd, round_up(layout.nbytes, PAGE), open_pagemap()
+    loans.file, loans.size, loans.pagemap = file, round_up(layout.nbytes, PAGE), open_pagemap()
     loans.mappings, loans.loans = [None] * BUFFERS, [None] * BUFFERS
     loans.pages = [[pages_of(offset + buffer * size, size) for offset, size in lent] for buffer in range(BUFFERS)]
     if loans.pagemap < 0 or not loans.can_see_writes():
@@ -62,16 +60,21 @@ cdef class Loans:
 
     def __dealloc__(self):
         if self.pagemap >= 0:
-            close(self.pagemap)
+            close_handle(self.pagemap)
 
     cdef unsigned int on_loan(self) except? 0:
         """A bit for each buffer that something still refers to."""
         cdef int buffer
         cdef unsigned int bits = 0
         for buffer in range(BUFFERS):
-            if self.loans[buffer] is not None and self.loans[buffer]() is not None:
+            if self.loan_of(buffer) is not None:
                 bits |= 1u << buffer
         return bits
+
+    cdef Region loan_of(self, int buffer):
+        with cython.critical_section(self):  # any thread may fork, and so settle
+            reference = self.loans[buffer]
+        return None if reference is None else reference()
 
     cdef Region lend(self, int buffer):
         """Memory like that of the observations, in which the caller may keep the buffer; or None, to copy it."""
@@ -82,19 +85,26 @@ cdef class Loans:
         cdef unsigned int lent = self.on_loan()
         if lent & (1u << buffer) or (<object>lent).bit_count() >= MAX_LOANS:
             return None
-        cdef Region mapping = self.mappings[buffer] or self.new_mapping()
+        cdef Region mapping
+        with cython.critical_section(self):
+            mapping = self.mappings[buffer]
+        if mapping is None:
+            mapping = self.new_mapping()
         for offset, size in self.pages[buffer]:
             if mapping is None or has_diverged(self.pagemap, mapping.data + offset, size):
                 # The caller writes to its batches, and a page fault for each page costs more than a copy.
-                self.mappings, self.pause = [None] * BUFFERS, PAUSE_STEPS
+                with cython.critical_section(self):
+                    self.mappings, self.pause = [None] * BUFFERS, PAUSE_STEPS
                 return None
         cdef Region loan = borrow(mapping)
-        self.mappings[buffer], self.loans[buffer] = mapping, weakref.ref(loan)
+        reference = weakref.ref(loan)
+        with cython.critical_section(self):
+            self.mappings[buffer], self.loans[buffer] = mapping, reference
         return loan
 
     cdef Region new_mapping(self):
         try:
-            return map_file(self.fd, self.size, 0, True)
+            return map_file(self.file, self.size, 0, True)
         except OSError:
             return None
 
@@ -114,12 +124,14 @@ def _settle_loans():
     cdef Py_ssize_t page
     for loans in list(lenders):
         for buffer in range(BUFFERS):
-            loan = loans.loans[buffer] and loans.loans[buffer]()
+            loan = loans.loan_of(buffer)
             if loan is not None:
                 for offset, size in loans.pages[buffer]:
                     for page in range(offset, offset + size, PAGE):
                         touch(<uint32_t*>(loan.data + page))
-                loans.mappings[buffer] = loans.loans[buffer] = None
+                with cython.critical_section(loans):
+                    if loans.loan_of(buffer) is loan:  # else another thread has settled it, and it is lent anew
+                        loans.mappings[buffer] = loans.loans[buffer] = None
 
 
-os.register_at_fork(before=_settle_loans)
+at_fork(before=_settle_loans)

@@ -31,12 +31,12 @@ cdef class LastResults:
         self.batches, self.info_chooser = transport.batches, FormatChooser(transport.batches.info_formats)
         self.observations = observation_layout(setup.observations, num_envs)
         self.outcomes = outcome_layout(setup.outcomes, num_envs)
-        self.loans = loans_for(self.observations, transport.fd) if copy else None
+        self.loans = loans_for(self.observations, transport.file) if copy else None
         self.reused = None if copy else [None] * len(setup.observations.leaves)
         # A leaf that is not an array would lag behind those written in place.
         is_arrays = all([(<LeafNode>leaf).is_array for leaf in setup.observations.leaves])
         is_large = setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
-        self.in_place = not copy and transport.fd >= 0 and is_arrays and is_large
+        self.in_place = not copy and transport.file is not None and is_arrays and is_large
         self.storage, self.payloads, self.slots = bytearray(3 * num_envs), [None] * num_envs, EnvIds()
         self.homes = <uint8_t*><char*>self.storage
         self.statuses, self.info_formats = self.homes + num_envs, self.homes + 2 * num_envs

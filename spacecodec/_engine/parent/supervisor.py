@@ -11,6 +11,7 @@ import numpy as np
 
 from spacecodec._engine.parent.backend import Backend, Loss, uninterrupted
 from spacecodec._engine.parent.clock import StepClock
+from spacecodec._os.clock import now
 from spacecodec.errors import WorkerError
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ class Supervisor:
         """The workers that are gone for good."""
         self._max_restarts = max_restarts
         self._restarts = [0] * len(backend.env_ranges)
-        self._allowance = max(MIN_START_SECONDS, 5 * (time.monotonic() - backend.created_at))
-        self._clock = StepClock(time.monotonic(), time.thread_time())
+        self._allowance = max(MIN_START_SECONDS, 5 * (now() - backend.created_at))
+        self._clock = StepClock(now(), time.thread_time())
         self._seeds: dict[int, int] = {}
 
     def note_seeds(self, keywords: dict[int, dict[str, Any]]) -> None:

@@ -53,8 +53,9 @@ cdef class RequestTable:
                 new_state, new_kind = next_states[<int>event][state], old_kind if kind < 0 else kind
                 if new_state == IMPOSSIBLE:
                     raise AssertionError(f"environment {start} cannot {Event(event).name} while {State(state).name}")
-                memset(self.states + start, new_state, stop - start)
-                memset(self.kinds + start, new_kind, stop - start)
+                with cython.critical_section(self):  # for a thread that asks what is pending
+                    memset(self.states + start, new_state, stop - start)
+                    memset(self.kinds + start, new_kind, stop - start)
                 self.counts[old_kind][state] -= stop - start
                 self.counts[new_kind][new_state] += stop - start
         return 0

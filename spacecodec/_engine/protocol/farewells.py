@@ -1,6 +1,6 @@
-"""What a worker process tells its parent as it stops serving, before it closes its environments.
+"""What a worker process tells its parent as it begins, and as it stops serving, before it closes its environments.
 
-This goes round the worker's own channel, which by then is shut, or may be in the middle of a message.
+This goes round the worker's own channel, which by the end is shut, or may be in the middle of a message.
 """
 
 from __future__ import annotations
@@ -8,8 +8,10 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-import socket
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from spacecodec._os.system import NoteEnd, note_pair, read_notes, send_note
 
 MAX_BYTES = 2048
 
@@ -21,26 +23,37 @@ class Farewell(NamedTuple):
     """What went wrong outside the environments, such as a lack of descriptors or memory."""
 
 
-def bid(sock: socket.socket, interrupted: int | None, failure: str | None) -> None:
+def begin(end: NoteEnd) -> None:
+    """Before the first constructor. Until then a worker has nothing to lose."""
+    _send(end)
+
+
+def bid(end: NoteEnd, interrupted: int | None, failure: str | None) -> None:
+    _send(end, interrupted, failure and failure[: MAX_BYTES // 8])
+
+
+def _send(end: NoteEnd, *farewell: object) -> None:
     with contextlib.suppress(OSError):  # nobody is listening any more
-        sock.send(pickle.dumps((os.getpid(), interrupted, failure and failure[: MAX_BYTES // 8])))
+        send_note(end, pickle.dumps((os.getpid(), *farewell)))
 
 
 class Farewells:
     """The parent's end. All workers share `theirs`."""
 
     def __init__(self) -> None:
-        self._ours, self.theirs = socket.socketpair(type=socket.SOCK_DGRAM)
-        self._ours.setblocking(False)
-        self.theirs.setblocking(True)
-        self._by_pid: dict[int | None, Farewell] = {}
+        self._ours, self.theirs = note_pair()
+        self._by_pid: dict[int | None, Farewell | None] = {}
 
-    def by_pid(self) -> dict[int | None, Farewell]:
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                pid, *rest = pickle.loads(self._ours.recv(MAX_BYTES))
-                self._by_pid[pid] = Farewell(*rest)
+    def by_pid(self) -> dict[int | None, Farewell | None]:
+        """The workers that have begun. Those that are still serving have None."""
+        for pid, *rest in map(pickle.loads, read_notes(self._ours, MAX_BYTES)):
+            self._by_pid[pid] = Farewell(*rest) if rest else None
         return self._by_pid
+
+    def make_room_for(self, pids: Iterable[int | None]) -> None:
+        """The last of very many workers would otherwise wait to say that they begin."""
+        if not self._by_pid.keys() >= set(pids):
+            self.by_pid()
 
     def close(self) -> None:
         self._ours.close()

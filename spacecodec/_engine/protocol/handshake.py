@@ -10,17 +10,16 @@ from a fork gets them in a message before all this, or after its greeting if it 
 
 from __future__ import annotations
 
-import errno
-import os
 import pickle
-import socket
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from spacecodec._codec.buffer import Buffer
 from spacecodec._codec.node import Tree
+from spacecodec._os.memory import MemoryFile
 from spacecodec._os.processes import is_handle
+from spacecodec._os.system import receive_memory
 from spacecodec._wire.pickling import ship
 
 EnvFn = Callable[[], Any]
@@ -76,19 +75,13 @@ class ShippedEnvFns(list[EnvFn]):
         return tuple, (handles,)
 
 
-def send_memory(sock: socket.socket, fd: int | None) -> None:
-    """Precedes the greeting of a process: one byte, with the descriptor of the shared memory if there is any."""
-    socket.send_fds(sock, [b"m"], [fd]) if fd is not None else sock.send(b"m")
-
-
-def receive_greeting(channel: Any) -> tuple[Greeting, int | None]:
+def receive_greeting(channel: Any) -> tuple[Greeting, MemoryFile | None]:
+    """The greeting of a process comes after the shared memory, or word that there is none."""
     try:
-        _, fds, flags, _ = socket.recv_fds(channel.socket, 1, 1)
+        file = receive_memory(channel.socket)
     except ConnectionError:
         sys.exit()
-    if flags & socket.MSG_CTRUNC:  # there was no room for the descriptor
-        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-    return receive(channel), fds[0] if fds else None
+    return receive(channel), file
 
 
 def receive(channel: Any) -> Any:

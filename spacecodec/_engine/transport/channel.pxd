@@ -1,13 +1,17 @@
 cimport cython
 from libc.stdint cimport int64_t
-from posix.uio cimport iovec
+
+from spacecodec._engine.transport.interface cimport Messenger
+from spacecodec._os.platform cimport Handle, Part
 
 
 @cython.final
 cdef class Channel:
     cdef readonly object socket
-    cdef int fd
-    cdef int flags
+    cdef Handle fd
+    cdef object bell
+    cdef Handle bell_handle  # -1 once closed
+    cdef bint is_blocking
     cdef readonly bint is_open
     cdef readonly double last_traffic
 
@@ -20,10 +24,23 @@ cdef class Channel:
     cdef bytearray spare
     cdef Py_ssize_t received
 
+    cdef void ring(self) noexcept
     cdef Py_ssize_t moved(self, Py_ssize_t count, int error) except -1
     cdef bint send_now(self, const char* data, Py_ssize_t size) except -1
-    cdef bint send_parts(self, const iovec* parts, Py_ssize_t count) except -1
+    cdef bint send_parts(self, const Part* parts, Py_ssize_t count) except -1
     cdef bint flush(self) except -1
     cdef bint read(self, char* data, Py_ssize_t size) except -1
     cpdef object receive(self)
     cdef object room_for(self, Py_ssize_t size)
+
+
+@cython.final
+cdef class Channels(Messenger):
+    cdef dict channels  # by worker
+    cdef dict workers  # by descriptor, for the channels that are being watched
+    cdef set sending  # the workers whose channels have bytes left to send
+    cdef object poller
+
+    cdef void ring(self, Py_ssize_t worker) noexcept
+    cdef int flush(self, object worker) except -1
+    cdef int unwatch(self, object worker) except -1

@@ -9,58 +9,45 @@ from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
-from libc.errno cimport EAGAIN, ECONNRESET, EINTR, EPIPE, errno
 from libc.stdint cimport int64_t
-from libc.string cimport memset
-from posix.uio cimport iovec
 
 from spacecodec._engine.transport.interface cimport Messenger
-from spacecodec._os.platform cimport MSG_NOSIGNAL, now
+from spacecodec._os.platform cimport (
+    MAX_BYTES, MAX_PARTS, POLLIN, POLLOUT, Part, Trouble, last_socket_error, now, raise_error, sc_receive, sc_ring,
+    sc_send, trouble_of,
+)
 
-import os
-import select
 from collections import deque
 
-from spacecodec._os.platform import make_poller
+from spacecodec._os.polling import has_hung_up, make_poller
 
 
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(PyObject* value)
 
-cdef extern from "<sys/socket.h>" nogil:
-    int MSG_DONTWAIT
-
-    struct msghdr:
-        iovec* msg_iov
-        int msg_iovlen
-
-    Py_ssize_t sendmsg(int fd, const msghdr* message, int flags)
-    Py_ssize_t recv(int fd, void* data, size_t size, int flags)
-
-cdef enum:
-    MAX_PARTS = 16  # in one system call
-
-
-def has_hung_up(socket):
-    """Whether the other end has shut it, even if there are messages left to read."""
-    poller = select.poll()
-    poller.register(socket, select.POLLHUP)
-    return bool(poller.poll(0))
-
 
 @cython.final
 cdef class Channel:
-    """One end of a socket pair. The parent's never blocks: it keeps its place in a message and carries on later."""
+    """One end of a socket pair, and of the bell that wakes the worker.
 
-    def __init__(self, socket, bint blocking):
-        socket.setblocking(True)
-        self.socket, self.fd, self.is_open = socket, socket.fileno(), True
-        self.flags = 0 if blocking else MSG_DONTWAIT
+    The parent's end never blocks: it keeps its place in a message and carries on later.
+    """
+
+    def __init__(self, socket, bell, bint blocking):
+        socket.setblocking(blocking)  # and not MSG_DONTWAIT, which macOS ignores in a send
+        self.socket, self.fd, self.is_open, self.is_blocking = socket, socket.fileno(), True, blocking
+        self.bell, self.bell_handle = bell, bell.fileno()
         self.queue = deque()
 
     def close(self):
-        self.is_open = False
+        with cython.critical_section(self):
+            self.is_open, self.bell_handle = False, -1
         self.socket.close()
+        self.bell.close()
+
+    cdef void ring(self) noexcept:
+        with cython.critical_section(self):  # a thread that dismisses the workers must not ring a reused handle
+            sc_ring(self.bell_handle)
 
     def send(self, bytes message):
         self.queue.append(message)
@@ -68,48 +55,52 @@ cdef class Channel:
 
     cdef Py_ssize_t moved(self, Py_ssize_t count, int error) except -1:
         """Interpret the result of a system call. Returns 1 to go on, or 0 to stop for now or for good."""
+        cdef Trouble trouble = Trouble.HUNG_UP if count == 0 else trouble_of(error)
         if count > 0:
             self.last_traffic = now()
-        elif count == 0 or error == EPIPE or error == ECONNRESET:
+        elif trouble == Trouble.HUNG_UP:
             self.is_open = False
-        elif error == EAGAIN:
+        elif trouble == Trouble.WOULD_BLOCK:
             return 0
-        elif error == EINTR:
+        elif trouble == Trouble.INTERRUPTED:
             PyErr_CheckSignals()
         else:
-            raise OSError(error, os.strerror(error))
+            raise_error(error)
         return self.is_open
 
     cdef bint send_now(self, const char* data, Py_ssize_t size) except -1:
-        cdef iovec whole = iovec(<char*>data, size)
+        cdef Part whole = Part(<char*>data, size)
         return self.send_parts(&whole, 1)
 
-    cdef bint send_parts(self, const iovec* parts, Py_ssize_t count) except -1:
-        """Go on sending a message, after its size. Returns whether all of it is sent, as it is at the blocking end."""
-        cdef iovec[MAX_PARTS] rest
-        cdef iovec part
-        cdef msghdr message
+    cdef bint send_parts(self, const Part* parts, Py_ssize_t count) except -1:
+        """Go on sending a message, after its size. Returns whether all of it is sent."""
+        cdef Part[MAX_PARTS] rest
+        cdef Part part
         cdef int64_t size = 0
         cdef Py_ssize_t i, skip, room, result
-        cdef int error
+        cdef int error, taken
         for i in range(count):
-            size += parts[i].iov_len
-        memset(&message, 0, sizeof(message))
+            size += parts[i].size
         while self.sent < 8 + size:
-            message.msg_iov, message.msg_iovlen, skip, room = rest, 0, self.sent, 1 << 30
+            taken, skip, room = 0, self.sent, MAX_BYTES
             for i in range(-1, count):
-                part = iovec(&size, 8) if i < 0 else parts[i]
-                if skip < <Py_ssize_t>part.iov_len and message.msg_iovlen < MAX_PARTS and room:
-                    part = iovec(<char*>part.iov_base + skip, min(<Py_ssize_t>part.iov_len - skip, room))
-                    rest[message.msg_iovlen], room, skip = part, room - part.iov_len, 0
-                    message.msg_iovlen += 1
-                skip = max(skip - <Py_ssize_t>part.iov_len, 0)
+                part = Part(&size, 8) if i < 0 else parts[i]
+                if skip < <Py_ssize_t>part.size and taken < MAX_PARTS and room:
+                    part = Part(<char*>part.data + skip, min(<Py_ssize_t>part.size - skip, room))
+                    rest[taken], room, skip = part, room - part.size, 0
+                    taken += 1
+                skip = max(skip - <Py_ssize_t>part.size, 0)
             with nogil:
-                result = sendmsg(self.fd, &message, self.flags | MSG_NOSIGNAL)
-                error = errno
-            if not self.moved(result, error):
+                result = sc_send(self.fd, rest, taken)
+                error = last_socket_error()
+            if not self.moved(result, error) and not self.is_blocking:
                 return False
             self.sent += max(result, 0)
+            if self.is_blocking and self.sent < 8 + size:  # on macOS, a peer that shuts down ends no send
+                PyErr_CheckSignals()
+                if not self.is_open or has_hung_up(self.socket):
+                    self.is_open = False
+                    return False
         self.sent = 0
         return True
 
@@ -128,8 +119,8 @@ cdef class Channel:
         cdef int error
         while self.received < size:
             with nogil:
-                count = recv(self.fd, data + self.received, min(size - self.received, 1 << 30), self.flags)
-                error = errno
+                count = sc_receive(self.fd, data + self.received, min(size - self.received, <Py_ssize_t>MAX_BYTES))
+                error = last_socket_error()
             if not self.moved(count, error):
                 return False
             self.received += max(count, 0)
@@ -159,24 +150,18 @@ cdef class Channel:
 cdef class Channels(Messenger):
     """The parent's ends of all channels, with one wait for them all."""
 
-    cdef dict channels  # by worker
-    cdef dict workers  # by descriptor, for the channels that are being watched
-    cdef set sending  # the workers whose channels have bytes left to send
-    cdef object poller
-    cdef double time_units
-
     def __init__(self):
         self.channels, self.workers, self.sending = {}, {}, set()
-        self.poller, self.time_units = make_poller()
+        self.poller = make_poller()
 
     def __getitem__(self, worker):
         return self.channels[worker]
 
-    def connect(self, worker, socket):
+    def connect(self, worker, socket, bell):
         self.disconnect(worker)
-        cdef Channel channel = Channel(socket, False)
+        cdef Channel channel = Channel(socket, bell, False)
         self.channels[worker] = channel
-        self.poller.register(channel.fd, select.POLLIN)
+        self.poller.register(channel.fd, POLLIN)
         self.workers[channel.fd] = worker
 
     def disconnect(self, worker):
@@ -188,9 +173,15 @@ cdef class Channels(Messenger):
         """Leaves the poller's list alone, since a forked child shares it with its parent."""
         for channel in self.channels.values():
             channel.close()
-        self.channels, self.workers, self.sending = {}, {}, set()
-        if hasattr(self.poller, "close"):
-            self.poller.close()
+        self.channels.clear()
+        self.workers, self.sending = {}, set()
+        self.poller.close()
+
+    cdef void ring(self, Py_ssize_t worker) noexcept:
+        with cython.critical_section(self.channels):  # a thread may be closing while another restarts a worker
+            channel = self.channels.get(worker)
+        if channel is not None:
+            (<Channel>channel).ring()
 
     cpdef exchange(self, double timeout, Py_ssize_t wanted):
         cdef Channel channel
@@ -201,7 +192,7 @@ cdef class Channels(Messenger):
                 (<Channel>self.channels[worker]).queue.append(message)
                 self.flush(worker)
         if timeout >= 0:
-            for fd, _ in self.poller.poll(timeout * self.time_units):
+            for fd, _ in self.poller.poll(timeout):
                 worker = self.workers.get(fd)
                 if worker is None:
                     continue
@@ -217,7 +208,7 @@ cdef class Channels(Messenger):
         if not channel.is_open:
             self.unwatch(worker)
         elif is_sending != (worker in self.sending):
-            self.poller.modify(channel.fd, select.POLLIN | (select.POLLOUT if is_sending else 0))
+            self.poller.modify(channel.fd, POLLIN | (POLLOUT if is_sending else 0))
             self.sending.symmetric_difference_update((worker,))
         return 0
 

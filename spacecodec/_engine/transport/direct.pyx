@@ -10,10 +10,11 @@ from spacecodec._engine.transport.interface cimport Transport, WorkerEnd
 from spacecodec._os.memory cimport map_file, map_private
 from spacecodec._wire.stream cimport Writer, put
 
+from contextlib import suppress
 from threading import get_ident
 
 from spacecodec._engine.protocol.couriers import INTERRUPTED
-from spacecodec._os.platform import anonymous_file
+from spacecodec._os.system import new_memory
 
 
 @cython.final
@@ -22,7 +23,7 @@ cdef class DirectEnd(WorkerEnd):
     cdef Py_ssize_t taken  # of the runs
     cdef Py_ssize_t replies  # to those
     cdef public bint is_dismissed
-    cdef readonly object thread  # the one that is serving, or None
+    cdef readonly size_t thread  # the one that is serving, or 0
 
     def __init__(self, Batches batches):
         self.batches, self.runs = batches, Writer()
@@ -48,11 +49,9 @@ cdef class DirectTransport(Transport):
 
     def __init__(self, geometry, serve):
         cdef Py_ssize_t nbytes = max(geometry.ends)
-        try:
-            self.fd = anonymous_file(nbytes)
-        except OSError:  # without a file, large batches are copied instead of lent
-            self.fd = -1
-        self.batches = Batches(geometry, map_file(self.fd, nbytes) if self.fd >= 0 else map_private(nbytes))
+        with suppress(OSError):  # without a file, large batches are copied instead of lent
+            self.file = new_memory(nbytes)
+        self.batches = Batches(geometry, map_private(nbytes) if self.file is None else map_file(self.file, nbytes))
         self.end, self.serve, self.posted = DirectEnd(self.batches), serve, EnvIds()
         self.answers_at_once = True
 
@@ -65,7 +64,7 @@ cdef class DirectTransport(Transport):
         try:
             self.serve()
         finally:
-            self.end.thread = None
+            self.end.thread = 0
             self.conclude()
         return 0
 

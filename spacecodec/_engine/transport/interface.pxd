@@ -1,6 +1,7 @@
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.ids cimport EnvIds
 from spacecodec._engine.protocol.requests cimport Run
+from spacecodec._os.memory cimport MemoryFile
 
 
 cdef class Messenger:
@@ -14,7 +15,7 @@ cdef class Messenger:
 cdef class Transport:
     cdef readonly Batches batches
     cdef Messenger messenger
-    cdef readonly int fd  # of the file that the batches lie in, if they do
+    cdef readonly MemoryFile file  # that the batches lie in, or None
     cdef bint answers_at_once  # within `flush`, which `collect` must then follow
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1

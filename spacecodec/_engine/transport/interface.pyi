@@ -3,6 +3,7 @@ from collections import deque
 from typing_extensions import disjoint_base
 
 from spacecodec._engine.protocol.batches import Batches
+from spacecodec._os.memory import MemoryFile
 
 @disjoint_base
 class Messenger:
@@ -20,7 +21,7 @@ class Transport:
     @property
     def batches(self) -> Batches: ...
     @property
-    def fd(self) -> int: ...
+    def file(self) -> MemoryFile | None: ...
     def forget(self, worker: int) -> None: ...
 
 @disjoint_base

@@ -1,7 +1,5 @@
 """What a transport does: it makes the rows and the payload of a request or a reply appear on the other side."""
 
-from posix.unistd cimport close
-
 from spacecodec._engine.protocol.ids cimport EnvIds
 from spacecodec._engine.protocol.requests cimport Run
 
@@ -36,13 +34,6 @@ cdef class Messenger:
 
 cdef class Transport:
     """The parent's end. An environment has at most one request with its worker, which takes them as posted."""
-
-    def __cinit__(self):
-        self.fd = -1
-
-    def __dealloc__(self):
-        if self.fd >= 0:
-            close(self.fd)
 
     def forget(self, Py_ssize_t worker):
         """Start afresh with a worker that is gone, for its replacement."""

@@ -7,19 +7,18 @@ runs, each with its results. Either way, a column's rows for a run are one block
 cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
-from posix.uio cimport iovec
 
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.formats cimport Field, RowFormat, RowFormats, column_at
 from spacecodec._engine.protocol.ids cimport EnvIds
-from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Run, Status
+from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, FINAL_BUFFER, Op, Run, Status
 from spacecodec._engine.transport.channel cimport Channel
 from spacecodec._engine.transport.interface cimport Messenger, Transport, WorkerEnd
 from spacecodec._os.memory cimport map_private
-from spacecodec._os.platform cimport now
+from spacecodec._os.platform cimport Part, now
 from spacecodec._wire.stream cimport Reader, Writer, put, put_int, reader, take, take_block, take_rest
 
-from spacecodec._engine.transport.channel import has_hung_up
+from spacecodec._os.polling import has_hung_up
 
 
 cdef enum:
@@ -31,7 +30,7 @@ cdef double LOOK_INTERVAL = 0.05  # how often a worker in the middle of a run lo
 
 cdef struct Insert:
     Py_ssize_t position  # among the bytes that were copied
-    iovec block
+    Part block
 
 
 @cython.final
@@ -64,7 +63,7 @@ cdef class Mirror:
     cdef inline int block(self, void* data, Py_ssize_t size) except -1:
         cdef Insert insert
         if self.inserts is not None and size > LARGE_BYTES:
-            insert = Insert(self.out.size, iovec(data, size))
+            insert = Insert(self.out.size, Part(data, size))
             return put(self.inserts, &insert, sizeof(Insert))
         if self.out is not None:
             return put(self.out, data, size)
@@ -73,15 +72,15 @@ cdef class Mirror:
 
     cdef int send(self, Channel channel) except -1:
         cdef Writer parts = Writer()
-        cdef iovec[2] pair
-        cdef Insert insert = Insert(self.out.size, iovec(NULL, 0))
+        cdef Part[2] pair
+        cdef Insert insert = Insert(self.out.size, Part(NULL, 0))
         cdef Py_ssize_t start = 0
         put(self.inserts, &insert, sizeof(Insert))
         for insert in (<Insert*>self.inserts.data)[:self.inserts.size // sizeof(Insert)]:
-            pair[0], pair[1] = iovec(self.out.data + start, insert.position - start), insert.block
+            pair[0], pair[1] = Part(self.out.data + start, insert.position - start), insert.block
             put(parts, pair, sizeof(pair))
             start = insert.position
-        channel.send_parts(<const iovec*>parts.data, parts.size // sizeof(iovec))
+        channel.send_parts(<const Part*>parts.data, parts.size // sizeof(Part))
         self.inserts.clear()
         return self.out.clear()
 
@@ -147,8 +146,14 @@ cdef class Mirror:
         return 0
 
 
-cdef Batches private_batches(object geometry):
-    return Batches(geometry, map_private(max(geometry.ends)))
+cdef Batches batches_of_worker(object geometry, object env_ids):
+    """Of the observations, which are most of the memory, only the rows of `env_ids` may be used."""
+    num_envs, size = sum(map(len, geometry.env_ranges)), max(geometry.ends)
+    parts = [
+        (offset + (buffer * num_envs + env_ids.start) * row, len(env_ids) * row)
+        for offset, row in geometry.observation_columns for buffer in range(BLANK_BUFFER + 1)
+    ]
+    return Batches(geometry, map_private(size, [*parts, (geometry.ends[0], size - geometry.ends[0])]))
 
 
 @cython.final
@@ -163,7 +168,7 @@ cdef class MessageTransport(Transport):
 
     def __init__(self, Messenger messenger, geometry, bint one_reply):
         self.messenger, self.one_reply, self.taught = messenger, one_reply, {}
-        self.batches = private_batches(geometry)
+        self.batches = Batches(geometry, map_private(max(geometry.ends)))
         self.outgoing, self.incoming = Mirror(self.batches, Writer()), Mirror(self.batches, None)
 
     def forget(self, Py_ssize_t worker):
@@ -227,8 +232,8 @@ cdef class MessageEnd(WorkerEnd):
     cdef double next_look
     cdef Py_ssize_t unreported  # the first environment of the run that is in no reply yet
 
-    def __init__(self, geometry, Channel channel):
-        self.batches, self.channel = private_batches(geometry), channel
+    def __init__(self, geometry, Channel channel, env_ids):
+        self.batches, self.channel = batches_of_worker(geometry, env_ids), channel
         self.incoming, self.outgoing = Mirror(self.batches, None), Mirror(self.batches, Writer())
         self.outgoing.inserts = None if channel is None else Writer()
         self.has_large_rows = sum([size for _, size in geometry.observation_columns]) > LARGE_BYTES
@@ -263,10 +268,10 @@ cdef class MessageEnd(WorkerEnd):
             self.unreported = env_id + 1
             if self.channel is not None and (is_urgent or not self.incoming.has_more()):
                 self.outgoing.send(self.channel)
-                self.lap_start = now()
-                return self.channel.is_open
+                if not self.channel.is_open:
+                    return False
         self.lap_start = now()
-        if self.channel is not None and self.lap_start > self.next_look:
+        if self.channel is not None and self.lap_start > self.next_look:  # on macOS even if a send has just succeeded
             self.next_look = self.lap_start + LOOK_INTERVAL
             return not has_hung_up(self.channel.socket)
         return True

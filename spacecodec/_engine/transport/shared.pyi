@@ -1,8 +1,10 @@
 from typing import final
 
 from spacecodec._engine.protocol.handshake import Geometry
-from spacecodec._engine.transport.channel import Channel
-from spacecodec._engine.transport.interface import Messenger, Transport, WorkerEnd
+from spacecodec._engine.transport.channel import Channel, Channels
+from spacecodec._engine.transport.interface import Transport, WorkerEnd
+from spacecodec._os.memory import MemoryFile
+from spacecodec._os.system import Bell
 
 @final
 class SharedMemory:
@@ -14,9 +16,11 @@ class Ring:
 
 @final
 class SharedTransport(Transport):
-    def __init__(self, messenger: Messenger, geometry: Geometry) -> None: ...
+    def __init__(self, channels: Channels, geometry: Geometry, parent_bell: Bell) -> None: ...
     def dismiss(self) -> None: ...
 
 @final
 class SharedEnd(WorkerEnd):
-    def __init__(self, geometry: Geometry, fd: int, channel: Channel, worker: int) -> None: ...
+    def __init__(
+        self, geometry: Geometry, file: MemoryFile, channel: Channel, parent_bell: Bell, worker: int
+    ) -> None: ...

@@ -11,17 +11,17 @@ from libc.string cimport memcpy, memset
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.ids cimport EnvIds, bits_in
 from spacecodec._engine.protocol.requests cimport Run, Status
-from spacecodec._engine.transport.channel cimport Channel
-from spacecodec._engine.transport.interface cimport Messenger, Transport, WorkerEnd
+from spacecodec._engine.transport.channel cimport Channel, Channels
+from spacecodec._engine.transport.interface cimport Transport, WorkerEnd
 from spacecodec._engine.transport.signals cimport CommonWords, Signals, WorkerWords
 from spacecodec._engine.transport.spinning cimport SpinPolicy
-from spacecodec._os.memory cimport map_file, round_up
+from spacecodec._os.memory cimport MemoryFile, map_file, round_up
 from spacecodec._os.platform cimport load, now, publish, store
 
 from collections import deque
 
 from spacecodec._os.cores import has_quota_for
-from spacecodec._os.platform import anonymous_file
+from spacecodec._os.system import new_memory
 
 
 cdef enum:
@@ -36,6 +36,7 @@ cdef class SharedMemory:
     cdef Py_ssize_t request_room, reply_room
     cdef Batches batches
     cdef Signals signals
+    cdef object parent_bell  # owns the handle
     cdef char* data
 
     def __init__(self, geometry):
@@ -48,8 +49,9 @@ cdef class SharedMemory:
         self.mailboxes_at = round_up(self.rings_at + num_envs * sizeof(Run), 128)
         self.nbytes = self.mailboxes_at + num_envs * (self.request_room + self.reply_room)
 
-    cdef int attach(self, object geometry, int fd) except -1:
-        self.batches, self.signals = Batches(geometry, map_file(fd, self.nbytes)), Signals()
+    cdef int attach(self, object geometry, MemoryFile file, object parent_bell) except -1:
+        self.batches, self.signals = Batches(geometry, map_file(file, self.nbytes)), Signals()
+        self.parent_bell, self.signals.parent_bell = parent_bell, parent_bell.fileno()
         self.data, self.signals.count = self.batches.memory.data, len(geometry.env_ranges)
         self.signals.common = <CommonWords*>(self.data + self.signals_at)
         self.signals.workers = <WorkerWords*>(self.signals.common + 1)
@@ -111,11 +113,12 @@ cdef class SharedTransport(Transport):
     cdef list unpublished
     cdef Py_ssize_t in_messages
 
-    def __init__(self, Messenger messenger, geometry):
-        self.messenger, self.memory = messenger, SharedMemory(geometry)
+    def __init__(self, Channels channels, geometry, parent_bell):
+        self.messenger, self.memory = channels, SharedMemory(geometry)
         self.policy = SpinPolicy(has_quota_for(len(geometry.env_ranges) + 1))
-        self.fd = anonymous_file(self.memory.nbytes)
-        self.memory.attach(geometry, self.fd)
+        self.file = new_memory(self.memory.nbytes)
+        self.memory.attach(geometry, self.file, parent_bell)
+        self.memory.signals.channels = channels
         self.batches, self.signals, self.unpublished = self.memory.batches, self.memory.signals, []
         self.rings = [Ring(self.memory, worker) for worker in range(self.signals.count)]
 
@@ -148,8 +151,8 @@ cdef class SharedTransport(Transport):
         if load(&self.signals.common.may_spin) != may_spin:
             store(&self.signals.common.may_spin, may_spin)
         for ring in self.unpublished:
+            sleepers |= self.signals.publish_runs(ring.worker, ring.published, ring.pushed, moment)
             ring.published = ring.pushed
-            sleepers |= self.signals.publish_runs(ring.worker, ring.published, moment)
         del self.unpublished[:]
         if sleepers:
             self.signals.wake_workers(sleepers)
@@ -212,9 +215,10 @@ cdef class SharedEnd(WorkerEnd):
     cdef Ring ring
     cdef uint32_t unannounced
 
-    def __init__(self, geometry, int fd, Channel channel, Py_ssize_t worker):
+    def __init__(self, geometry, MemoryFile file not None, Channel channel, parent_bell, Py_ssize_t worker):
         self.memory, self.channel = SharedMemory(geometry), channel
-        self.memory.attach(geometry, fd)
+        self.memory.attach(geometry, file, parent_bell)
+        self.memory.signals.own_bell = channel.bell_handle
         self.batches, self.ring = self.memory.batches, Ring(self.memory, worker)
 
     cdef bint next_run(self, Run* run) except -1:
