@@ -5,18 +5,29 @@ VENV ?= .venv
 PYTEST_FLAGS ?= -q -n 2
 MATRIX ?= 3.10 3.14
 
+# Bytecode halves the time of the tests, which start thousands of interpreters.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest
 BENCH := $(PYTEST) benchmarks -q -p no:xdist
+# What `bench-compare` holds the checkout against: the commit BASE, or else the build that `bench` last timed.
+SAVED = .benchmarks/$(if $(BASE),base,saved)
 needs = $(addprefix $(VENV)/.has-,$(1))
 
+# Every test, but under one setting of the workers, and with a tenth of the repetitions.
+BRIEF ?= SPACECODEC_BRIEF=1
+# Those that are mostly about values, where the rest are about processes.
+VALUE_TESTS = tests/codec tests/engine tests/wrappers tests/agents \
+	$(patsubst %,tests/vector/test_%.py,columns guard infos restarts results spaces)
+
 # Another build of the same sources, in build/TARGET, which leaves the one in the checkout alone.
-SOURCES := setup.py pyproject.toml README.md spacecodec tests docs examples benchmarks
+SOURCES = setup.py pyproject.toml README.md spacecodec tests docs examples benchmarks $(wildcard build/cython)
 copy = mkdir -p build/$(1) && tar -cf - --exclude='*.so' --exclude=__pycache__ $(SOURCES) | tar -xf - -C build/$(1)
 
-.PHONY: demo test build lint test-frameworks test-ray test-trainers test-portable test-oldest test-package sanitize \
-	matrix soak bench bench-compare bench-check peers chart clean
+.PHONY: demo test build lint test-frameworks test-ray test-trainers test-portable test-windows test-free-threaded \
+	test-oldest test-package check-release sanitize matrix soak bench bench-compare bench-check peers chart clean
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -32,7 +43,9 @@ lint: build $(call needs,lint test frameworks ray)
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint $$(find spacecodec tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
-	$(BIN)/mypy scripts/typed_usage.py
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/python -m tests.manual build/manual
+	MYPYPATH=build $(BIN)/mypy -p manual -p examples -m scripts.typed_usage
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist scripts/stubtest-allowlist.txt spacecodec
 
 test-frameworks: build $(call needs,test frameworks)
@@ -51,23 +64,33 @@ test-portable: $(call needs,build test)
 	cd build/$@ && export SPACECODEC_PORTABLE=1 && $(BIN)/python setup.py --quiet build_ext --inplace \
 		&& $(PYTEST) $(PYTEST_FLAGS)
 
+test-windows: build
+	scripts/build-for-windows $(BIN)/python
+	cd build/windows/drive_c/work && $(BRIEF) $(CURDIR)/scripts/with-wine python -m pytest $(PYTEST_FLAGS)
+
+test-free-threaded:
+	$(call copy,$@)
+	python=$$(scripts/find-python 3.14t) && $(MAKE) -C build/$@ -f $(CURDIR)/Makefile PYTHON=$$python VENV=.venv \
+		build .venv/.has-test-anywhere
+	cd build/$@ && $(BRIEF) PYTHON_GIL=0 .venv/bin/python -m pytest $(PYTEST_FLAGS)
+
 sanitize: $(call needs,build test)
 	$(call copy,$@)
 	cd build/$@ && SPACECODEC_SANITIZE=1 $(BIN)/python setup.py --quiet build_ext --inplace
 	cd build/$@ && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		$(PYTEST) $(PYTEST_FLAGS) --capture=sys tests/codec tests/engine tests/wrappers tests/agents \
-		-k 'not a_real_environment and not knights' \
-		$(patsubst %,tests/vector/test_%.py,columns guard infos restarts results spaces)
+		$(BRIEF) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		$(PYTEST) $(PYTEST_FLAGS) --capture=sys $(VALUE_TESTS) -k 'not a_real_environment and not knights'
 
 # The checkout's own build, made against NumPy 2, with the oldest dependencies that we support.
 test-oldest: build
-	$(MAKE) VENV=$(VENV)-oldest $(VENV)-oldest/.has-build $(VENV)-oldest/.has-test
-	$(VENV)-oldest/bin/python -m pip install --quiet --group test 'gymnasium==1.1.*' 'numpy==1.26.*'
-	$(VENV)-oldest/bin/python -m pytest $(PYTEST_FLAGS)
+	$(MAKE) VENV=$(VENV)-oldest $(VENV)-oldest/.has-oldest
+	$(BRIEF) $(VENV)-oldest/bin/python -m pytest $(PYTEST_FLAGS)
 
 test-package: $(call needs,build)
 	scripts/test-package $(BIN)/python
+
+check-release: $(call needs,release)
+	scripts/check-release $(BIN)/python
 
 matrix:
 	set -e; for version in $(MATRIX); do \
@@ -80,23 +103,31 @@ soak: build $(call needs,test)
 	$(BIN)/python -m tests.soak
 
 bench: build $(call needs,test)
-	mkdir -p .benchmarks
-	$(BENCH) --benchmark-json=.benchmarks/saved.json
+	rm -rf .benchmarks/saved && mkdir -p .benchmarks/saved && cp -R spacecodec .benchmarks/saved
+	$(BENCH) --benchmark-only --benchmark-columns=median,iqr --benchmark-json=.benchmarks/saved.json -k '$(CASES)'
 
 bench-compare: build $(call needs,test)
-	@test -f .benchmarks/saved.json || { echo "There is no saved run: run 'make bench' first."; exit 1; }
-	$(BENCH) --benchmark-json=.benchmarks/latest.json
-	$(BIN)/python -m benchmarks.compare .benchmarks/saved.json .benchmarks/latest.json
+ifdef BASE
+	git rev-parse --verify '$(BASE)^{commit}'
+	rm -rf $(SAVED) && mkdir -p $(SAVED) && git archive '$(BASE)' | tar -xf - -C $(SAVED)
+	cd $(SAVED) && $(BIN)/python setup.py --quiet build_ext --inplace && rm -r benchmarks tests
+endif
+	$(BIN)/python -m benchmarks.compare $(SAVED) -k '$(CASES)'
 
 bench-check: build $(call needs,test frameworks)
 	$(BENCH) --benchmark-disable
 
-peers: build $(call needs,test frameworks) .venv-envpool/.done .venv-pufferlib/.done
+peers: build $(call needs,test frameworks) .venv-envpool/.done .venv-pufferlib/.done .venv-torchrl/.done
 	$(BIN)/python -m benchmarks.peers --save
 
 .venv-envpool/.done:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet envpool
+	$(@D)/bin/pip install --quiet torch==2.13.0 envpool
+	touch $@
+
+.venv-torchrl/.done:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0 torchrl 'gymnasium[mujoco]' ale-py minigrid
 	touch $@
 
 # PufferLib pins a Gymnasium that lacks these environments, so it goes in without its pins. Its build imports torch,

@@ -1,7 +1,5 @@
 """Small, real environments and spaces that the tests share."""
 
-import os
-import signal
 import threading
 import time
 from copy import deepcopy
@@ -206,7 +204,3 @@ def fail():
 
 def hang():
     time.sleep(1000)
-
-
-def kill_self():
-    os.kill(os.getpid(), signal.SIGKILL)

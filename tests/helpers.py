@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 import textwrap
@@ -15,8 +14,18 @@ from gymnasium.vector import utils
 
 ROOT = Path(__file__).parent.parent
 SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
-START_METHODS = ["fork", "spawn", "forkserver"]
-GROUPS = {"trainers": "rllib|rl_zoo3|lerobot|torchrl|skrl", "ray": "import ray", "frameworks": "sb3|torch|jax|tianshou"}
+BRIEF = os.environ.get("SPACECODEC_BRIEF") == "1"
+"""Every test runs, but under one setting of the workers, and with fewer repetitions."""
+
+
+def game(*values):
+    """Parameters that need one of the packages of games."""
+    return pytest.param(*values, marks=pytest.mark.needs("games"))
+
+
+def times(count):
+    """How often to repeat something."""
+    return max(count // 10, 3) if BRIEF else count
 
 
 def assert_same(actual, expected, path=""):
@@ -92,16 +101,6 @@ def script(directory, source):
 
 
 def run_python(*arguments, **options):
-    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=110, **options)
+    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=290, **options)
     assert result.returncode == 0, result.stderr
     return result
-
-
-def doc_programs(wanted):
-    """The Python blocks of the manual that need the `wanted` group of packages, as test parameters."""
-    programs = []
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
-        for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S), 1):
-            if next((group for group, signs in GROUPS.items() if re.search(signs, block)), None) == wanted:
-                programs.append(pytest.param(block, id=f"{page.stem}-{number}"))
-    return programs

@@ -10,11 +10,17 @@ from spacecodec import Codec, allocate, read
 from tests.helpers import assert_same, run_python
 
 
-def test_another_module_can_cimport_the_codec(tmp_path, monkeypatch):
+@pytest.fixture
+def cimporter(tmp_path, monkeypatch):
+    if Path(__file__).with_name("cimporter.pyd").exists():  # Wine has no compiler, so it comes cross-compiled
+        return importlib.import_module("tests.cimporter")
     shutil.copy(Path(__file__).with_name("cimporter.pyx"), tmp_path)
     run_python("-m", "Cython.Build.Cythonize", "-i", "-3", "cimporter.pyx", cwd=tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    cimporter = importlib.import_module("cimporter")
+    return importlib.import_module("cimporter")
+
+
+def test_another_module_can_cimport_the_codec(cimporter):
     space = spaces.Discrete(99)
     buffer = allocate(space, 4)
     cimporter.fill(space, buffer, 4)

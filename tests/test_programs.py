@@ -1,4 +1,4 @@
-"""The examples and the manual's code."""
+"""The examples, and what an import does."""
 
 import shutil
 import subprocess
@@ -10,7 +10,7 @@ import pytest
 
 from examples import action_chunks, evaluation
 from spacecodec.vector import AsyncVectorEnv
-from tests.helpers import ROOT, doc_programs, run_python, script
+from tests.helpers import ROOT, run_python
 
 
 @pytest.mark.parametrize(
@@ -75,15 +75,9 @@ def test_the_policy_is_asked_once_for_each_chunk_and_the_chunk_is_executed():
         assert [action for _, action, _ in chunk] == [asked.index(chunk[0][0].tolist()) % 3, 0, 2][: len(chunk)]
 
 
-@pytest.mark.parametrize("source", doc_programs(None))
-def test_a_code_block_of_the_manual_runs(source, tmp_path):
-    if "mpe2" in source and sys.version_info < (3, 11):
-        pytest.skip("those versions of its environments need Python 3.11")
-    assert "Traceback" not in run_python(script(tmp_path, source)).stderr
-
-
 def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
-    shutil.copytree(ROOT / "spacecodec", tmp_path / "spacecodec", ignore=shutil.ignore_patterns("*.so"))
+    unbuilt = shutil.ignore_patterns("*.so", "*.pyd", "__pycache__")
+    shutil.copytree(ROOT / "spacecodec", tmp_path / "spacecodec", ignore=unbuilt, copy_function=shutil.copy)
     result = subprocess.run([sys.executable, "-c", "import spacecodec"], cwd=tmp_path, capture_output=True, text=True)
     assert "make build" in result.stderr
 

@@ -14,14 +14,14 @@ from spacecodec.vector import make_vec
 from tests.agents.envs import BOX, Colony, in_process
 from tests.agents.test_parallel_env import Stateful, real
 from tests.envs import fail, nested_space, ragged_space
-from tests.helpers import assert_same, is_gone, wait_until
+from tests.helpers import assert_same, is_gone, times, wait_until
 from tests.strategies import seeds
 from tests.wrappers.plays import needs_current_gymnasium
 
 AGENTS = Colony().possible_agents
 
 
-@settings(max_examples=20)
+@settings(max_examples=times(20))
 @given(
     st.sampled_from([BOX, nested_space(), ragged_space()]), st.sampled_from([Colony, Stateful]), st.booleans(), seeds
 )
@@ -111,6 +111,7 @@ def test_what_would_part_an_environments_rows_is_refused(call, error, message):
         call(envs)
 
 
+@pytest.mark.needs("games")
 def test_agents_with_different_spaces_and_other_environments_are_refused():
     with pytest.raises(ValueError, match="same observation space.*'speaker_0' has.*'listener_0' has"):
         AgentsAsEnvs(in_process([partial(real, "mpe2.simple_speaker_listener")]))

@@ -19,8 +19,9 @@ from spacecodec.vector import AsyncVectorEnv
 from tests import strategies
 from tests.agents.envs import BOX, Colony, PlainLoop, in_process, sorted_keys
 from tests.envs import POINT_MAPPING, WIDE, PointSpace, Scripted, fail, ragged_space
-from tests.helpers import assert_same, is_gone, run_python, wait_until
+from tests.helpers import assert_same, game, is_gone, run_python, times, wait_until
 from tests.strategies import seeds
+from tests.systems import START_METHODS
 
 
 def assert_equal_results(ours, theirs):
@@ -74,6 +75,7 @@ def real(name, **options):
         "pettingzoo.sisl.pursuit",
     ],
 )
+@pytest.mark.needs("games")
 def test_a_real_environment_gives_the_results_of_a_plain_loop(name, mode):
     env_fns = [partial(real, name, max_cycles=cycles) for cycles in (4, 7, 9)]
     with ParallelVectorEnv(env_fns, state=name.startswith("mpe2"), autoreset_mode=mode, num_workers=2) as envs:
@@ -81,6 +83,7 @@ def test_a_real_environment_gives_the_results_of_a_plain_loop(name, mode):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.needs("games")
 def test_knights_and_archers_die_as_in_a_plain_loop(mode):
     env_fns = [partial(real, "pettingzoo.butterfly.knights_archers_zombies", spawn_delay=2, max_zombies=40)] * 2
     with ParallelVectorEnv(env_fns, autoreset_mode=mode) as envs:
@@ -98,13 +101,13 @@ def test_agents_that_are_born_in_mid_episode_come_as_in_a_plain_loop(make_both, 
     assert len({infos["state"].tobytes() for infos in seen}) > 9, "each stays as it was given"
 
 
-@settings(max_examples=20)
+@settings(max_examples=times(20))
 @given(strategies.fixed_spaces, st.sampled_from(AutoresetMode), seeds)
 def test_agents_may_have_any_space(space, mode, seed):
     follow_the_loop(in_process([partial(Colony, space, ["a", 7, ("b", 1)])] * 3, autoreset_mode=mode), 15, seed, True)
 
 
-@pytest.mark.parametrize("context", ["spawn", "forkserver"])
+@pytest.mark.parametrize("context", [method for method in START_METHODS if method != "fork"])
 def test_other_start_methods_give_the_same(context):
     with ParallelVectorEnv([Colony] * 2, context=context, num_workers=1, state=True) as envs:
         follow_the_loop(envs, 10)
@@ -143,6 +146,7 @@ def test_send_reset_and_calls_reach_an_environment_through_its_wrappers(make_bot
         envs.get_attr("honey")
 
 
+@pytest.mark.needs("games")
 def test_an_attribute_is_found_beneath_pettingzoos_converter():
     envs = in_process([partial(real, "mpe2.simple_spread")])
     envs.set_attr("max_cycles", 1)
@@ -223,7 +227,7 @@ def test_a_result_that_has_no_place_is_an_error(changes, error, message):
 @pytest.mark.parametrize(
     ("env_fn", "error", "message"),
     [
-        (lambda: module_of("mpe2.simple_spread").env(), TypeError, "AEC.*aec_to_parallel"),
+        game(lambda: module_of("mpe2.simple_spread").env(), TypeError, "AEC.*aec_to_parallel"),
         (partial(gymnasium.make, "CartPole-v1"), TypeError, "use spacecodec.vector.AsyncVectorEnv"),
         (partial(Colony, names=["a", "done"]), ValueError, "cannot be named 'done'"),
         (partial(Colony, names=[]), ValueError, "`possible_agents`"),

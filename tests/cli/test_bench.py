@@ -29,7 +29,7 @@ def test_bench_says_when_packing_changes_the_trajectory(tmp_path):
         shared = itertools.count()
         def make():
             print("noise")
-            return Scripted(gymnasium.spaces.Discrete(1), reward=lambda: next(shared))
+            return Scripted(gymnasium.spaces.Discrete(1), reward=lambda: next(shared), terminated=True)
         gymnasium.register("Leaky-v0", make, disable_env_checker=True)
     """
     script(tmp_path, source)
@@ -67,6 +67,21 @@ def test_bench_gives_one_line_for_a_constructor_that_fails(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "KeyError: 'the simulator broke'" in result.stderr
+
+
+def test_bench_gives_one_line_when_another_constructor_is_cut_short(tmp_path):
+    source = """
+        import os, time
+
+        def make():
+            os.mkdir("only-one")
+            time.sleep(200)
+    """
+    script(tmp_path, source)
+    command = [sys.executable, "-m", "spacecodec", "bench", "--factory", "program:make", "--num-envs", "2"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
+    assert "FileExistsError" in result.stderr
 
 
 def test_bench_times_a_factory_and_goes_on_where_it_needs_a_process_of_its_own(tmp_path):

@@ -11,8 +11,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from spacecodec import WorkerError
 from spacecodec.wrappers import RecordEpisodeStatistics
 from tests.cluster.conftest import STORE_BYTES
-from tests.envs import WIDE, Counter, counters, hang, kill_self, save, save_in_background
+from tests.envs import WIDE, Counter, counters, hang, save, save_in_background
 from tests.helpers import assert_same, is_gone, wait_until
+from tests.systems import kill_self
 from tests.vector.contract import WorkersContract
 
 

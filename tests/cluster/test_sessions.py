@@ -4,7 +4,8 @@ import pytest
 
 from spacecodec.ray import RayVectorEnv
 from tests.envs import Counter
-from tests.helpers import ROOT, doc_programs, run_python, script
+from tests.helpers import ROOT, run_python, script
+from tests.manual import doc_programs, undocumented
 
 
 def test_without_a_session_it_says_to_start_one():
@@ -15,6 +16,10 @@ def test_without_a_session_it_says_to_start_one():
 @pytest.mark.parametrize("source", doc_programs("ray"))
 def test_a_code_block_of_the_manual_runs(source, tmp_path):
     assert "Traceback" not in run_python(script(tmp_path, source)).stderr
+
+
+def test_every_public_name_is_documented():
+    assert undocumented("spacecodec.ray") == []
 
 
 def test_the_benchmark_runs():

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 from spacecodec import Codec, LayoutError, allocate, nbytes, read, write
-from tests.helpers import START_METHODS
+from tests.systems import START_METHODS
 
 SPACE = spaces.Dict(n=spaces.Discrete(99), text=spaces.Text(5))
 VALUE = {"n": 42, "text": "hello"}

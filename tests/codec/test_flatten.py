@@ -7,14 +7,14 @@ from hypothesis import given, settings
 
 from spacecodec import Codec, EncodeError, LayoutError, flatten_batch, unflatten_batch
 from tests.envs import PointSpace, nested_space
-from tests.helpers import arrange, assert_same, concatenate
+from tests.helpers import arrange, assert_same, concatenate, times
 from tests.strategies import flat_spaces, samples, seeds, shapes
 
 SPACE = nested_space()
 BATCH = concatenate(SPACE, samples(SPACE, 3, 0))
 
 
-@settings(max_examples=200)
+@settings(max_examples=times(200))
 @given(flat_spaces, seeds)
 def test_rows_equal_gymnasiums_and_unflatten_inverts(space, seed):
     values = samples(space, 3, seed)
@@ -127,7 +127,7 @@ def test_a_flat_form_registered_with_gymnasium_is_honoured():
     assert_same(unflatten_batch(space, [[[2], [4]]]), {"a": batch["a"][None]})
 
 
-@settings(max_examples=200)
+@settings(max_examples=times(200))
 @given(flat_spaces, shapes, seeds)
 def test_any_number_of_leading_axes_is_kept(space, shape, seed):
     values = samples(space, math.prod(shape), seed)

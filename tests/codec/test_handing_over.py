@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from spacecodec import allocate, nbytes, read, write_batch
-from tests.helpers import START_METHODS
+from tests.systems import QUICK, START_METHODS, WINDOWS
 
 SPACE, SHAPE = spaces.Dict(n=spaces.Discrete(99), text=spaces.Text(5)), (2, 1, 3)
 SIZE = nbytes(SPACE, SHAPE, ragged_bytes=256)
@@ -23,7 +23,8 @@ def buffer(request, tmp_path):
     if request.param == "its own":
         return lay_out(None)
     buffer = lay_out(np.memmap(tmp_path / "replay", mode="w+", offset=5000, shape=SIZE + 24)[24:])
-    (tmp_path / "replay").unlink()
+    if not WINDOWS:  # which keeps the name of a file that is mapped
+        (tmp_path / "replay").unlink()
     return buffer
 
 
@@ -49,7 +50,7 @@ def test_an_argument_of_a_process_is_shared(buffer, method):
     assert_filled(buffer)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", sorted({QUICK, "spawn"}))
 @pytest.mark.parametrize("way", ["Queue", "Pipe"])
 def test_a_buffer_sent_to_a_running_process_is_shared(buffer, way, method):
     context = multiprocessing.get_context(method)
@@ -64,7 +65,7 @@ def test_a_buffer_sent_to_a_running_process_is_shared(buffer, way, method):
 
 @pytest.mark.parametrize("way", ["task", "initargs", "executor"])
 def test_a_buffer_given_to_a_pool_is_shared(buffer, way):
-    context = multiprocessing.get_context("forkserver")
+    context = multiprocessing.get_context("spawn" if WINDOWS else "forkserver")
     if way == "executor":
         with ProcessPoolExecutor(1, context) as executor:
             executor.submit(fill, buffer).result()
@@ -96,6 +97,7 @@ def test_memory_that_would_not_be_shared_is_refused_by_the_sender(tmp_path):
         ours.send(lay_out(multiprocessing.RawArray("b", SIZE)))
 
 
+@pytest.mark.needs("changes to a mapped file")
 def test_a_file_that_has_taken_the_name_of_the_mapped_one_is_not_sent(tmp_path):
     mapped = np.memmap(tmp_path / "replay", mode="w+", shape=SIZE)
     (tmp_path / "replay").unlink()
@@ -111,3 +113,30 @@ def test_a_view_of_a_buffer_that_arrived_twice_is_written_as_it_was(buffer):
     read(SPACE, buffer)["n"][:] = np.arange(6).reshape(SHAPE)
     write_batch(SPACE, read(SPACE, again), buffer, np.s_[::-1, :, ::-1])
     assert read(SPACE, buffer)["n"].ravel().tolist() == [5, 4, 3, 2, 1, 0]
+
+
+class Closing:
+    """When it is pickled it closes a buffer, as another thread might then, and opens something in its place."""
+
+    def __init__(self, buffer, open_other):
+        self.buffer, self.open_other = buffer, open_other
+
+    def __reduce__(self):
+        self.buffer.close()
+        self.others = [self.open_other() for _ in range(32)]  # lower numbers may be free too
+        return int, ()
+
+
+def fill_first(buffer, _):
+    fill(buffer)
+
+
+@pytest.mark.parametrize("other", ["buffer", "pipe"])
+def test_a_buffer_that_is_closed_as_a_process_starts_is_never_taken_for_another(capfd, other):
+    buffer = lay_out(None)
+    closing = Closing(buffer, multiprocessing.Pipe if other == "pipe" else lambda: lay_out(None))
+    child = multiprocessing.get_context("spawn").Process(target=fill_first, args=(buffer, closing))
+    child.start()
+    child.join()
+    assert other == "pipe" or not any(read(SPACE, successor)["n"].any() for successor in closing.others)
+    assert child.exitcode == 0 or "the buffer was closed" in capfd.readouterr().err

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 
 from spacecodec import Codec, EncodeError, LayoutError, allocate, nbytes, read, take, write, write_batch
-from tests.helpers import arrange, assert_same
+from tests.helpers import arrange, assert_same, times
 from tests.strategies import all_spaces, fixed_spaces, random_index, samples, seeds, shapes
 
 NUMBER = spaces.Discrete(10_000)
@@ -64,7 +64,7 @@ def test_an_index_picks_what_numpy_picks_or_is_refused_as_there(shape):
     assert 0 < refused < 1600
 
 
-@settings(max_examples=300)
+@settings(max_examples=times(300))
 @given(fixed_spaces | all_spaces, shapes, seeds)
 def test_any_index_reads_any_space(space, shape, seed):
     values, buffer = samples(space, math.prod(shape), seed), allocate(space, shape)
@@ -76,7 +76,7 @@ def test_any_index_reads_any_space(space, shape, seed):
         assert_same(read(space, buffer, idx, copy=True), arrange(space, values, positions), idx)
 
 
-@settings(max_examples=200)
+@settings(max_examples=times(200))
 @given(fixed_spaces | all_spaces, shapes, seeds)
 def test_any_index_writes_any_space_and_the_last_of_a_repeated_row_wins(space, shape, seed):
     codec, values, holds = Codec(space), samples(space, math.prod(shape), seed), numbered(shape)
@@ -91,7 +91,7 @@ def test_any_index_writes_any_space_and_the_last_of_a_repeated_row_wins(space, s
         assert_same(codec.read(buffer), arrange(space, values, holds), idx)
 
 
-@settings(max_examples=400)
+@settings(max_examples=times(400))
 @given(fixed_spaces | all_spaces, shapes.filter(lambda shape: shape and all(shape)), seeds)
 def test_take_indexes_a_batch_of_any_space(space, shape, seed):
     values = samples(space, math.prod(shape), seed)
@@ -100,7 +100,7 @@ def test_take_indexes_a_batch_of_any_space(space, shape, seed):
         assert_same(take(space, batch, idx), arrange(space, values, positions), idx)
 
 
-@settings(max_examples=100)
+@settings(max_examples=times(100))
 @given(shapes, seeds)
 def test_a_batch_that_is_a_view_of_the_buffer_is_written_as_it_was(shape, seed):
     space = spaces.Tuple([NUMBER, NUMBER])

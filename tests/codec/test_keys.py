@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from spacecodec import Codec, LayoutError, allocate, flatten_batch, leaves, read, register, unflatten_batch, write_batch
 from tests.envs import POINT_MAPPING, Point, PointSpace, nested_space
-from tests.helpers import arrange, assert_same
+from tests.helpers import arrange, assert_same, times
 from tests.strategies import all_spaces, containers, samples, seeds
 
 SPACE = nested_space()
@@ -27,7 +27,7 @@ def only(batch, paths):
     return kept if isinstance(batch, dict) else tuple(map(kept.get, keys))
 
 
-@settings(max_examples=100)
+@settings(max_examples=times(100))
 @given(containers(all_spaces, 1), seeds, st.data())
 def test_the_chosen_leaves_are_read_and_nested_as_in_the_space(space, seed, data):
     paths = data.draw(st.lists(st.sampled_from([leaf.path for leaf in leaves(space)]), min_size=1, unique=True))

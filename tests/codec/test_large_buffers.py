@@ -8,8 +8,9 @@ import pytest
 from gymnasium import spaces
 
 from spacecodec import LayoutError, allocate, nbytes, read, write, write_batch
-from spacecodec._os.platform import PORTABLE
+from spacecodec._os.platform import SYSTEM
 from tests.helpers import SANITIZED, assert_same
+from tests.systems import WINDOWS
 
 TEXT, IMAGE = spaces.Text(5), spaces.Box(0, 255, (64, 64), np.uint8)
 measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizer keeps memory of its own")
@@ -30,6 +31,7 @@ def test_unused_room_costs_no_resident_memory():
 
 @measures_memory
 @pytest.mark.parametrize(("text", "bytes_each"), [(None, 64), ("go", 128), ("x" * 100, 256), ("x" * 300, 768)])
+@pytest.mark.needs("overcommit")
 def test_blank_and_short_values_share_their_pages(text, bytes_each):
     buffer, before = allocate(TEXT, (100, 1000)), resident()
     for row in range(100):
@@ -72,16 +74,16 @@ def test_a_memory_map_is_filled_only_where_it_is_written(tmp_path):
     space, shape, path = spaces.Dict(image=IMAGE, note=TEXT), (4096, 16), tmp_path / "replay"
     memory, before = np.memmap(path, mode="w+", shape=nbytes(space, shape, ragged_bytes=64)), resident()
     buffer = allocate(space, shape, memory=memory, ragged_bytes=64)
-    assert PORTABLE or SANITIZED or resident() - before < buffer.nbytes / 10
+    assert SYSTEM != "linux" or SANITIZED or resident() - before < buffer.nbytes / 10
     batch = {"image": np.full((2, 64, 64), 7, np.uint8), "note": ("a", "b")}
     write_batch(space, batch, buffer, ([4095, 3], [15, 0]))
     memory.flush()
     assert_same(read(space, np.memmap(path), ([4095, 3], [15, 0])), batch)
-    assert path.stat().st_blocks * 512 < buffer.nbytes / 10
+    assert WINDOWS or path.stat().st_blocks * 512 < buffer.nbytes / 10  # there a file is not sparse by default
 
 
 @measures_memory
-@pytest.mark.skipif(PORTABLE, reason="POSIX cannot tell a blank page without reading it")
+@pytest.mark.needs("mincore")
 def test_named_shared_memory_is_blanked_without_being_filled():
     memory, before = SharedMemory(create=True, size=nbytes(IMAGE, 8192)), resident()
     try:

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import spacecodec
 from spacecodec import Codec, allocate, read, write, write_batch
 from tests.envs import nested_space, ragged_space
-from tests.helpers import assert_same, concatenate
+from tests.helpers import assert_same, concatenate, times
 from tests.strategies import all_spaces, fixed_spaces, samples, seeds
 
 
-@settings(max_examples=300)
+@settings(max_examples=times(300))
 @given(fixed_spaces | all_spaces, st.integers(1, 4), seeds)
 def test_write_then_read_equals_concatenate(space, n, seed):
     values, buffer = samples(space, n, seed), allocate(space, n)
@@ -24,7 +24,7 @@ def test_write_then_read_equals_concatenate(space, n, seed):
     assert_same(read(space, buffer, copy=True), concatenate(space, values))
 
 
-@settings(max_examples=200)
+@settings(max_examples=times(200))
 @given(fixed_spaces | all_spaces, st.integers(1, 4), seeds)
 def test_write_batch_then_each_slot_is_typed_as_a_sample(space, n, seed):
     values, codec = samples(space, n, seed), Codec(space)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 
 from spacecodec import EncodeError, LayoutError, allocate, leaves, nbytes, read, take, write, write_batch
 from tests.envs import nested_space, ragged_space
-from tests.helpers import SANITIZED
+from tests.helpers import SANITIZED, times
 from tests.strategies import samples, seeds, unpickled_spaces
 
 
@@ -49,7 +49,7 @@ def test_an_impossible_buffer_is_refused(space, n, options, message):
         allocate(space, n, **options)
 
 
-@settings(max_examples=200)
+@settings(max_examples=times(200))
 @given(unpickled_spaces, seeds)
 def test_reading_damaged_bytes_gives_a_value_or_a_layout_error(space, seed):
     random = np.random.default_rng(seed)
@@ -92,7 +92,7 @@ def test_reference_counts_and_memory_stay_flat(space, rounds):
 
     exercise(1000)
     references, resident = counts(), psutil.Process().memory_info().rss
-    exercise(1000 if SANITIZED else rounds)
+    exercise(1000 if SANITIZED else times(rounds))
     assert np.allclose(counts(), references, rtol=0, atol=100)
     assert SANITIZED or psutil.Process().memory_info().rss - resident < 1 << 20
 
@@ -121,6 +121,6 @@ def test_indexing_leaks_no_reference_and_no_memory(space, rounds):
 
     exercise(100)
     references, resident = counts(), psutil.Process().memory_info().rss
-    exercise(200 if SANITIZED else rounds)
+    exercise(200 if SANITIZED else max(times(rounds), 200))
     assert np.allclose(counts(), references, rtol=0, atol=100)
     assert SANITIZED or psutil.Process().memory_info().rss - resident < 1 << 20

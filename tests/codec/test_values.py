@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from spacecodec import CapacityError, EncodeError, allocate, read, take, write, write_batch
 from tests.envs import nested_space, ragged_space
-from tests.helpers import concatenate
+from tests.helpers import concatenate, times
 from tests.strategies import DTYPES, samples
 
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -73,7 +73,7 @@ def test_an_untidy_container_gives_the_same_bytes(mapping, pair):
 EDGES = [sign * 2**bits + step for sign in (1, -1) for bits in (0, 7, 8, 15, 31, 32, 53, 63, 64) for step in (-1, 0, 1)]
 
 
-@settings(max_examples=1000)
+@settings(max_examples=times(1000))
 @given(
     st.sampled_from([dtype for dtype in DTYPES if dtype.kind != "f"]),
     st.sampled_from(EDGES) | st.sampled_from(EDGES).map(float) | st.floats(),

@@ -12,8 +12,8 @@ from spacecodec._engine.parent.launch import launch, starting
 from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.protocol.ids import ids_of
 from spacecodec._engine.worker.driver import Driver
-from tests.envs import kill_self
 from tests.helpers import assert_same
+from tests.systems import QUICK, kill_self
 
 
 class Nim:
@@ -66,7 +66,7 @@ class NimCollector:
 
 @pytest.mark.parametrize("shared_memory", [True, False])
 def test_a_board_game_runs_through_the_engine(shared_memory):
-    backend = ProcessBackend(NimDriver, [partial(Nim, heap) for heap in (2, 5, 7)], 2, "fork", True, shared_memory)
+    backend = ProcessBackend(NimDriver, [partial(Nim, heap) for heap in (2, 5, 7)], 2, QUICK, True, shared_memory)
     with starting(backend) as heaps:
         board = spaces.Dict(heap=spaces.Discrete(max(heaps) + 1), to_move=spaces.Text(1))
         trees = map(compile_space, [board, spaces.Dict(payoffs=spaces.Box(-9, 9, (2,), int)), spaces.Discrete(4)])

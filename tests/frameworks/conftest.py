@@ -1,4 +1,4 @@
-import multiprocessing
+from tests.systems import preload
 
 # This process runs JAX, so it must not fork. The fork server saves each worker from importing torch.
-multiprocessing.set_forkserver_preload(["spacecodec.sb3", "tests.envs"])
+preload("spacecodec.sb3", "tests.envs")

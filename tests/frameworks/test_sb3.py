@@ -1,5 +1,6 @@
 from contextlib import closing
 from functools import partial
+from multiprocessing import get_context
 
 import gymnasium
 import numpy as np
@@ -14,8 +15,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
 from spacecodec.sb3 import SubprocVecEnv
-from tests.envs import Counter, Sampler, counters, kill_self
+from tests.envs import Counter, Sampler, counters
 from tests.helpers import assert_same
+from tests.systems import UNFORKED, kill_self
 
 PARTS = {"image": spaces.Box(0, 255, (64, 64, 3), np.uint8), "n": spaces.Discrete(4)}
 
@@ -65,7 +67,7 @@ def test_attributes_methods_options_and_images(num_workers):
         assert envs.env_is_wrapped(Monitor) + envs.env_is_wrapped(EpisodicLifeEnv, 0) == [True, True, True, False]
         assert [image[0, 0, 0] for image in envs.get_images()] == [0, 1, 2]
         assert envs.render().shape == (8, 8, 3)
-        assert [type(process).__name__ for process in envs.processes] == ["ForkServerProcess"] * num_workers
+        assert [type(process) for process in envs.processes] == [get_context(UNFORKED).Process] * num_workers
 
 
 def test_ppo_learns_the_same_weights():

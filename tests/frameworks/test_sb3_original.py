@@ -13,8 +13,9 @@ from stable_baselines3.common import vec_env
 
 from spacecodec import EncodeError
 from spacecodec.sb3 import SubprocVecEnv
-from tests.envs import Counter, Objectives, Scripted, counters, kill_self
+from tests.envs import Counter, Objectives, Scripted, counters
 from tests.helpers import assert_same
+from tests.systems import QUICK, kill_self
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)
 FRACTIONS = np.array([0.5, 300], np.float32)
@@ -121,7 +122,7 @@ def test_a_restart_ends_on_the_observation_that_did_not_fit():
 
 
 def start_a_child():
-    child = multiprocessing.get_context("fork").Process()
+    child = multiprocessing.get_context(QUICK).Process()
     child.start()
     child.join()
     return child.exitcode

@@ -10,7 +10,8 @@ from spacecodec.vector import AsyncVectorEnv, make_vec
 from spacecodec.wrappers import ClipAction
 from tests.codec.test_values import GRID, box, written
 from tests.envs import WIDE, Sampler, Scripted, counters
-from tests.helpers import ROOT, assert_same, doc_programs, run_python, script
+from tests.helpers import assert_same
+from tests.systems import UNFORKED
 from tests.wrappers.test_arguments import received
 from tests.wrappers.test_state import stack, trained
 
@@ -89,7 +90,7 @@ def test_an_environment_may_return_tensors_for_everything(library):
 @pytest.mark.parametrize("width", [5, WIDE])
 @pytest.mark.parametrize("alias", [torch.from_numpy, jnp.asarray, lambda batch: jnp.asarray(batch.view(np.int32))])
 def test_later_steps_do_not_change_a_tensor_made_from_a_batch(width, alias):
-    with AsyncVectorEnv(counters(3, width=width), context="forkserver") as envs:
+    with AsyncVectorEnv(counters(3, width=width), context=UNFORKED) as envs:
         envs.reset()
         tensors = [alias(envs.step([0, 0, 0])[0]) for _ in range(10)]
     assert [int(tensor[0, 4:].max()) for tensor in tensors] == list(range(1, 11))
@@ -97,7 +98,7 @@ def test_later_steps_do_not_change_a_tensor_made_from_a_batch(width, alias):
 
 def test_tensor_actions_arrive_as_tensors_and_a_shared_tensor_stays_shared():
     with AsyncVectorEnv(
-        [lambda: Sampler(spaces.Discrete(2), box("f4", (3,)))] * 2, context="forkserver", num_workers=1
+        [lambda: Sampler(spaces.Discrete(2), box("f4", (3,)))] * 2, context=UNFORKED, num_workers=1
     ) as envs:
         envs.reset()
         envs.step(torch.tensor(GRID))
@@ -110,7 +111,7 @@ def test_tensor_actions_arrive_as_tensors_and_a_shared_tensor_stays_shared():
 
 def test_numpy_to_torch_gives_gymnasiums_results():
     wrap = gymnasium.wrappers.vector.NumpyToTorch
-    with make_vec("Pendulum-v1", 2, vector_kwargs={"context": "forkserver"}) as inner:
+    with make_vec("Pendulum-v1", 2, vector_kwargs={"context": UNFORKED}) as inner:
         envs, oracle = wrap(inner), wrap(gymnasium.make_vec("Pendulum-v1", 2, "sync"))
         assert torch.equal(envs.reset(seed=0)[0], oracle.reset(seed=0)[0])
         for actions in torch.rand(10, 2, 1):
@@ -127,15 +128,6 @@ def test_a_wrappers_state_passes_torchs_safe_loading(tmp_path):
 @pytest.mark.parametrize("tensor", [lambda rows: torch.tensor(rows, requires_grad=True), jnp.asarray])
 def test_a_tensor_of_actions_is_clipped(tensor):
     assert_same(received(ClipAction, spaces.Box(-1, 1, (2,)), tensor([[0.0, 0], [-9, 0.5]])), np.float32([-1, 0.5]))
-
-
-def test_the_ppo_example_solves_cartpole():
-    assert "Solved" in run_python(ROOT / "examples" / "ppo.py").stdout
-
-
-@pytest.mark.parametrize("source", doc_programs("frameworks"))
-def test_a_code_block_of_the_manual_runs(source, tmp_path):
-    assert "Traceback" not in run_python(script(tmp_path, source)).stderr
 
 
 @pytest.mark.parametrize("tensor", [torch.tensor, jnp.asarray], ids=["torch", "jax"])

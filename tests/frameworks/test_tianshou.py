@@ -13,12 +13,12 @@ from tianshou.data import AsyncCollector, Batch, Collector, VectorReplayBuffer
 from spacecodec.tianshou import SubprocVectorEnv
 from tests.envs import Gate, Sampler, Scripted, counters, fail, nested_space
 from tests.helpers import assert_same, is_gone, wait_until
-from tests.vector.conftest import FORKED, SETTINGS, factory
+from tests.vector.conftest import SETTINGS, USUAL, factory
 
 CARTPOLE = partial(gymnasium.make, "CartPole-v1")
 
 
-@pytest.fixture(params=FORKED)
+@pytest.fixture(params=USUAL)
 def make(request):
     with factory(SubprocVectorEnv, **SETTINGS[request.param]) as make:
         yield make

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from tests.helpers import doc_programs, run_python, script
+from tests.helpers import run_python, script
+from tests.manual import doc_programs
 
 
 @pytest.mark.parametrize("source", doc_programs("trainers"))

@@ -1,25 +1,28 @@
 import contextlib
-import multiprocessing
 import warnings
 
 import pytest
 
 from spacecodec.vector import AsyncVectorEnv
+from tests.systems import QUICK, START_METHODS, preload
+from tests.vector.programs import starting  # noqa: F401
 
 # Every start method meets both transports, and packing meets both too.
-SETTINGS = {
-    "shared": {"context": "fork"},
-    "pipes": {"context": "fork", "shared_memory": False},
-    "shared-packed": {"context": "fork", "num_workers": 2},
-    "pipes-packed": {"context": "fork", "num_workers": 2, "shared_memory": False},
+USUAL = {
+    "shared": {"context": QUICK},
+    "pipes": {"context": QUICK, "shared_memory": False},
+    "shared-packed": {"context": QUICK, "num_workers": 2},
+    "pipes-packed": {"context": QUICK, "num_workers": 2, "shared_memory": False},
+}
+OTHER_METHODS = {
     "forkserver-shared": {"context": "forkserver"},
     "forkserver-pipes-packed": {"context": "forkserver", "num_workers": 2, "shared_memory": False},
     "spawn-shared-packed": {"context": "spawn", "num_workers": 2},
     "spawn-pipes": {"context": "spawn", "shared_memory": False},
 }
-FORKED = [name for name in SETTINGS if SETTINGS[name]["context"] == "fork"]
+SETTINGS = USUAL if START_METHODS == [QUICK] else USUAL | OTHER_METHODS
 
-multiprocessing.set_forkserver_preload(["pytest", "spacecodec.vector", "tests.envs"])
+preload("pytest", "spacecodec.vector", "tests.envs")
 
 
 @contextlib.contextmanager
@@ -40,14 +43,14 @@ def factory(cls, **defaults):
                 envs.close(terminate=True)
 
 
-@pytest.fixture(params=FORKED)
+@pytest.fixture(params=USUAL)
 def make(request):
     """Both transports, packed and not."""
     with factory(AsyncVectorEnv, **SETTINGS[request.param]) as make:
         yield make
 
 
-@pytest.fixture(params=[*FORKED, "in-process"])
+@pytest.fixture(params=[*USUAL, "in-process"])
 def make_both(request):
     """The same, and also without workers."""
     with factory(AsyncVectorEnv, **SETTINGS.get(request.param, {"num_workers": 0})) as make:

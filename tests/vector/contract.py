@@ -12,8 +12,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space
 
 from spacecodec import WorkerError
-from tests.envs import WIDE, Counter, Gate, Sampler, counters, fail, kill_self, nested_space, ragged_space
+from tests.envs import WIDE, Counter, Gate, Sampler, counters, fail, nested_space, ragged_space
 from tests.helpers import assert_same, assert_same_rollout, shown, wait_until
+from tests.systems import kill_self
 from tests.vector.control import ControlContract
 
 ONES = np.ones(3, np.int64)

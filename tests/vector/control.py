@@ -156,12 +156,12 @@ class ControlContract:
         envs = make(counters(3))
         envs.reset()
         assert_same(envs.step_seconds, np.full(3, np.nan))
-        envs.call_each("arm", [("step", partial(time.sleep, 0.3))], env_ids=[0])
-        began = time.monotonic()
+        envs.call_each("arm", [("step", partial(time.sleep, 0.32))], env_ids=[0])
+        began = time.perf_counter()
         envs.send([0, 0], [0, 1])
         envs.recv()
         slow, fast, never = seconds = envs.step_seconds
-        assert 0.3 <= slow <= time.monotonic() - began
+        assert 0.3 <= slow <= time.perf_counter() - began
         assert 0 < fast < 0.3
         assert np.isnan(never)
         envs.send_reset()

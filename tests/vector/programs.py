@@ -1,37 +1,47 @@
 """Whole programs that use a vector environment, for the tests that signal them or watch them exit."""
 
+import contextlib
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
-from tests.helpers import START_METHODS, script
+from tests.helpers import script
+from tests.systems import OWN_JOB, QUICK, START_METHODS
 
 PRELUDE = """
         import multiprocessing, os, signal, sys, time
         from spacecodec.vector import AsyncVectorEnv
         from tests.envs import *
+        from tests.systems import *
 """
 settings = pytest.mark.parametrize(
-    "options",
+    "setting",
     [
         *[{"context": method, "num_workers": 2} for method in START_METHODS],
-        {"context": "fork", "shared_memory": False},
+        {"context": QUICK, "shared_memory": False},
     ],
     ids=str,
 )
 
 
-def start(tmp_path, source):
-    """Start a program that prints the ids of some processes, and return it and them."""
-    program = subprocess.Popen(
-        [sys.executable, script(tmp_path, PRELUDE + source)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    )
-    pids = [int(pid) for pid in program.stdout.readline().split()]
-    assert pids, program.stderr.read()
-    return program, pids
+def guarded(source):
+    """The source of a program that does all its work under the guard."""
+    return '        if __name__ == "__main__":' + textwrap.indent(source, "    ")
+
+
+@pytest.fixture(name="start")
+def starting(tmp_path):
+    """Starts a program that prints the ids of some processes, and returns it and them. None outlives the test."""
+
+    def start(source):
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        program = subprocess.Popen([sys.executable, script(tmp_path, PRELUDE + source)], text=True, **pipes, **OWN_JOB)
+        stack.callback(program.kill)
+        pids = [int(pid) for pid in program.stdout.readline().split()]
+        assert pids, program.stderr.read()
+        return program, pids
+
+    with contextlib.ExitStack() as stack:
+        yield start

@@ -100,10 +100,13 @@ def test_a_final_observation_of_a_registered_space_needs_no_pickle(make):
         decode=lambda pair: Handle(*pair.tolist()),
     )
     space = spaces.Dict(handle=HandleSpace(), n=spaces.Discrete(9), x=spaces.Box(0, 1, (1,)))
-    last = {"handle": Handle(1, 2), "n": 3, "x": np.array([0.5])}
+
+    def last():
+        return {"handle": Handle(1, 2), "n": 3, "x": np.array([0.5])}
+
     envs = make([partial(Scripted, space, obs=last, terminated=True)] * 2, autoreset_mode="SameStep")
     envs.reset()
-    assert_same(envs.step([0, 0])[4]["final_obs"][1], {**last, "x": np.array([0.5], np.float32)})
+    assert_same(envs.step([0, 0])[4]["final_obs"][1], {**last(), "x": np.array([0.5], np.float32)})
 
 
 @pytest.mark.parametrize("last", [None, np.ones(3)])

@@ -10,8 +10,9 @@ from gymnasium import spaces
 
 import spacecodec
 from spacecodec.vector import AsyncVectorEnv, make_vec
-from tests.envs import Counter, Scripted, kill_self
-from tests.helpers import START_METHODS, run_python, script
+from tests.envs import Counter, Scripted
+from tests.helpers import run_python, script
+from tests.systems import QUICK, START_METHODS, kill_self
 from tests.vector.programs import PRELUDE
 
 
@@ -35,6 +36,8 @@ def test_handles_reach_the_workers_and_their_replacements(method, num_workers):
     with AsyncVectorEnv(env_fns, context=method, num_workers=num_workers, max_restarts=1) as envs:
         assert {queue.get(timeout=20), queue.get(timeout=20)} == {ours.recv(), ours.recv()} == {0, 1}
         assert (count.value, sorted(raw), spacecodec.read(space, buffer).tolist()) == (2, [1, 2], [5, 6])
+        queue.put(None)  # once this is through, the worker cannot die with the queue's lock
+        queue.get(timeout=20)
         envs.reset()
         envs.call_each("arm", [("step", kill_self)], env_ids=[1])
         envs.step([0, 0])
@@ -130,7 +133,7 @@ VECTOR = partial(gymnasium.make_vec, "CartPole-v1", 2, "sync")
     ],
 )
 def test_what_is_not_a_list_of_gymnasium_factories_gets_advice(env_fns, error, advice):
-    with pytest.raises(error, match=advice), AsyncVectorEnv(env_fns(), context="fork") as envs:  # noqa: PT012
+    with pytest.raises(error, match=advice), AsyncVectorEnv(env_fns(), context=QUICK) as envs:  # noqa: PT012
         envs.reset()
         envs.step([0])
 

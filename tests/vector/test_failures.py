@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -21,8 +22,9 @@ from gymnasium.error import NoAsyncCallError
 
 from spacecodec import EncodeError, WorkerError, register
 from spacecodec.vector import AsyncVectorEnv
-from tests.envs import POINT_MAPPING, WIDE, Counter, Gate, PointSpace, Scripted, counters, fail, hang, kill_self
+from tests.envs import POINT_MAPPING, WIDE, Counter, Gate, PointSpace, Scripted, counters, fail, hang
 from tests.helpers import assert_same, is_gone, shown, wait_until
+from tests.systems import KILLED, KILLED_CODE, QUICK, WINDOWS, kill_self, signal_self
 
 ONES = np.ones(3, np.int64)
 
@@ -48,11 +50,13 @@ def throw(cls, *args):
 
 def segfault():
     faulthandler.disable()
-    ctypes.string_at(0)
+    faulthandler._read_null() if WINDOWS else ctypes.string_at(0)  # there ctypes would catch it
 
 
 def die_leaving_a_child():
-    if os.fork() == 0:  # it inherits every descriptor
+    if WINDOWS:
+        subprocess.Popen([sys.executable, "-c", "import time; time.sleep(3)"], close_fds=False)
+    elif os.fork() == 0:  # it inherits every descriptor
         time.sleep(3)
         os._exit(0)
     kill_self()
@@ -107,9 +111,9 @@ def test_a_result_that_cannot_travel_is_a_worker_error_and_the_others_are_kept(m
 @pytest.mark.parametrize(
     ("trap", "text", "exitcode"),
     [
-        (segfault, "SIGSEGV", -signal.SIGSEGV),
+        (segfault, r"0xC0000005 \(access violation\)", 0xC0000005) if WINDOWS else (segfault, "SIGSEGV", -11),
         (partial(os._exit, 3), "code 3", 3),
-        (die_leaving_a_child, "SIGKILL", -signal.SIGKILL),
+        (die_leaving_a_child, KILLED, KILLED_CODE),
     ],
 )
 def test_a_death_is_reported_while_others_are_still_stepping(make_any, trap, text, exitcode):
@@ -126,7 +130,7 @@ def test_a_death_in_the_middle_of_a_large_message_is_reported(make):
     envs = make(counters(2))
     envs.call_async("run", lambda: (threading.Timer(0.3, kill_self).start(), bytes(40 << 20)))
     wait_until(lambda: is_gone(envs.processes[0].pid))
-    with pytest.raises(WorkerError, match="SIGKILL"):
+    with pytest.raises(WorkerError, match=KILLED):
         envs.call_wait()
 
 
@@ -140,10 +144,11 @@ def test_no_process_is_left_after_a_failed_constructor(make_any, trap, error):
     assert set(multiprocessing.active_children()) == before
 
 
+@pytest.mark.needs("fork")
 def test_one_environment_cannot_serve_twice_in_a_worker():
     env = Counter()
     with pytest.raises(ValueError, match="same object"):
-        AsyncVectorEnv([lambda: env] * 2, context="fork", num_workers=1)
+        AsyncVectorEnv([lambda: env] * 2, context=QUICK, num_workers=1)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +188,7 @@ def test_reset_works_after_an_interrupt(make, tmp_path):
     gate = Gate(tmp_path)
     envs = make(counters(3, traps={"step": gate}))
     envs.reset()
-    threading.Thread(target=lambda: (wait_until(gate.is_reached), os.kill(os.getpid(), signal.SIGINT))).start()
+    threading.Thread(target=lambda: (wait_until(gate.is_reached), signal_self(signal.SIGINT))).start()
     with pytest.raises(KeyboardInterrupt):
         envs.step(ONES)
     gate.open()
@@ -253,6 +258,7 @@ def test_a_failed_step_leaves_no_half_written_row_without_copy(make):
 
 @pytest.mark.parametrize("options", [{"copy": True}, {"copy": False}, {"copy": False, "max_restarts": 1}], ids=str)
 @pytest.mark.filterwarnings("ignore:The worker of")
+@pytest.mark.needs("changes to a mapped file")
 def test_a_worker_that_dies_in_the_middle_of_a_row_shows_no_torn_observation(make, tmp_path, options):
     def half_readable():
         faulthandler.disable()
@@ -286,6 +292,6 @@ def test_without_copy_the_leaves_of_a_row_are_from_one_step(make):
     env_fns = [partial(Scripted, space, obs=obs) for obs in ((np.full(WIDE, 9), "new"), kill_self)]
     envs = make(env_fns, copy=False, num_workers=1)
     before = deepcopy(envs.reset()[0])
-    with pytest.raises(WorkerError, match="SIGKILL"):
+    with pytest.raises(WorkerError, match=KILLED):
         envs.step([0, 0])
     assert_same(envs.observations, before)

@@ -10,6 +10,7 @@ import pytest
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
 from tests.envs import counters
+from tests.systems import SPARE_SIGNAL
 
 pytestmark = pytest.mark.filterwarnings("ignore:Calling `close`")
 
@@ -18,17 +19,17 @@ class Signalling:
     """Has a signal handled in the middle of the call that pickles it."""
 
     def __reduce__(self):
-        signal.raise_signal(signal.SIGUSR1)
+        signal.raise_signal(SPARE_SIGNAL)
         return int, (1,)
 
 
 @contextlib.contextmanager
 def handling(function):
-    before = signal.signal(signal.SIGUSR1, lambda *_: function())
+    before = signal.signal(SPARE_SIGNAL, lambda *_: function())
     try:
         yield
     finally:
-        signal.signal(signal.SIGUSR1, before)
+        signal.signal(SPARE_SIGNAL, before)
 
 
 ENTRIES = {

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-import psutil
 import pytest
 from gymnasium import spaces
 from gymnasium.error import ClosedEnvironmentError
@@ -23,6 +22,7 @@ from spacecodec import EncodeError, WorkerError
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, Gate, PointSpace, Sampler, Scripted, counters, fail
 from tests.helpers import assert_same, run_python, script, shown, wait_until
+from tests.systems import open_handles
 from tests.vector.conftest import factory
 
 
@@ -320,11 +320,11 @@ def test_a_failed_constructor_closes_those_before_it(make):
 
 def test_close_lets_go_of_the_environments_and_every_descriptor():
     gc.collect()
-    before = psutil.Process().num_fds()
+    before = open_handles()
     with AsyncVectorEnv(counters(2, width=WIDE), num_workers=0) as envs:
         envs.reset()
         references = envs.apply(weakref.ref)
-    assert ([reference() for reference in references], psutil.Process().num_fds()) == ([None, None], before)
+    assert ([reference() for reference in references], open_handles()) == ([None, None], before)
 
 
 def test_a_script_needs_no_guard_and_its_environments_are_closed_at_exit(tmp_path):

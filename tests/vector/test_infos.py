@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from spacecodec import WorkerError
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import Point, Scripted
-from tests.helpers import assert_same
+from tests.helpers import assert_same, times
+from tests.systems import QUICK
 
 
 def objects(*values):
@@ -55,7 +56,7 @@ flat_infos = st.fixed_dictionaries({}, optional=FIELDS)
 infos = st.fixed_dictionaries({}, optional={**FIELDS, "inner": flat_infos | flat_infos.map(OrderedDict)})
 
 
-@settings(max_examples=150)
+@settings(max_examples=times(150))
 @given(st.tuples(infos, infos, infos))
 def test_infos_of_steady_types_are_batched_as_gymnasium_does(batch, infos):
     oracle, expected = gymnasium.vector.VectorEnv(), {}
@@ -123,10 +124,11 @@ def test_a_reward_that_is_not_numbers_is_refused(reward):
 
 @pytest.mark.skipif(np.__version__ < "2", reason="it needs a dtype of NumPy 2's kind")
 def test_an_array_whose_dtype_has_no_type_number_is_not_taken_for_numbers():
-    dtype = np._core._multiarray_umath._get_sfloat_dtype()(2.0)
-    assert dtype.num == -1
-    info = lambda: {"x": np.ones(2).view(dtype)}  # noqa: E731
-    with AsyncVectorEnv([partial(Scripted, info=info)], context="fork") as envs:
+    def info():
+        return {"x": np.ones(2).view(np._core._multiarray_umath._get_sfloat_dtype()(2.0))}
+
+    assert info()["x"].dtype.num == -1
+    with AsyncVectorEnv([partial(Scripted, info=info)], context=QUICK) as envs:
         envs.reset()
         with pytest.raises(WorkerError, match=r"\['x'\].*cannot be (pickled|rebuilt)"):
             envs.step([0])

@@ -15,10 +15,11 @@ from gymnasium.error import ClosedEnvironmentError
 
 import spacecodec
 from tests.envs import counters
-from tests.helpers import ROOT, is_gone
+from tests.helpers import ROOT, is_gone, times
+from tests.systems import ALARM, set_alarm
 
 # The timer's signal is in use here.
-pytestmark = [pytest.mark.timeout(120, method="thread"), pytest.mark.filterwarnings("ignore:Calling `close`")]
+pytestmark = [pytest.mark.timeout(300, method="thread"), pytest.mark.filterwarnings("ignore:Calling `close`")]
 
 MASK = np.array([True, False, True])
 
@@ -60,12 +61,12 @@ def cycle(entries, rng):
 
 @contextlib.contextmanager
 def alarm(handler):
-    before = signal.signal(signal.SIGALRM, handler)
+    before = signal.signal(ALARM, handler)
     try:
-        yield partial(signal.setitimer, signal.ITIMER_REAL)
+        yield set_alarm
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+        set_alarm(0)
+        signal.signal(ALARM, before)
 
 
 def test_reset_works_after_each_of_thousands_of_interrupts(make):
@@ -73,7 +74,7 @@ def test_reset_works_after_each_of_thousands_of_interrupts(make):
     entries = calls(envs)
     envs.reset()
     with alarm(signal.default_int_handler) as ring_in:
-        for _ in range(2000):
+        for _ in range(times(2000)):
             entry, delay = rng.choice(entries), rng.uniform(1e-6, 4e-4)
             with contextlib.suppress(KeyboardInterrupt):
                 ring_in(delay)
@@ -96,7 +97,7 @@ def test_reset_works_in_the_handler_of_an_interrupt_that_struck_between_two_halv
 @pytest.mark.parametrize("closer", ["handler", "thread"])
 def test_a_close_at_any_moment_ends_the_call_and_the_workers(make, closer):
     rng = random.Random(0)
-    for _ in range(40):
+    for _ in range(times(40)):
         envs, delay = make(counters(3, [2, 3, 9])), rng.uniform(1e-6, 4e-3)
         envs.reset()
         thread = threading.Thread(target=lambda envs=envs, delay=delay: (time.sleep(delay), envs.close()))

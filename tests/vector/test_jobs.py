@@ -10,14 +10,15 @@ import psutil
 import pytest
 
 from tests.envs import counters
-from tests.helpers import SANITIZED, START_METHODS, is_gone, run_python, script, wait_until
-from tests.vector.programs import PRELUDE, settings, start
+from tests.helpers import SANITIZED, is_gone, run_python, script, wait_until
+from tests.systems import SPARE_SIGNAL, START_METHODS
+from tests.vector.programs import PRELUDE, guarded, settings
 
 
 @settings
-def test_a_trainer_that_handles_a_signal_to_the_job_keeps_its_workers(tmp_path, options):
+@pytest.mark.needs("signals between processes")
+def test_a_trainer_that_handles_a_signal_to_the_job_keeps_its_workers(start, setting):
     program, _ = start(
-        tmp_path,
         f"""
         import select
         def save(number, _):
@@ -26,7 +27,7 @@ def test_a_trainer_that_handles_a_signal_to_the_job_keeps_its_workers(tmp_path, 
         signal.signal(signal.SIGTERM, save)
         signal.signal(signal.SIGHUP, save)
         if __name__ == "__main__":
-            with AsyncVectorEnv(counters(3), **{options}) as envs:
+            with AsyncVectorEnv(counters(3), **{setting}) as envs:
                 signal.signal(signal.SIGUSR1, save)
                 envs.reset()
                 print(os.getpid(), flush=True)
@@ -45,13 +46,13 @@ def test_a_trainer_that_handles_a_signal_to_the_job_keeps_its_workers(tmp_path, 
 
 
 @settings
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
-def test_a_trainer_with_no_handler_takes_its_workers_with_it(tmp_path, options, number):
+@pytest.mark.parametrize("number", [signal.SIGTERM, SPARE_SIGNAL])
+@pytest.mark.needs("signals between processes")
+def test_a_trainer_with_no_handler_takes_its_workers_with_it(start, setting, number):
     program, pids = start(
-        tmp_path,
         f"""
         if __name__ == "__main__":
-            envs = AsyncVectorEnv(counters(3), **{options})
+            envs = AsyncVectorEnv(counters(3), **{setting})
             print(*[process.pid for process in envs.processes], flush=True)
             input()
         """,
@@ -62,6 +63,7 @@ def test_a_trainer_with_no_handler_takes_its_workers_with_it(tmp_path, options, 
     program.communicate()
 
 
+@pytest.mark.needs("signals between processes")
 def test_a_workers_own_children_still_die_of_sigterm(make):
     def terminate_a_child():
         if (child := os.fork()) == 0:
@@ -72,6 +74,7 @@ def test_a_workers_own_children_still_die_of_sigterm(make):
     assert make(counters(1)).call("run", terminate_a_child) == (-signal.SIGTERM,)
 
 
+@pytest.mark.needs("a fork server")
 def test_workers_outlive_the_fork_server_and_their_deaths_are_still_seen(tmp_path):
     source = """
         import psutil, pytest
@@ -100,9 +103,9 @@ def test_workers_outlive_the_fork_server_and_their_deaths_are_still_seen(tmp_pat
 
 
 @pytest.mark.parametrize("moment", ["in the wait", "between the halves"])
-def test_time_for_which_the_job_was_stopped_does_not_count(tmp_path, moment):
+@pytest.mark.needs("signals between processes")
+def test_time_for_which_the_job_was_stopped_does_not_count(start, moment):
     program, _ = start(
-        tmp_path,
         f"""
         def stop_the_job():
             os.killpg(0, signal.SIGSTOP)
@@ -123,6 +126,7 @@ def test_time_for_which_the_job_was_stopped_does_not_count(tmp_path, moment):
 
 
 @pytest.mark.parametrize("method", START_METHODS)
+@pytest.mark.needs("sched_setaffinity")
 def test_workers_get_the_trainers_pinning_and_none_of_mpis_variables(tmp_path, method):
     source = f"""
         from multiprocessing import forkserver
@@ -139,16 +143,17 @@ def test_workers_get_the_trainers_pinning_and_none_of_mpis_variables(tmp_path, m
     assert run_python(script(tmp_path, PRELUDE + source)).stdout == "True True\n"
 
 
-def test_a_main_module_that_a_fork_server_imports_sees_none_of_mpis_variables(tmp_path):
+def test_a_main_module_that_is_imported_again_sees_none_of_mpis_variables(tmp_path):
     source = """
         print(__name__, os.getenv("PMI_RANK"), flush=True)
         if __name__ == "__main__":
-            AsyncVectorEnv(counters(1), context="forkserver").close()
+            AsyncVectorEnv(counters(1), context="spawn" if WINDOWS else "forkserver").close()
     """
     lines = run_python(script(tmp_path, PRELUDE + source), env={**os.environ, "PMI_RANK": "3"}).stdout.splitlines()
     assert set(lines) == {"__main__ 3", "__mp_main__ None"}
 
 
+@pytest.mark.needs("sched_setaffinity")
 def test_a_busy_worker_keeps_the_pinning_that_it_is_given_between_steps(make):
     envs, allowed = make(counters(2 * os.cpu_count())), os.sched_getaffinity(0)
     envs.reset()
@@ -172,10 +177,10 @@ def test_a_sweep_under_joblib_starts_workers_by_every_method(tmp_path, backend):
                 assert before == (multiprocessing.get_start_method(), multiprocessing.current_process().daemon)
                 return envs.reset()[0][:, 0].tolist()
         if __name__ == "__main__":
-            trial("forkserver")
+            trial(START_METHODS[-1])
             print(joblib.Parallel(2, {backend!r})(map(joblib.delayed(trial), [None, *{START_METHODS}])))
     """
-    assert run_python(script(tmp_path, PRELUDE + source)).stdout == f"{[[0, 1]] * 4}\n"
+    assert run_python(script(tmp_path, PRELUDE + source)).stdout == f"{[[0, 1]] * (1 + len(START_METHODS))}\n"
 
 
 @pytest.mark.parametrize(
@@ -190,6 +195,7 @@ def test_a_sweep_under_joblib_starts_workers_by_every_method(tmp_path, backend):
     ids=["descriptors", "memory"],
 )
 @pytest.mark.skipif(SANITIZED, reason="the sanitizer needs room of its own")
+@pytest.mark.needs("resource limits")
 def test_a_worker_that_runs_out_as_it_starts_says_so(tmp_path, limit, cause):
     source = f"""
         import psutil, resource
@@ -203,9 +209,10 @@ def test_a_worker_that_runs_out_as_it_starts_says_so(tmp_path, limit, cause):
     assert re.search(rf"WorkerError.*environments \[0, 1.*({cause}).*num_workers.*ulimit", message)
 
 
+@pytest.mark.needs("fork")
 def test_naming_a_start_method_leaves_the_default_open(tmp_path):
     source = """
-        AsyncVectorEnv(counters(1), context="fork").close()
+        AsyncVectorEnv(counters(1), context=QUICK).close()
         print(multiprocessing.get_start_method(allow_none=True))
     """
-    assert run_python(script(tmp_path, PRELUDE + source)).stdout == "None\n"
+    assert run_python(script(tmp_path, PRELUDE + guarded(source))).stdout == "None\n"

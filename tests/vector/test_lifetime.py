@@ -15,25 +15,24 @@ import psutil
 import pytest
 from gymnasium.error import ClosedEnvironmentError
 
-from spacecodec._os.platform import PORTABLE
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, Gate, counters, fail, hang
-from tests.helpers import START_METHODS, is_gone, run_python, script, wait_until
-from tests.vector.programs import PRELUDE, settings, start
+from tests.helpers import is_gone, run_python, script, times, wait_until
+from tests.systems import QUICK, START_METHODS, WINDOWS, open_handles, press_ctrl_c, shared_mappings
+from tests.vector.programs import PRELUDE, settings
 
 
-def stuck_program(tmp_path, options, trap):
+def stuck_program(start, tmp_path, setting, trap):
     program, pids = start(
-        tmp_path,
         f"""
-        import ctypes, pathlib
+        import pathlib
         def trap():
             pathlib.Path({str(tmp_path)!r}, "reached").touch()
             {trap}
         loud = {{"close": lambda: os.write(1, b"closed\\n")}}
         if __name__ == "__main__":
             env_fns = [*counters(2, traps=loud), lambda: Counter(traps={{"step": trap, **loud}})]
-            envs = AsyncVectorEnv(env_fns, **{options})
+            envs = AsyncVectorEnv(env_fns, **{setting})
             envs.reset()
             print(*[process.pid for process in envs.processes], flush=True)
             try:
@@ -47,43 +46,42 @@ def stuck_program(tmp_path, options, trap):
 
 
 @settings
-def test_ctrl_c_gives_one_traceback_and_a_prompt_exit(tmp_path, options):
-    program, pids = stuck_program(tmp_path, options, "hang()")
-    os.killpg(program.pid, signal.SIGINT)
+def test_ctrl_c_gives_one_traceback_and_a_prompt_exit(start, tmp_path, setting):
+    program, pids = stuck_program(start, tmp_path, setting, "hang()")
+    press_ctrl_c(program.pid)
     errors = program.communicate(timeout=10)[1]
     assert (errors.count("Traceback"), errors.strip().splitlines()[-1]) == (1, "KeyboardInterrupt")
     assert all(map(is_gone, pids))
 
 
 @settings
-def test_workers_follow_a_killed_parent_even_while_a_step_holds_the_gil(tmp_path, options):
-    program, pids = stuck_program(tmp_path, options, "ctypes.PyDLL(None).sleep(1000)")
+def test_workers_follow_a_killed_parent_even_while_a_step_holds_the_gil(start, tmp_path, setting):
+    program, pids = stuck_program(start, tmp_path, setting, "hang_in_compiled_code()")
     program.kill()
     wait_until(lambda: all(map(is_gone, pids)), 2)
     program.communicate()
 
 
 @settings
-def test_the_workers_of_a_killed_parent_close_their_environments_if_they_can(tmp_path, options):
-    program, pids = stuck_program(tmp_path, options, "hang()")
+def test_the_workers_of_a_killed_parent_close_their_environments_if_they_can(start, tmp_path, setting):
+    program, pids = stuck_program(start, tmp_path, setting, "hang()")
     program.kill()
     wait_until(lambda: all(map(is_gone, pids)), 2)
     assert program.communicate() == ("closed\n" * 3, "")
 
 
 @settings
-def test_an_environment_may_have_a_child_and_exit_needs_no_close(tmp_path, options):
+def test_an_environment_may_have_a_child_and_exit_needs_no_close(start, setting):
     program, pids = start(
-        tmp_path,
         f"""
         class Parent(Counter):
             def __init__(self):
                 super().__init__()
-                self.child = multiprocessing.get_context("fork").Process(target=hang, daemon=True)
+                self.child = multiprocessing.get_context(QUICK).Process(target=hang, daemon=True)
                 self.child.start()
                 self.pids = os.getpid(), self.child.pid
         if __name__ == "__main__":
-            envs = AsyncVectorEnv([Parent] * 3, daemon=False, **{options})
+            envs = AsyncVectorEnv([Parent] * 3, daemon=False, **{setting})
             envs.reset()
             print(*sum(envs.get_attr("pids"), ()), flush=True)
         """,
@@ -93,12 +91,13 @@ def test_an_environment_may_have_a_child_and_exit_needs_no_close(tmp_path, optio
 
 
 @settings
-def test_a_forked_child_leaves_its_parents_workers_alone(tmp_path, options):
+@pytest.mark.needs("fork")
+def test_a_forked_child_leaves_its_parents_workers_alone(tmp_path, setting):
     source = f"""
         import gc, pytest, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
         if __name__ == "__main__":
-            envs = AsyncVectorEnv(counters(3), **{options})
+            envs = AsyncVectorEnv(counters(3), **{setting})
             envs.reset()
             if os.fork() == 0:
                 pytest.raises(RuntimeError, envs.reset).match("fork")
@@ -129,6 +128,7 @@ def test_classes_of_the_main_module_keep_their_identity(tmp_path, method):
     assert run_python(script(tmp_path, PRELUDE + source)).stdout == "True\n"
 
 
+@pytest.mark.needs("resource limits")
 def test_256_environments_fit_1024_descriptors_and_more_get_advice(tmp_path):
     source = """
         import pytest, resource
@@ -143,6 +143,7 @@ def test_256_environments_fit_1024_descriptors_and_more_get_advice(tmp_path):
     assert run_python(script(tmp_path, PRELUDE + source)).stdout == "[]\n"
 
 
+@pytest.mark.needs("resource limits")
 def test_pipes_take_over_with_one_warning_where_shared_memory_cannot_be_had(tmp_path):
     source = """
         import resource
@@ -185,7 +186,7 @@ def test_close_with_a_timeout_ends_a_worker_that_ignores_sigterm(make, tmp_path,
     with pytest.warns(UserWarning, match="pending") if method == "step" else contextlib.nullcontext():
         envs.close(timeout=0.3)
     assert time.monotonic() - started < 1.3
-    assert {process.exitcode for process in envs.processes} - {0} == {-signal.SIGKILL}  # 0 if it had not yet begun
+    assert {process.exitcode for process in envs.processes} - {0} == {-15 if WINDOWS else -9}  # 0 if not yet begun
 
 
 def test_close_does_not_wait_for_a_step_that_was_given_up(make):
@@ -228,19 +229,18 @@ def test_two_hundred_lives_leave_nothing_behind():
     me, closed = psutil.Process(), []
 
     def live(number):
-        with AsyncVectorEnv(counters(2, width=WIDE), shared_memory=number % 2, context="fork") as envs:
+        with AsyncVectorEnv(counters(2, width=WIDE), shared_memory=number % 2, context=QUICK) as envs:
             envs.reset()
             envs.step([0, 0])
         closed.append(envs)  # closing, and not collection, must let go
 
     def holdings():
         gc.collect()
-        shared = sum("s" in mapping.perms or "memfd" in mapping.path for mapping in me.memory_maps(grouped=False))
-        return me.num_fds(), shared, len(me.children()), threading.active_count()
+        return open_handles(), shared_mappings(), len(me.children()), threading.active_count()
 
     live(1)
     before = holdings()
-    for number in range(200):
+    for number in range(times(200)):
         live(number)
     assert holdings() == before
 
@@ -254,7 +254,7 @@ def test_idle_workers_sleep(make):
 
     before = cpu_seconds()
     time.sleep(1)
-    assert cpu_seconds() - before < (0.03 if PORTABLE else 0.01)
+    assert cpu_seconds() - before < (0.02 if WINDOWS else 0.01)  # Windows counts in ticks of 16 ms
 
 
 def test_several_at_once_are_independent(make):
@@ -271,7 +271,7 @@ def test_several_at_once_are_independent(make):
 def test_an_owner_whose_methods_make_the_environments_is_collected():
     class Trainer:
         def __init__(self):
-            self.envs = AsyncVectorEnv([self.make], context="fork")
+            self.envs = AsyncVectorEnv([self.make], context=QUICK)
 
         def make(self):
             return Counter()
@@ -316,7 +316,7 @@ def test_one_that_a_module_still_holds_at_exit_prints_nothing(ending):
     source = f"""
 import gymnasium
 from spacecodec.vector import make_vec
-gymnasium.kept = envs = make_vec("CartPole-v1", 2, vector_kwargs={{"context": "fork"}})
+gymnasium.kept = envs = make_vec("CartPole-v1", 2, vector_kwargs={{"context": {QUICK!r}}})
 {ending}
 """
     assert run_python("-c", source).stderr == ""

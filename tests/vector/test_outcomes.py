@@ -8,8 +8,9 @@ import pytest
 
 from spacecodec import EncodeError
 from spacecodec.vector import AsyncVectorEnv
-from tests.envs import Objectives, Scripted, kill_self
+from tests.envs import Objectives, Scripted
 from tests.helpers import assert_same, assert_same_rollout
+from tests.systems import QUICK, kill_self
 from tests.vector.conftest import factory
 
 
@@ -18,7 +19,7 @@ from tests.vector.conftest import factory
     "flag", [(False, False), np.zeros(2, bool), [], {"a": False}, "False", [[0], [0, 0]]], ids=repr
 )
 def test_a_flag_that_is_not_one_value_is_refused_and_names_the_environment(name, flag):
-    with AsyncVectorEnv([Scripted, partial(Scripted, **{name: flag})], context="fork") as envs:
+    with AsyncVectorEnv([Scripted, partial(Scripted, **{name: flag})], context=QUICK) as envs:
         envs.reset()
         with pytest.raises(EncodeError, match=f"{name}.*one boolean.*environment 1"):
             envs.step([0, 0])

@@ -16,6 +16,7 @@ from spacecodec.vector import AsyncVectorEnv
 from spacecodec.vector._overrides import HOOKS
 from tests.envs import Counter, Gate, Sampler, counters, fail
 from tests.helpers import assert_same_rollout, run_python, script
+from tests.systems import QUICK
 from tests.vector.conftest import factory
 
 THEIRS = gymnasium.vector.AsyncVectorEnv
@@ -57,7 +58,7 @@ def test_the_private_methods_are_those_that_we_know():
 def test_each_call_reaches_the_methods_that_gymnasiums_reaches(use):
     logs = [], []
     for base, log in zip((THEIRS, AsyncVectorEnv), logs, strict=True):
-        with factory(spy(base, log, METHODS), context="fork") as make:
+        with factory(spy(base, log, METHODS), context=QUICK) as make:
             envs = make(counters(2))
             assert "_check_spaces" in log
             envs.reset()
@@ -95,7 +96,7 @@ def test_add_info_sees_ids_in_a_partial_reset_and_in_recv(make_both):
 
 def test_check_spaces_can_be_turned_off(base):
     env_fns = [partial(Sampler, spaces.Discrete(2), spaces.Discrete(n)) for n in (2, 3)]
-    with factory(type("Lenient", (base,), {"_check_spaces": lambda self: None}), context="fork") as make:
+    with factory(type("Lenient", (base,), {"_check_spaces": lambda self: None}), context=QUICK) as make:
         assert make(env_fns).reset()[0].shape == (2,)
 
 
@@ -104,7 +105,7 @@ def test_the_poll_can_impose_a_timeout(base, tmp_path):
         def _poll_pipe_envs(self, timeout=None):
             return super()._poll_pipe_envs(0.05 if self.is_impatient else timeout)
 
-    with factory(Impatient, context="fork") as make:
+    with factory(Impatient, context=QUICK) as make:
         envs = make(counters(2, traps={"step": Gate(tmp_path)}))
         envs.is_impatient = False
         envs.reset()
@@ -121,7 +122,7 @@ def test_raise_if_errors_sees_who_failed_and_may_raise_another_error(base):
             except KeyError as error:
                 raise OSError(list(successes)) from error
 
-    with factory(Translating, context="fork") as make:
+    with factory(Translating, context=QUICK) as make:
         envs = make([Counter, partial(Counter, traps={"step": fail})])
         envs.reset()
         with pytest.raises(OSError, match=r"\[True, False\]"):
@@ -131,7 +132,7 @@ def test_raise_if_errors_sees_who_failed_and_may_raise_another_error(base):
 @pytest.mark.parametrize("name", ["close", "close_extras"])
 def test_collection_calls_a_subclasss_close(base, name):
     log = []
-    spy(base, log, [name])(counters(1), context="fork")
+    spy(base, log, [name])(counters(1), context=QUICK)
     assert log == [name]
 
 
@@ -148,7 +149,7 @@ def test_a_subclasss_close_may_use_the_environments_when_it_is_collected_in_a_cy
             labels.append(self.get_attr("label"))
             super().close_extras(**options)
 
-    envs = Reporting(counters(1), context="fork")
+    envs = Reporting(counters(1), context=QUICK)
     envs.itself = envs
     del envs
     gc.collect()
@@ -160,17 +161,19 @@ def test_exit_calls_a_subclasss_close(tmp_path, module):
     source = f"""
         from {module} import AsyncVectorEnv
         from tests.envs import counters
+        from tests.systems import QUICK
         class Loud(AsyncVectorEnv):
             def close_extras(self, **options):
                 print("closing")
                 super().close_extras(**options)
-        envs = Loud(counters(1), context="fork")
+        if __name__ == "__main__":
+            envs = Loud(counters(1), context=QUICK)
     """
     assert run_python(script(tmp_path, source)).stdout == "closing\n"
 
 
 def test_a_patch_of_add_info_can_be_undone(base):
-    with factory(base, context="fork") as make:
+    with factory(base, context=QUICK) as make:
         envs = make(counters(2))
         original, envs._add_info = envs._add_info, lambda *_: {}
         assert envs.reset()[1] == {}

@@ -9,7 +9,7 @@ from gymnasium.vector import SyncVectorEnv
 from spacecodec.vector import AsyncVectorEnv, make_vec
 from spacecodec.vector._make import find_spec
 from tests.envs import Counter
-from tests.helpers import assert_same, assert_same_rollout
+from tests.helpers import assert_same, assert_same_rollout, game
 
 
 @pytest.mark.parametrize(
@@ -19,9 +19,9 @@ from tests.helpers import assert_same, assert_same_rollout
         ("Blackjack-v1", 50),
         ("Taxi", 50),
         ("Hopper-v5", 100),
-        ("ale_py:ALE/Pong-v5", 50),
-        ("minigrid:MiniGrid-Fetch-5x5-N2-v0", 60),
-        ("minigrid:BabyAI-GoToLocal-v0", 80),
+        game("ale_py:ALE/Pong-v5", 50),
+        game("minigrid:MiniGrid-Fetch-5x5-N2-v0", 60),
+        game("minigrid:BabyAI-GoToLocal-v0", 80),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*latest versioned")
@@ -44,6 +44,7 @@ def without_times(result):
     return result
 
 
+@pytest.mark.needs("games")
 def test_wrappers_inside():
     def make_env():
         env = wrappers.AtariPreprocessing(gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1))
@@ -83,7 +84,7 @@ def test_make_vec_builds_what_gymnasium_does_and_its_spec_builds_it_again():
     theirs.close()
 
 
-@pytest.mark.parametrize("env_id", ["OnlyInTheParent-v0", "minigrid:MiniGrid-Empty-5x5-v0"])
+@pytest.mark.parametrize("env_id", ["OnlyInTheParent-v0", game("minigrid:MiniGrid-Empty-5x5-v0")])
 def test_make_vec_works_under_spawn(env_id, monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("OnlyInTheParent-v0", lambda: Counter(), disable_env_checker=True)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)

@@ -9,10 +9,10 @@ from gymnasium.vector import AutoresetMode
 
 from spacecodec import WorkerError
 from spacecodec._engine.parent import supervisor
-from spacecodec._os.platform import PORTABLE
 from spacecodec.vector import AsyncVectorEnv
-from tests.envs import WIDE, Counter, Sampler, Scripted, counters, fail, hang, kill_self, ragged_space
-from tests.helpers import assert_same, is_gone, wait_until
+from tests.envs import WIDE, Counter, Sampler, Scripted, counters, fail, hang, ragged_space
+from tests.helpers import assert_same, is_gone, times, wait_until
+from tests.systems import KILLED, QUICK, kill_self
 
 pytestmark = pytest.mark.filterwarnings("ignore:The worker of:RuntimeWarning")
 
@@ -30,7 +30,7 @@ def test_a_restart_is_a_truncation_of_all_the_workers_environments(make, mode, w
     envs.reset(seed=0)
     envs.step([1] * 4)[0][:] = -1
     envs.call_each("arm", [("step", kill_self)], env_ids=[1])
-    with pytest.warns(RuntimeWarning, match="SIGKILL"):
+    with pytest.warns(RuntimeWarning, match=KILLED):
         observations, rewards, terminations, truncations, infos = envs.step([2] * 4)
     assert (rewards.tolist(), truncations.tolist()) == ([0, 0, 1, 1], [True, True, False, False])
     assert not terminations.any()
@@ -121,7 +121,7 @@ def test_workers_killed_at_random_moments_never_give_a_wrong_row(make, batch_siz
     last, random, restarts, done = envs.reset(seed=0)[0].copy(), np.random.default_rng(0), 0, threading.Event()
 
     def assassin():
-        while not done.wait(random.uniform(0, 0.1)):
+        while not done.wait(random.uniform(0, 0.1 if QUICK == "fork" else 6)):
             process = envs.processes[random.integers(len(envs.processes))]
             process.kill()
 
@@ -129,7 +129,7 @@ def test_workers_killed_at_random_moments_never_give_a_wrong_row(make, batch_siz
     thread.start()
     try:
         ids, was_restarted = np.arange(4), np.zeros(4, bool)
-        while restarts < 20:
+        while restarts < times(20):
             if batch_size is None:
                 observations, _, _, truncations, infos = envs.step(ids + 1)
             else:
@@ -179,7 +179,7 @@ def test_a_replacement_that_hangs_as_it_starts_is_timed_too(make, tmp_path, monk
         envs.step([0])
 
 
-@pytest.mark.skipif(PORTABLE, reason="batches are lent only on Linux")
+@pytest.mark.needs("page tables")
 def test_lent_batches_outlast_restarts_and_the_callers_changes_reach_no_replacement():
     with AsyncVectorEnv(counters(3, width=WIDE), max_restarts=9, autoreset_mode="Disabled") as envs:
         envs.reset()

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from spacecodec._os.platform import PORTABLE
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, counters
+from tests.systems import QUICK
 
 ONES = np.ones(3, np.int64)
 widths = pytest.mark.parametrize("width", [5, WIDE])
@@ -70,6 +70,7 @@ def test_what_the_caller_does_to_a_batch_never_shows_again(make_both, width, eve
             assert observations[1, -1] == -1
 
 
+@pytest.mark.needs("fork")
 def test_a_forked_child_keeps_the_batch_that_it_inherited(make_both):
     envs = make_both(counters(3, width=WIDE))
     envs.reset()
@@ -96,7 +97,7 @@ def test_without_copy_each_batch_is_in_the_same_memory(make_both, width):
     assert rewards.tolist() == [0.5] * 3
 
 
-@pytest.mark.skipif(PORTABLE, reason="batches are lent only on Linux")
+@pytest.mark.needs("page tables")
 def test_large_batches_are_lent_from_a_bounded_pool():
     with AsyncVectorEnv(counters(3, width=WIDE)) as envs:
         envs.reset()
@@ -120,7 +121,7 @@ def test_a_normal_step_touches_no_pipe(width):
 
 
 def test_max_concurrency_limits_the_environments_that_step_at_once(make):
-    context = multiprocessing.get_context("fork")
+    context = multiprocessing.get_context(QUICK)
     running, peak, pair = context.Value("i"), context.Value("i"), context.Barrier(2)
 
     class Busy(Counter):

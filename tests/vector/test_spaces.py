@@ -14,17 +14,18 @@ from spacecodec import EncodeError, flatten_batch, register
 from spacecodec.vector import AsyncVectorEnv, FlattenObservation
 from tests.codec.test_custom_spaces import Columns
 from tests.envs import POINT_MAPPING, WIDE, Point, PointSpace, Sampler, Scripted, nested_space, ragged_space
-from tests.helpers import assert_same, assert_same_rollout, concatenate
+from tests.helpers import assert_same, assert_same_rollout, concatenate, times
 from tests.strategies import all_spaces
+from tests.systems import QUICK
 
 
-@settings(max_examples=60)
+@settings(max_examples=times(60))
 @given(all_spaces, st.sampled_from([(True, 1), (False, 1), (True, 0)]), st.booleans())
 def test_any_space_serves_for_observations_and_actions(space, setting, is_wide):
     observed = spaces.Tuple([space, spaces.Box(0, 1, (2 * WIDE if is_wide else 1,))])
     models = [Sampler(observed, space) for _ in range(2)]
     env_fns, (shared_memory, num_workers) = [partial(Sampler, observed, space)] * 2, setting
-    with AsyncVectorEnv(env_fns, shared_memory, context="fork", num_workers=num_workers) as envs:
+    with AsyncVectorEnv(env_fns, shared_memory, context=QUICK, num_workers=num_workers) as envs:
         assert_same(
             envs.reset(seed=0)[0], concatenate(observed, [env.reset(seed=i)[0] for i, env in enumerate(models)])
         )

@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from spacecodec.vector import AsyncVectorEnv
-from tests.envs import WIDE, counters, fail, kill_self
-from tests.helpers import assert_same
-
-pytestmark = pytest.mark.timeout(300)
+from tests.envs import WIDE, counters, fail
+from tests.helpers import assert_same, times
+from tests.systems import QUICK, kill_self
 
 N = 4
 ALL = list(range(N))
@@ -95,7 +94,7 @@ class Machine(RuleBasedStateMachine):
     def start(self, mode, width, begins_with_send, **options):
         options["max_restarts"] *= options["num_workers"] != 0
         env_fns = counters(N, [1, 2, 3, 5], width=width)
-        self.envs = AsyncVectorEnv(env_fns, context="fork", autoreset_mode=mode, **options)
+        self.envs = AsyncVectorEnv(env_fns, context=QUICK, autoreset_mode=mode, **options)
         self.models = [Model(env_fn, mode) for env_fn in env_fns]
         self.may_restart = options["max_restarts"] > 0
         self.batches_last = options["copy"] or self.may_restart
@@ -287,4 +286,4 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=60, stateful_step_count=50)
+TestMachine.settings = settings(max_examples=times(60), stateful_step_count=50)

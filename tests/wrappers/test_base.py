@@ -19,7 +19,7 @@ import spacecodec.vector
 from spacecodec import EncodeError, wrappers
 from spacecodec.wrappers import Wrapper
 from tests.envs import Scripted, Wanderer, counters, nested_space, ragged_space
-from tests.helpers import SANITIZED, assert_same
+from tests.helpers import SANITIZED, assert_same, times
 from tests.strategies import seeds
 from tests.wrappers.plays import assert_close, assert_same_plays, in_process, modes, play, ppo_stack, wanderers
 
@@ -65,7 +65,7 @@ class SingleHistory(gymnasium.Wrapper):
         return {"change": self.now - before, "steps": self.steps}, reward + self.steps, *rest
 
 
-@settings(max_examples=60)
+@settings(max_examples=times(60))
 @given(modes, seeds)
 def test_a_users_wrapper_with_state_equals_the_same_round_each_environment(mode, seed):
     ours = History(in_process(wanderers(BOX), autoreset_mode=mode))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from spacecodec import leaves, take, wrappers
 from tests import strategies
 from tests.envs import nested_space
-from tests.helpers import assert_same
+from tests.helpers import assert_same, times
 from tests.strategies import seeds
 from tests.wrappers.plays import (
     NUM_ENVS,
@@ -41,7 +41,7 @@ def inside_and_outside(make, both_spaces, inside, outside):
 
 
 @pytest.mark.filterwarnings("ignore:.*Casting input x")
-@settings(max_examples=100)
+@settings(max_examples=times(100))
 @given(stackable, modes, seeds, st.integers(2, 4), st.sampled_from(["reset", "zero", "sample"]), st.booleans())
 def test_frame_stacks(space, mode, seed, size, padding, copy):
     padding = strategies.samples(deepcopy(space), 1, seed)[0] if padding == "sample" else padding
@@ -56,7 +56,7 @@ def test_frame_stacks(space, mode, seed, size, padding, copy):
     assert_same_plays(*pair, seed, calls=25)
 
 
-@settings(max_examples=50)
+@settings(max_examples=times(50))
 @given(strategies.flat_spaces, modes, seeds)
 def test_flat_observations(space, mode, seed):
     make = partial(in_process, autoreset_mode=mode)
@@ -64,7 +64,7 @@ def test_flat_observations(space, mode, seed):
     assert_same_plays(*pair, seed, calls=25)
 
 
-@settings(max_examples=30)
+@settings(max_examples=times(30))
 @given(strategies.all_spaces, modes, seeds)
 def test_transformed_observations(space, mode, seed):
     twice = spaces.Tuple([space, space])
@@ -90,7 +90,7 @@ def mapped(space, value, function):
     return function(space, value) if isinstance(space, spaces.Box) else value
 
 
-@settings(max_examples=50)
+@settings(max_examples=times(50))
 @given(floats | nests_with_floats, modes, seeds, st.booleans())
 def test_clipped_and_rescaled_actions(space, mode, seed, clips):
     def convert(box, action):
@@ -114,7 +114,7 @@ def at_box(leaf):
     return isinstance(leaf.space, spaces.Box)
 
 
-@settings(max_examples=50)
+@settings(max_examples=times(50))
 @given(modes, seeds)
 def test_episode_statistics(mode, seed):
     make = partial(in_process, autoreset_mode=mode)
@@ -130,7 +130,7 @@ def test_episode_statistics(mode, seed):
     assert list(pair[0].return_queue) == returns
 
 
-@settings(max_examples=80)
+@settings(max_examples=times(80))
 @given(floats | nests_with_floats, modes, seeds, st.sampled_from([None, 0.7]), st.booleans())
 def test_normalized_observations(space, mode, seed, clip, copy):
     bare = in_process(wanderers(space), autoreset_mode=mode)
@@ -154,7 +154,7 @@ def test_normalized_observations(space, mode, seed, clip, copy):
         assert_close(vars(at(ours.obs_rms, path)), vars(statistic), 1e-12)
 
 
-@settings(max_examples=50)
+@settings(max_examples=times(50))
 @given(modes, seeds)
 def test_normalized_rewards(mode, seed):
     bare, inner = (in_process(wanderers(BOX), autoreset_mode=mode) for _ in range(2))

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 
 from spacecodec import wrappers
 from tests import strategies
-from tests.helpers import assert_same
+from tests.helpers import assert_same, times
 from tests.wrappers.plays import in_process, play, ppo_stack, wanderers
 
 BOX = spaces.Box(-2, 3, (2,))
@@ -63,7 +63,7 @@ def test_a_loaded_stack_gives_the_results_of_the_saved_one(store, num_envs, tmp_
 
 
 @pytest.mark.filterwarnings("ignore:.*changes nothing")
-@settings(max_examples=40)
+@settings(max_examples=times(40))
 @given(space=strategies.fixed_spaces)
 def test_the_state_of_any_space_is_plain_and_loads(space, tmp_path_factory):
     def is_plain(value):

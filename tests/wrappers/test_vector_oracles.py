@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from spacecodec import wrappers
 from tests import strategies
 from tests.envs import nested_space
-from tests.helpers import assert_same
+from tests.helpers import assert_same, times
 from tests.strategies import seeds
 from tests.wrappers.plays import (
     assert_close,
@@ -68,7 +68,7 @@ def test_results_are_the_same_over_gymnasiums_own_classes(name, cls):
     assert ours.unwrapped.closed
 
 
-@settings(max_examples=40)
+@settings(max_examples=times(40))
 @given(modes, seeds)
 def test_episode_statistics(mode, seed):
     name = "RecordEpisodeStatistics"
@@ -84,7 +84,7 @@ def test_episode_statistics(mode, seed):
     assert len(ours.time_queue) == len(theirs.time_queue)
 
 
-@settings(max_examples=60)
+@settings(max_examples=times(60))
 @given(strategies.arrays().filter(lambda space: space.dtype != np.float16), seeds, st.integers(2, 40))
 def test_normalized_observations(space, seed, frozen_from):
     ours, theirs = both("NormalizeObservation", lambda: in_process(wanderers(space)), epsilon=0.01)
@@ -99,7 +99,7 @@ def test_normalized_observations(space, seed, frozen_from):
     assert_same_statistic(ours.obs_rms, theirs.obs_rms)
 
 
-@settings(max_examples=40)
+@settings(max_examples=times(40))
 @given(modes, seeds, st.sampled_from([0, 0.9, 1]), st.integers(2, 40))
 def test_normalized_rewards(mode, seed, gamma, frozen_from):
     ours, theirs = both("NormalizeReward", lambda: in_process(wanderers(BOX), autoreset_mode=mode), gamma=gamma)
@@ -120,7 +120,7 @@ def assert_same_statistic(ours, theirs):
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-4, 1e-4)
 
 
-@settings(max_examples=40)
+@settings(max_examples=times(40))
 @given(strategies.flat_spaces | st.builds(nested_space), st.sampled_from(["NextStep", "Disabled"]), seeds)
 def test_flat_observations(space, mode, seed):
     ours, theirs = both("FlattenObservation", lambda: in_process(wanderers(space), autoreset_mode=mode))
