@@ -11,6 +11,9 @@ COLOURS = {
     "Gymnasium async": "#b0b0b0",
     "Gymnasium sync": "#b0b0b0",
     "Stable-Baselines3": "#b0b0b0",
+    "Tianshou subproc": "#b0b0b0",
+    "Tianshou shmem": "#b0b0b0",
+    "TorchRL": "#b0b0b0",
     "PufferLib": "#b0b0b0",
     "EnvPool": "#e0c08a",
     "spacecodec": "#6aaed6",
@@ -20,16 +23,14 @@ COLOURS = {
 
 def draw(results, cores):
     plt.rcParams.update({"font.size": 9, "svg.hashsalt": "spacecodec", "svg.fonttype": "none"})
-    figure, grid = plt.subplots(2, 4, figsize=(11, 4.4), sharey=True, layout="constrained")
-    for axes, (workload, rates) in zip(grid.flat, results.items(), strict=False):
+    figure, grid = plt.subplots(2, 4, figsize=(11, 5.6), sharey=True, layout="constrained")
+    for axes, (workload, rates) in zip(grid.flat, results.items(), strict=True):
         values = [rates.get(name, 0) for name in COLOURS]
         bars = axes.barh(list(COLOURS), values, color=COLOURS.values())
         axes.bar_label(bars, [f"{value:,}" if value else "n/a" for value in values], padding=3)
         axes.set(title=workload, xticks=[], xlim=(0, 1.4 * max(values)), ylim=(len(values) - 0.4, -0.6))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    for axes in grid.flat[len(results) :]:
-        axes.axis("off")
-    grid.flat[-1].text(0, 1, "EnvPool runs its own C++\nenvironments; the others\nrun the same Python ones.", va="top")
+    figure.supxlabel("EnvPool runs its own C++ environments. The others all run the same Python ones.", size=9)
     figure.suptitle(f"Environment steps a second on {cores} cores")
     figure.savefig(ROOT / "docs" / "performance.svg", metadata={"Date": None})
 

@@ -21,20 +21,26 @@ from spacecodec._os.cores import usable_cores
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results.json"
 CORES = usable_cores()
-PYTHON_PEERS = ["Gymnasium async", "Stable-Baselines3", "PufferLib"]
+PYTHON_PEERS = ["Gymnasium async", "Stable-Baselines3", "Tianshou subproc", "Tianshou shmem", "TorchRL", "PufferLib"]
+ROWS = [*WORKLOADS, "ppo-cheetah-16"]
 
 
 def contenders(workload):
     """For each, its library and the settings to try. The fastest setting counts."""
-    count = len(WORKLOADS[workload])
+    stepped = workload.removeprefix("ppo-")
+    count = len(WORKLOADS[stepped])
     # PufferLib's are its workers and the groups that they are split into; with two, it does not step in lock step.
     workers = [each for each in {CORES // 2, CORES, 2 * CORES} if each and count % each == 0]
+    groups = (1, 2) if stepped == workload else (1,)
     return {
         "Gymnasium async": ("gymnasium", ["async"]),
         "Gymnasium sync": ("gymnasium", ["sync"]),
         "Stable-Baselines3": ("stable_baselines3", [None]),
-        "PufferLib": ("pufferlib", [(each, groups) for each in workers for groups in (1, 2) if each % groups == 0]),
-        "EnvPool": ("envpool", [None] if workload.partition("-")[0] in ENVPOOL_TASKS else []),
+        "Tianshou subproc": ("tianshou", ["SubprocVectorEnv"]),
+        "Tianshou shmem": ("tianshou", ["ShmemVectorEnv"]),
+        "TorchRL": ("torchrl", [each for each in {count, CORES} if count % each == 0]),
+        "PufferLib": ("pufferlib", [(each, split) for each in workers for split in groups if each % split == 0]),
+        "EnvPool": ("envpool", [None] if stepped.partition("-")[0] in ENVPOOL_TASKS else []),
         "spacecodec": ("spacecodec", [None]),
         "spacecodec auto": ("spacecodec", ["auto"]),
     }
@@ -82,7 +88,8 @@ def run(workload, pythons, rounds, seconds):
             if pythons[library] and settings:
                 tried = [[Runner(stack, pythons[library], library, repr(each), workload)] for each in settings]
                 teams[name] = max(tried, key=lambda team: max(measure(team, seconds) for _ in range(3)))
-        teams["limit"] = [Runner(stack, sys.executable, "limit", str(CORES), workload) for _ in range(CORES)]
+        if workload in WORKLOADS:
+            teams["limit"] = [Runner(stack, sys.executable, "limit", str(CORES), workload) for _ in range(CORES)]
         return [{name: measure(team, seconds) for name, team in teams.items()} for _ in range(rounds)]
 
 
@@ -96,21 +103,22 @@ def summarize(workload, table):
     def best_peer(row):
         return max(row[name] for name in PYTHON_PEERS if name in row)
 
-    print(f"    against the best Python peer {versus(best_peer):.2f} (goal 1.5), or the limit", end=" ")
-    print(f"{versus(lambda row: row['limit']):.2f} (goal 0.85)", end="")
+    print(f"    against the best Python peer {versus(best_peer):.2f}", end="")
+    if "limit" in rates:
+        print(f" (goal 1.5), or the limit {versus(lambda row: row['limit']):.2f} (goal 0.85)", end="")
     print(f"; against EnvPool {versus(lambda row: row['EnvPool']):.2f}" if "EnvPool" in rates else "", flush=True)
     return rates
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(ROWS))
     parser.add_argument("--once", action="store_true", help="only check that it runs")
     parser.add_argument("--save", action="store_true")
     args = parser.parse_args()
     pythons = {library: python_for(library) for library, _ in contenders("cartpole-8").values()}
     rounds, seconds = (1, 0) if args.once else (11, 0.3)
-    results = {name: summarize(name, run(name, pythons, rounds, seconds)) for name in args.workloads or WORKLOADS}
+    results = {name: summarize(name, run(name, pythons, rounds, seconds)) for name in args.workloads or ROWS}
     if args.save:
         RESULTS.write_text(json.dumps({"cores": CORES, "steps_per_second": results}, indent=2) + "\n")
 

@@ -34,6 +34,8 @@ from benchmarks.workloads import (
     spread,
 )
 from examples.evaluation import EPISODES, Reach, evaluate
+from spacecodec._os.cores import usable_cores
+from spacecodec._os.platform import SYSTEM
 from spacecodec.vector import AsyncVectorEnv
 from spacecodec.wrappers import FlattenObservation, FrameStackObservation
 
@@ -54,6 +56,19 @@ class Scenarios:
     def _steps_ratio(self, envs, baseline):
         with closing(envs), closing(baseline):
             return self._ratio(stepping(envs), stepping(baseline))
+
+    def cartpoles(self):
+        """The goal is that of the portable backend: run it in build/test-portable."""
+        figure = self._steps_ratio(AsyncVectorEnv([cartpole] * 8), Theirs([cartpole] * 8))
+        yield f"8 CartPoles on the {SYSTEM} backend, against Gymnasium", figure, 3, None
+
+    def cores(self):
+        heavy = {"cartpole-256": [cartpole] * 256, "cheetah-64": WORKLOADS["cheetah-16"] * 4}
+        for name, env_fns in {**heavy, "cameras-16": WORKLOADS["cameras-16"]}.items():
+            env_fns = env_fns[:2] if self._once else env_fns
+            for workers in (count for count in (2, 4, 8, 16) if count <= min(usable_cores(), len(env_fns))):
+                figure = self._steps_ratio(*[AsyncVectorEnv(env_fns, num_workers=count) for count in (workers, 1)])
+                yield f"{name} on {workers} workers, against one", figure, 1, None
 
     def infos(self):
         env_fns = [partial(Playback, with_infos=True)] * 16
@@ -255,13 +270,8 @@ class Scenarios:
         from spacecodec.tianshou import SubprocVectorEnv
 
         def loop(envs):
-            def step():
-                _, _, terminations, truncations, _ = envs.step(np.arange(8) % 2)
-                if len(ended := np.flatnonzero(terminations | truncations)):
-                    envs.reset(ended)
-
             envs.seed(0)
-            return step
+            return lambda: timing.step_tianshou(envs, np.arange(8) % 2)
 
         figure = self._ratio(*[loop(self._open(cls([cartpole] * 8))) for cls in (SubprocVectorEnv, Original)])
         yield "SubprocVectorEnv on 8 CartPoles, against Tianshou's", figure, 3, None

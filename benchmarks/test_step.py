@@ -1,3 +1,7 @@
+"""A step, against Gymnasium's class, and the part of it that the caller's process does."""
+
+import os
+import time
 from contextlib import closing
 from functools import partial
 
@@ -7,6 +11,7 @@ import pytest
 from benchmarks.timing import stepping
 from benchmarks.workloads import WORKLOADS, Playback
 from spacecodec.vector import AsyncVectorEnv
+from tests.helpers import assert_same
 
 CASES = {
     "cartpole": WORKLOADS["cartpole-8"],
@@ -17,10 +22,53 @@ CASES = {
 OPTIONS = {"default": {}, "auto": {"num_workers": "auto"}, "pipes": {"shared_memory": False}}
 
 
-@pytest.mark.benchmark(max_time=0.3)
+def assert_same_steps(ours, env_fns):
+    """From a reset until past the end of an episode."""
+    with closing(gymnasium.vector.SyncVectorEnv(env_fns)) as oracle:
+        step, expected = stepping(ours), stepping(oracle)
+        for _ in range(205):
+            assert_same(step(), expected())
+
+
 @pytest.mark.parametrize("mode", OPTIONS)
 @pytest.mark.parametrize("case", CASES)
-def test_step(versus, case, mode):
+def test_step(timed, case, mode):
     env_fns = CASES[case]
     with AsyncVectorEnv(env_fns, **OPTIONS[mode]) as ours, closing(gymnasium.vector.AsyncVectorEnv(env_fns)) as theirs:
-        assert versus(stepping(ours), stepping(theirs))[1].shape == (len(env_fns),)
+        timed(stepping(ours), stepping(theirs))
+        assert_same_steps(ours, env_fns)
+
+
+class Stopwatch:
+    """A clock that leaves out the time that is spent in `pause`."""
+
+    paused = 0.0
+
+    def read(self):
+        return time.perf_counter() - self.paused
+
+    def pause(self, seconds):
+        start = time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds:
+            os.sched_yield()
+        self.paused += elapsed
+
+
+STOPWATCH = Stopwatch()
+
+
+@pytest.mark.benchmark(timer=STOPWATCH.read)
+@pytest.mark.parametrize("case", ["nested", "infos"])
+def test_parent(timed, case):
+    """The worker's time would hide a slowdown here, so the clock stands still until the worker has finished."""
+    with AsyncVectorEnv(CASES[case], num_workers=1) as envs:
+        envs.reset(seed=0)
+        actions = envs.action_space.sample()
+
+        def step():
+            envs.step_async(actions)
+            STOPWATCH.pause(100e-6)
+            return envs.step_wait()
+
+        timed(step)
+        assert_same_steps(envs, CASES[case])

@@ -14,11 +14,7 @@ from tests.helpers import assert_same
 
 STEPS = {"box": 20_000, "nested": 20_000, "wide": 2_000, "frames": 500}
 NUM_ENVS, DRAWS = 16, 256
-pytestmark = [
-    pytest.mark.parametrize("name", STEPS),
-    pytest.mark.parametrize("versus", ["spacecodec", "numpy"], indirect=True),
-    pytest.mark.benchmark(max_time=0.2),
-]
+pytestmark = pytest.mark.parametrize("name", STEPS)
 
 
 class Replays:
@@ -38,7 +34,7 @@ class Replays:
         return [reduce(operator.getitem, leaf.path, batch) for leaf in spacecodec.leaves(self.space)]
 
 
-def test_add(versus, name):
+def test_add(timed, name):
     replays = Replays(name)
     space, buffer, batch, arrays = replays.space, replays.buffer, replays.fresh, replays.arrays
     parts, our_steps, their_steps = replays.parts_of(batch), *(itertools.cycle(range(replays.steps)) for _ in range(2))
@@ -51,14 +47,14 @@ def test_add(versus, name):
         for array, part in zip(arrays, parts):  # noqa: B905 (`strict` would slow the baseline)
             array[step] = part
 
-    versus(ours, theirs)
+    timed(ours, theirs)
     for _ in range(replays.steps):
         ours()
         theirs()
     assert_same(replays.parts_of(spacecodec.read(space, buffer)), arrays)
 
 
-def test_draw(versus, name):
+def test_draw(timed, name):
     replays, random = Replays(name), np.random.default_rng(0)
     space, buffer, arrays = replays.space, replays.buffer, replays.arrays
     picks = [(random.integers(replays.steps, size=DRAWS), random.integers(NUM_ENVS, size=DRAWS)) for _ in range(997)]
@@ -72,5 +68,5 @@ def test_draw(versus, name):
         pick = next(upcoming)
         return pick, [array[pick] for array in arrays]
 
-    pick, drawn = versus(ours, theirs)
-    assert_same(drawn if isinstance(drawn, list) else replays.parts_of(drawn), [array[pick] for array in arrays])
+    pick, drawn = timed(ours, theirs)
+    assert_same(replays.parts_of(drawn), [array[pick] for array in arrays])

@@ -3,6 +3,9 @@
 import itertools
 import statistics
 import time
+from contextlib import suppress
+
+import numpy as np
 
 
 def stepping(envs):
@@ -11,6 +14,14 @@ def stepping(envs):
     envs.action_space.seed(0)
     actions = itertools.cycle([envs.action_space.sample() for _ in range(61)])
     return lambda: envs.step(next(actions))
+
+
+def step_tianshou(envs, actions):
+    """Tianshou's vector environments leave it to the caller to reset those that have ended."""
+    _, _, terminations, truncations, _ = result = envs.step(actions)
+    if len(ended := np.flatnonzero(terminations | truncations)):
+        envs.reset(ended)
+    return result
 
 
 def rate(function, seconds):
@@ -29,3 +40,10 @@ def rate(function, seconds):
 def ratio(function, baseline, rounds, seconds):
     """How many times as fast `function` is: the median of the rounds."""
     return statistics.median(rate(function, seconds) / rate(baseline, seconds) for _ in range(rounds))
+
+
+def pass_turn(partner):
+    """Let the process at the other end of a socket run, until it passes the turn back or ends."""
+    with suppress(ConnectionError):
+        partner.send(b".")
+        partner.recv(1)
