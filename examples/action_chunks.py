@@ -16,7 +16,9 @@ def policy(observations):
 
 def run(envs, policy, episodes):
     """The returns of the first `episodes` to end. Each environment goes on as soon as its own step is done."""
-    chunks, totals, returns = [deque() for _ in range(envs.num_envs)], np.zeros(envs.num_envs), []
+    chunks: list[deque] = [deque() for _ in range(envs.num_envs)]
+    returns: list[float] = []
+    totals = np.zeros(envs.num_envs)
     envs.send_reset(seed=0)
     while len(returns) < episodes:
         steps = envs.recv(max(1, len(envs.ready_ids)))

@@ -1,6 +1,7 @@
 """Steps the same environments under Gymnasium and under spacecodec, and prints the rates."""
 
 import timeit
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
@@ -26,7 +27,7 @@ class Robot(gym.Env):
         return self.observation, 0.0, False, False, {}
 
 
-CONTENDERS = {
+CONTENDERS: dict[str, Callable] = {
     "Gymnasium's AsyncVectorEnv": gym.vector.AsyncVectorEnv,
     "spacecodec": AsyncVectorEnv,
     'spacecodec, num_workers="auto"': partial(AsyncVectorEnv, num_workers="auto"),

@@ -14,7 +14,7 @@ def policy(observations):
 
 if __name__ == "__main__":
     with make_vec("CartPole-v1", NUM_ENVS) as envs:
-        observations, _ = envs.reset(seed=0)
+        observations = envs.reset(seed=0)[0]
         envs.send(policy(observations))
         rewards = np.zeros(NUM_ENVS)
         for _ in range(BATCHES):

@@ -27,7 +27,8 @@ class Walk(gym.Env):
 def sample_episodes(envs, tasks, policy):
     envs.call_each("set_task", [(task,) for task in tasks])
     observations, _ = envs.reset()
-    episodes, live = [[] for _ in tasks], np.arange(envs.num_envs)
+    episodes: list[list] = [[] for _ in tasks]
+    live = np.arange(envs.num_envs)
     while len(live):
         actions = policy(observations)
         envs.send(actions, live)

@@ -49,7 +49,7 @@ if __name__ == "__main__":
     collectors = [multiprocessing.Process(target=collect, args=(replay, i, 5000)) for i in range(2)]
     for collector in collectors:
         collector.start()
-    sticking = []
+    sticking: list[float] = []
     while not sticking or any(collector.is_alive() for collector in collectors):
         batch = replay.sample(256, rng)
         stuck = spacecodec.take(replay.space, batch, batch["action"] == 0)

@@ -17,7 +17,7 @@ if __name__ == "__main__":
     recorded = RecordEpisodeStatistics(AgentsAsEnvs(games), buffer_length=STEPS)  # a row for each agent
     with NormalizeReward(NormalizeObservation(recorded), gamma=GAMMA) as envs:
         torch.set_num_threads(1)
-        options = {"n_steps": 50, "batch_size": 400, "n_epochs": 6, "learning_rate": 1e-3, "gamma": GAMMA}
+        options: dict = {"n_steps": 50, "batch_size": 400, "n_epochs": 6, "learning_rate": 1e-3, "gamma": GAMMA}
         PPO("MlpPolicy", as_vec_env(envs), seed=0, **options).learn(STEPS)
     returns = list(recorded.return_queue)
     first, last = np.mean(returns[:WINDOW]), np.mean(returns[-WINDOW:])

@@ -1,0 +1,20 @@
+"""The parts of the manual and the examples that need a framework."""
+
+import pytest
+
+from tests.helpers import ROOT, run_python, script
+from tests.manual import doc_programs, undocumented
+
+
+def test_the_ppo_example_solves_cartpole():
+    assert "Solved" in run_python(ROOT / "examples" / "ppo.py").stdout
+
+
+@pytest.mark.parametrize("source", doc_programs("frameworks"))
+def test_a_code_block_of_the_manual_runs(source, tmp_path):
+    assert "Traceback" not in run_python(script(tmp_path, source)).stderr
+
+
+@pytest.mark.parametrize("module", ["spacecodec.sb3", "spacecodec.tianshou"])
+def test_every_public_name_is_documented(module):
+    assert undocumented(module) == []
