@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from spacecodec import allocate, nbytes, read, write_batch
-from tests.systems import QUICK, START_METHODS, WINDOWS
+from tests.systems import QUICK, START_METHODS, UNFORKED, WINDOWS
 
 SPACE, SHAPE = spaces.Dict(n=spaces.Discrete(99), text=spaces.Text(5)), (2, 1, 3)
 SIZE = nbytes(SPACE, SHAPE, ragged_bytes=256)
@@ -65,7 +65,7 @@ def test_a_buffer_sent_to_a_running_process_is_shared(buffer, way, method):
 
 @pytest.mark.parametrize("way", ["task", "initargs", "executor"])
 def test_a_buffer_given_to_a_pool_is_shared(buffer, way):
-    context = multiprocessing.get_context("spawn" if WINDOWS else "forkserver")
+    context = multiprocessing.get_context(UNFORKED)
     if way == "executor":
         with ProcessPoolExecutor(1, context) as executor:
             executor.submit(fill, buffer).result()

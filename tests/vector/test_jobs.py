@@ -147,7 +147,7 @@ def test_a_main_module_that_is_imported_again_sees_none_of_mpis_variables(tmp_pa
     source = """
         print(__name__, os.getenv("PMI_RANK"), flush=True)
         if __name__ == "__main__":
-            AsyncVectorEnv(counters(1), context="spawn" if WINDOWS else "forkserver").close()
+            AsyncVectorEnv(counters(1), context=UNFORKED).close()
     """
     lines = run_python(script(tmp_path, PRELUDE + source), env={**os.environ, "PMI_RANK": "3"}).stdout.splitlines()
     assert set(lines) == {"__main__ 3", "__mp_main__ None"}
