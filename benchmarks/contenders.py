@@ -17,7 +17,7 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.timing import rate, step_tianshou
+from benchmarks.timing import rate, settle_allocator, step_tianshou
 from benchmarks.workloads import WORKLOADS
 
 # EnvPool has its own rewrites of these. Its Pong is set to what ALE/Pong-v5 does.
@@ -212,6 +212,7 @@ if __name__ == "__main__":
     name, setting, workload = sys.argv[1:]
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # simulators print
+    settle_allocator()
     step, size = prepare(name, ast.literal_eval(setting), workload)
     for line in sys.stdin:
         print(size * rate(step, float(line)), file=answers)

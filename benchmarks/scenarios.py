@@ -305,6 +305,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--once", action="store_true")
     args, missed = parser.parse_args(), False
+    timing.settle_allocator()
     for name in args.names or names:
         with ExitStack() as stack:
             for description, figure, least, most in getattr(Scenarios(stack, args.once), name)():

@@ -8,6 +8,11 @@ from contextlib import suppress
 import numpy as np
 
 
+def settle_allocator():
+    """Until a process has freed a large array, glibc gives each large batch back to the kernel, at a fault a page."""
+    np.empty(30 << 20, np.uint8)  # it learns from sizes up to 32 MiB
+
+
 def stepping(envs):
     """A function that steps a Gymnasium vector environment."""
     envs.reset(seed=0)
