@@ -8,22 +8,6 @@ cdef inline object unwrap(object space):
     return (<Codec>space).tree if isinstance(space, Codec) else space
 
 
-cdef int write(object space, object obs, object buf, Py_ssize_t idx) except -1:
-    return write_at(space, obs, buf, idx)
-
-
-cdef int write_batch(object space, object batch, object buf) except -1:
-    return write_batch_at(space, batch, buf, None)
-
-
-cdef object read(object space, object buf, Py_ssize_t idx, bint copy):
-    return read_at(space, buf, idx, None, copy)
-
-
-cdef object read_batch(object space, object buf, bint copy):
-    return read_at(space, buf, None, None, copy)
-
-
 cdef int write_at(object space, object obs, object buf, object idx) except -1:
     return write_value(unwrap(space), obs, buf, idx)
 

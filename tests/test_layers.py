@@ -59,8 +59,7 @@ def test_no_import_or_cimport_runs_upward():
     files = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyi", ".pyx", ".pxd")]
     found = {path: upward(path.relative_to(PACKAGE).as_posix(), path.read_text()) for path in files}
     assert PACKAGE / "_codec" / "node.pxd" in found
-    lazy_name = {PACKAGE / "vector" / "__init__.py": {"wrappers"}}  # vector.FlattenObservation
-    assert {path: rooms for path, rooms in found.items() if rooms} == lazy_name
+    assert {path: rooms for path, rooms in found.items() if rooms} == {}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,7 @@ def test_no_import_or_cimport_runs_upward():
         ("from spacecodec._engine.parent import table", {"_engine.parent"}),
         ("from .._codec import node", {"_codec"}),
         ("from .. cimport api", {"api"}),
-        ("from . import cores\nfrom spacecodec._wire.stream cimport copy\nimport ray", set()),
+        ("from . import cores\nfrom spacecodec._wire.values cimport copy\nimport ray", set()),
     ],
 )
 def test_each_spelling_of_an_upward_import_is_seen(source, rooms):

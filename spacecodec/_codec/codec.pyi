@@ -1,15 +1,27 @@
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, final
 
 from gymnasium import Space
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Buffer as SupportsBuffer
 from typing_extensions import disjoint_base
 
-from spacecodec._codec.buffer import Buffer
 from spacecodec._codec.compile import Leaf
 from spacecodec._codec.flatten import Keys
+
+@final
+class Buffer:
+    @property
+    def n(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def nbytes(self) -> int: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Buffer: ...
+    def __exit__(self, *exc_info: object) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
 
 _Memory: TypeAlias = SupportsBuffer | NDArray[Any]  # NumPy declares the buffer protocol only from Python 3.12
 _Integers: TypeAlias = SupportsIndex | NDArray[Any]

@@ -1,17 +1,233 @@
-"""The codec's public functions, and Codec."""
+"""What users hold and call: Buffer, the codec's functions, and Codec."""
 
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.number cimport PyNumber_Index
+from libc.stdint cimport uintptr_t
 
-from spacecodec._codec.buffer cimport create, layout_of, region_of
-from spacecodec._codec.keys cimport normalize_keys
-from spacecodec._codec.layout cimport Layout
-from spacecodec._codec.selection cimport select, select_one
-from spacecodec._codec.slots cimport read_slot, read_slots, write_slot, write_slots
+from spacecodec._codec.caches cimport recall
+from spacecodec._codec.layout cimport (
+    Header, Layout, layout_for, read_header, read_slot, read_slots, starts_with, write_slot, write_slots,
+)
+from spacecodec._codec.node cimport Tree, normalize_keys
+from spacecodec._codec.selection cimport as_tuple, select, select_one
 from spacecodec._codec.take cimport take_values
-from spacecodec._os.memory cimport Region
+from spacecodec._os.platform cimport MemoryFile, Region, borrow, map_file
 
-from spacecodec._codec.compile import compile_space, leaves, snapshot
+import contextlib
+import errno
+import weakref
+from multiprocessing.reduction import ForkingPickler
+
+from spacecodec._codec.caches import remember
+from spacecodec._codec.compile import compile_space, leaves, registry, snapshot
 from spacecodec._codec.flatten import FlatForm
+from spacecodec._codec.messages import show_size
+from spacecodec._os.memmaps import map_part, open_mapped_file
+from spacecodec._os.processes import is_shared_array
+from spacecodec._os.system import hand_over, new_memory, open_handed
+from spacecodec._wire.pickling import UnportableError, dumps, loads
+from spacecodec.errors import LayoutError
+
+
+cdef enum:
+    MAX_RAW_LAYOUTS = 4096
+    MAX_OTHER_LAYOUTS = 64  # fewer, as these keep their spaces alive
+
+# (id of a space, address of raw memory) -> (weak reference to the space, Layout). It holds no export.
+cdef dict raw_layouts = {}
+
+# A buffer that arrives again gets the mapping that it has already, since a write tells a view of it by its address.
+cdef object mappings = weakref.WeakValueDictionary()
+
+
+@cython.final
+cdef class Buffer:
+    """Slots for the values of a space, in one block of memory. `allocate` makes one.
+
+    It supports the buffer protocol and `with`. `multiprocessing` hands it to other processes, which then share it.
+    """
+
+    # Without the GIL, another thread may replace these while one is being read, so they are under a critical section.
+    cdef Region region  # None once closed
+    cdef MemoryFile file  # that other processes can map, or None
+    cdef object memory  # the caller's, or None
+    cdef object space
+    cdef Layout layout
+
+    cdef Header header
+    cdef Py_ssize_t file_offset
+    cdef bint is_borrowed  # so that the caller could lay it out again
+    cdef dict other_layouts
+    cdef readonly Py_ssize_t nbytes
+    """The size of the memory in bytes, which includes room that has never been written."""
+    cdef object __weakref__
+
+    def __cinit__(self):
+        self.other_layouts = {}
+
+    def __init__(self):
+        raise TypeError("a Buffer is made by spacecodec.allocate")
+
+    @property
+    def n(self):
+        """The number of slots, which is the product of `shape`."""
+        return self.header.n
+
+    @property
+    def shape(self):
+        """The leading shape, which an index applies to."""
+        return as_tuple(&self.header.shape)
+
+    def close(self):
+        """Let go of the memory. Views that were read from it stay valid, and keep it until they are gone."""
+        with cython.critical_section(self):
+            _freed_outside = self.region, self.file, self.memory
+            self.region = self.file = self.memory = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.close()
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        cdef Region region = region_of(self)
+        PyBuffer_FillInfo(view, region, region.data, self.nbytes, False, flags)
+
+    def __reduce__(self):
+        raise TypeError(
+            "a Buffer cannot be pickled or copied, as the copy would share nothing. "
+            "Hand it over with multiprocessing (Process, Pipe, Queue or Pool), or use read(space, buf, copy=True)"
+        )
+
+    def __repr__(self):
+        slots = f"n={self.n}" if self.header.shape.ndim == 1 else f"shape={self.shape}"
+        return f"<spacecodec.Buffer {slots} nbytes={self.nbytes}{' closed' if self.region is None else ''}>"
+
+
+cdef Buffer create(object space, Layout layout, object memory):
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    if memory is None:
+        try:
+            buffer.file = new_memory(layout.nbytes)
+            buffer.region = map_file(buffer.file, layout.nbytes)
+        except OSError as error:
+            raise LayoutError(
+                f"{show_size(layout.nbytes)} of shared memory cannot be mapped: {error}."
+                + ("" if error.errno in (errno.EMFILE, errno.ENFILE) else f" {layout.explain_size()}")
+            ) from error
+    elif getattr(getattr(memory, "dtype", None), "hasobject", False) or getattr(memory, "format", None) == "O":
+        raise LayoutError("the memory holds Python objects, not bytes")
+    else:
+        buffer.region, buffer.memory, buffer.is_borrowed = borrow(memory), memory, True
+        layout.check_memory(buffer.region)
+        buffer.file, buffer.file_offset = open_mapped_file(memory)
+    layout.lay_out(buffer.region, memory is None)
+    if memory is not None:
+        remember_raw(space, buffer.region, layout)
+    if buffer.file is not None:
+        mappings[buffer.file.identity, buffer.file_offset, layout.nbytes] = buffer.region
+    buffer.space, buffer.layout, buffer.header, buffer.nbytes = space, layout, layout.header, layout.nbytes
+    return buffer
+
+
+cdef Region region_of(object buf):
+    if type(buf) is not Buffer:
+        return borrow(buf)
+    with cython.critical_section(buf):
+        if (<Buffer>buf).region is not None:
+            return (<Buffer>buf).region
+    raise LayoutError("the buffer is closed")
+
+
+cdef Layout layout_of(object space, object buf, Region region):
+    if type(buf) is not Buffer:
+        return layout_of_raw(space, region)
+    if (<Buffer>buf).is_borrowed and not starts_with(region.data, &(<Buffer>buf).header):
+        raise LayoutError("the memory under this buffer has been overwritten, or laid out again")
+    with cython.critical_section(buf):
+        if space is (<Buffer>buf).space and space is not None:
+            return (<Buffer>buf).layout
+    return layout_of_other(space, <Buffer>buf, region)
+
+
+cdef Layout layout_of_other(object space, Buffer buffer, Region region):
+    cdef Layout layout
+    entry = recall(buffer.other_layouts, <uintptr_t><void*>space)
+    if entry is not None:
+        return (<tuple>entry)[1]
+    layout = layout_for(space, &buffer.header)
+    layout.check_memory(region)
+    with cython.critical_section(buffer):
+        if buffer.space is None:  # the first use in a child process
+            buffer.space, buffer.layout = space, layout
+            return layout
+    # The entry holds the space, so no other object can take its id.
+    remember(buffer.other_layouts, <uintptr_t><void*>space, (space, layout), MAX_OTHER_LAYOUTS)
+    return layout
+
+
+cdef Layout layout_of_raw(object space, Region region):
+    cdef Header header
+    cdef Layout layout = None
+    read_header(region, &header)
+    entry = recall(raw_layouts, (<uintptr_t><void*>space, <uintptr_t>region.data))
+    if entry is not None:
+        reference, layout = entry
+        if (reference if type(reference) is Tree else reference()) is not space:
+            layout = None
+    if layout is None or not starts_with(&header, &layout.header):
+        layout = layout_for(space, &header)
+        remember_raw(space, region, layout)
+    layout.check_memory(region)
+    return layout
+
+
+cdef int remember_raw(object space, Region region, Layout layout) except -1:
+    reference = space if type(space) is Tree else weakref.ref(space)
+    key = <uintptr_t><void*>space, <uintptr_t>region.data
+    remember(raw_layouts, key, (reference, layout), MAX_RAW_LAYOUTS)
+    return 0
+
+
+def _reduce_for_child(Buffer buffer):
+    with cython.critical_section(buffer):
+        file, memory = buffer.file, buffer.memory
+    region_of(buffer)
+    if file is None and not is_shared_array(memory):
+        raise TypeError(
+            f"a Buffer over a {type(memory).__name__} cannot be sent to another process. "
+            "Use a writable np.memmap of a file that can be opened by its name, "
+            "or open the same memory there and pass that to write and read as `buf`"
+        )
+    registrations = []
+    for entry in registry.copy().items():  # another thread may be registering
+        with contextlib.suppress(UnportableError):  # a child that needs it gets a LayoutError
+            registrations.append(dumps(entry))
+    source = memory if file is None else hand_over(file)
+    return _attach, (source, buffer.file_offset, buffer.nbytes, buffer.is_borrowed, registrations)
+
+
+def _attach(source, offset, nbytes, is_borrowed, registrations):
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    for entry in registrations:
+        with contextlib.suppress(UnportableError):
+            registry.setdefault(*loads(entry))
+    if is_shared_array(source):
+        buffer.region, buffer.memory = borrow(source), source
+    else:
+        buffer.file = open_handed(source)
+        key = buffer.file.identity, offset, nbytes
+        buffer.region = mappings.get(key)
+        if buffer.region is None:
+            buffer.region = mappings.setdefault(key, borrow(map_part(buffer.file, offset, nbytes)))
+    buffer.is_borrowed, buffer.file_offset, buffer.nbytes = is_borrowed, offset, nbytes
+    read_header(buffer.region, &buffer.header)
+    return buffer
+
+
+ForkingPickler.register(Buffer, _reduce_for_child)
 
 
 def allocate(space, n, *, memory=None, ragged_bytes=1 << 20):

@@ -10,12 +10,10 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector import utils
 
-from spacecodec._codec.containers import DictNode, TupleNode
-from spacecodec._codec.custom import CustomLeaf, RegisteredLeaf
 from spacecodec._codec.leaves import ArrayLeaf
 from spacecodec._codec.messages import Path, located, show
-from spacecodec._codec.node import Node, Tree
-from spacecodec._codec.ragged import GraphLeaf, OneOfLeaf, SequenceLeaf, StackLeaf, TextLeaf
+from spacecodec._codec.node import DictNode, Node, Tree, TupleNode
+from spacecodec._codec.ragged import CustomLeaf, GraphLeaf, OneOfLeaf, RegisteredLeaf, SequenceLeaf, StackLeaf, TextLeaf
 from spacecodec.errors import LayoutError
 
 MAX_DEPTH = 100

@@ -10,8 +10,8 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike, NDArray
 
 from spacecodec._codec.compile import ARRAYS, check, children, kind
-from spacecodec._codec.keys import normalize_keys, resolve
 from spacecodec._codec.messages import Path, located, misfit, show
+from spacecodec._codec.node import normalize_keys, resolve
 from spacecodec._codec.segments import ArraySegment, OneHotSegment, RowSegment, Segment, fill
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.errors import LayoutError

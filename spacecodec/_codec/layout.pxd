@@ -3,17 +3,10 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp
 
 from spacecodec._codec.node cimport Tree
-from spacecodec._codec.selection cimport Selection
-from spacecodec._codec.shapes cimport MAX_NDIM, Shape
-from spacecodec._os.memory cimport Region
+from spacecodec._codec.selection cimport MAX_NDIM, Selection, Shape
+from spacecodec._os.platform cimport Region
+from spacecodec._wire.values cimport Writer
 
-
-cdef enum:
-    LENGTH_BYTES = 8
-    # The tiers of a leaf that is not an array have 32, 128, 512 and 2,048 bytes for each slot.
-    FIRST_TIER = 32
-    TIER_GROWTH = 4
-    MAX_TIERS = 4
 
 cdef struct Header:
     char magic[8]
@@ -57,15 +50,7 @@ cdef inline bint starts_with(const void* memory, const Header* header) noexcept:
     return memcmp(memory, header, header_size(header)) == 0
 
 
-cdef inline Py_ssize_t length_offset(const Column* column, Py_ssize_t slot) noexcept:
-    return column.offset + slot * LENGTH_BYTES
-
-
-cdef inline Py_ssize_t value_offset(const Column* column, Py_ssize_t n, Py_ssize_t slot, Py_ssize_t length) noexcept:
-    """Where a packed value lies: in the first tier that holds it, so that short values share their pages."""
-    cdef Py_ssize_t offset = length_offset(column, n), room = FIRST_TIER
-    for _ in range(column.tiers):
-        if length <= room:
-            return offset + slot * room
-        offset, room = offset + n * room, room * TIER_GROWTH
-    return offset + slot * column.room
+cdef int write_slot(Layout layout, Region region, object value, Py_ssize_t slot, Writer aside) except -1
+cdef int write_slots(Layout layout, Region region, object batch, Selection selection) except -1
+cdef object read_slot(Layout layout, Region region, Py_ssize_t slot, bint copy)
+cdef object read_slots(Layout layout, Region region, Selection selection, bint copy)

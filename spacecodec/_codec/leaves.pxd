@@ -2,9 +2,8 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
-from spacecodec._wire.arrays cimport scalar_data
 from spacecodec._codec.node cimport LeafNode, Piece
-from spacecodec._codec.shapes cimport MAX_NDIM, Shape
+from spacecodec._codec.selection cimport MAX_NDIM, Shape
 
 
 @cython.final
@@ -35,13 +34,6 @@ cdef class ArrayLeaf(LeafNode):
     cdef object empty_batch(self, const Shape* leading)
 
 
-cdef inline const char* clean_data(ArrayLeaf leaf, object value) noexcept:
-    """The bytes of `value` if they need no conversion, and otherwise NULL."""
-    if type(value) is leaf.scalar_type:
-        return scalar_data(value)
-    return cnp.PyArray_BYTES(<cnp.ndarray>value) if is_clean(leaf, value, 0) else NULL
-
-
 cdef inline bint is_clean_batch(ArrayLeaf leaf, object batch, const Shape* leading) noexcept:
     return is_clean(leaf, batch, leading.ndim) and has_axes(<cnp.ndarray>batch, 0, leading.dims, leading.ndim)
 
@@ -62,3 +54,9 @@ cdef inline bint has_axes(cnp.ndarray array, Py_ssize_t start, const cnp.npy_int
         if cnp.PyArray_DIM(array, start + i) != dims[i]:
             return False
     return True
+
+
+cdef list split_rows(LeafNode leaf, object batch, const Shape* shape)
+cdef object batch_of(LeafNode leaf, list rows, const Shape* shape)
+cdef cnp.ndarray fit_rows(ArrayLeaf leaf, object batch, const Shape* shape)
+cdef int find_shape(LeafNode leaf, object batch, Py_ssize_t ndim, Shape* shape) except -1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,8 +42,30 @@ def located(path: Path, text: str) -> str:
     return f"{show_path(path)}: {text}" if path else text
 
 
+class Wording(NamedTuple):
+    """The parts of an EncodeError's message, which the error keeps so that an outer call can add to them."""
+
+    path: Path
+    problem: str
+    advice: str = ""
+    row: str = ""
+
+    def given_to(self, error: EncodeError) -> EncodeError:
+        error.args = (located(self.path, f"{self.problem}{self.advice and f'. {self.advice}.'}{self.row}"),)
+        vars(error)["_wording"] = self
+        return error
+
+
+def _wording(error: EncodeError) -> Wording:
+    return vars(error).get("_wording") or Wording((), str(error))  # a user's code may have raised it
+
+
+def refusal(path: Path, problem: str, advice: str = "", cls: type[EncodeError] = EncodeError) -> EncodeError:
+    return Wording(path, problem, advice).given_to(cls())
+
+
 def misfit(path: Path, expected: str, got: str, advice: str = "") -> EncodeError:
-    return EncodeError(located(path, f"expected {expected}, got {got}. {advice or _MISFIT_ADVICE}."))
+    return refusal(path, f"expected {expected}, got {got}", advice or _MISFIT_ADVICE)
 
 
 def wrong_number(path: Path, dtype: object, value: object) -> EncodeError:
@@ -51,20 +74,18 @@ def wrong_number(path: Path, dtype: object, value: object) -> EncodeError:
 
 def with_advice(error: EncodeError, advice: str) -> EncodeError:
     """For a value that did not come from an environment, which the usual advice would blame."""
-    error.args = (str(error).replace(_MISFIT_ADVICE, advice).replace(_NUMBER_ADVICE, advice),)
-    return error
+    blames_environment = _wording(error).advice in (_MISFIT_ADVICE, _NUMBER_ADVICE)
+    return _wording(error)._replace(advice=advice).given_to(error) if blames_environment else error
 
 
 def within(path: Path, error: EncodeError) -> EncodeError:
     """Extend the path of an error that a space nested at `path` raised."""
-    text = str(error)
-    error.args = (show_path(path) + text if text.startswith("[") else located(path, text),)
-    return error
+    return _wording(error)._replace(path=path + _wording(error).path).given_to(error)
 
 
 def in_row(error: EncodeError, row: int, shape: tuple[int, ...]) -> EncodeError:
     """Add to an error which row of a batch, with the leading shape given, it is about."""
-    if shape:
-        position = tuple(map(int, np.unravel_index(row, shape))) if len(shape) > 1 else row
-        error.args = (f"{error} It is in row {position} of the batch.",)
-    return error
+    if not shape:
+        return error
+    position = tuple(map(int, np.unravel_index(row, shape))) if len(shape) > 1 else row
+    return _wording(error)._replace(row=f"{_wording(error).row} It is in row {position} of the batch.").given_to(error)

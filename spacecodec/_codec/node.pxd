@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from spacecodec._wire.stream cimport Reader, Writer
+from spacecodec._wire.values cimport Reader, Writer
 
 
 cdef struct Piece:
@@ -55,3 +55,7 @@ cdef class Tree:
 
 
 cdef bint has_members(object batch) except -1
+
+
+cpdef tuple normalize_keys(object keys)
+cdef Tree prune(Tree tree, tuple keys)

@@ -1,7 +1,9 @@
-from collections.abc import Hashable
-from typing import Any, final
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar, final
 
 from typing_extensions import disjoint_base
+
+from spacecodec._codec.messages import Path
 
 @disjoint_base
 class Node:
@@ -29,3 +31,25 @@ class Tree:
     @property
     def packed_size(self) -> int: ...
     def stack(self, values: list[Any]) -> Any: ...
+
+@final
+class DictNode(Node):
+    def __init__(
+        self, keys: Iterable[Hashable], children: Iterable[Node], stored_order: list[tuple[str, int]] | None = None
+    ) -> None: ...
+
+@final
+class TupleNode(Node):
+    def __init__(self, children: Iterable[Node]) -> None: ...
+
+def spelling(key: Hashable) -> str: ...
+
+_Part = TypeVar("_Part")
+
+def normalize_keys(keys: Iterable[Hashable] | None) -> tuple[Hashable, ...] | None: ...
+def resolve(
+    root: _Part, keys: tuple[Hashable, ...], members_of: Callable[[_Part], Mapping[Hashable, _Part] | None]
+) -> list[tuple[Path, _Part]]: ...
+
+@final
+class Gap(Node): ...

@@ -1,5 +1,8 @@
-from collections.abc import Iterable
-from typing import final
+from collections.abc import Callable, Iterable
+from typing import Any, final
+
+from gymnasium import Space
+from typing_extensions import disjoint_base
 
 from spacecodec._codec.node import LeafNode, Tree
 
@@ -21,3 +24,13 @@ class OneOfLeaf(LeafNode):
 @final
 class GraphLeaf(LeafNode):
     def __init__(self, node: Tree, edge: Tree | None) -> None: ...
+
+@disjoint_base
+class CustomLeaf(LeafNode):
+    def __init__(self, space: Space[Any] | None) -> None: ...
+
+@disjoint_base
+class RegisteredLeaf(CustomLeaf):
+    def __init__(
+        self, space: Space[Any] | None, stand_in: Tree, encode: Callable[[Any], Any], decode: Callable[[Any], Any]
+    ) -> None: ...

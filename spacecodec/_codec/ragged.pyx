@@ -1,22 +1,26 @@
-"""The leaves of Gymnasium's spaces that have no fixed size: Text, Sequence, OneOf and Graph."""
+"""The leaves that have no fixed size: those of Text, Sequence, OneOf and Graph, and of custom spaces."""
 
 cimport cython
 cimport numpy as cnp
 
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._wire.stream cimport (
-    Reader, Writer, corrupt, put_byte, put_int, put_text, reader, take_byte, take_count, take_text,
+from spacecodec._wire.values cimport (
+    Reader, Writer, corrupt, get_byte, get_count, get_text, pack_value, put_byte, put_int, put_text, reader,
+    unpack_value,
 )
 
 import operator
 from collections.abc import Sequence
+from copy import deepcopy
 
 import numpy as np
 from gymnasium.spaces import GraphInstance
+from gymnasium.vector import utils
 
+from spacecodec._codec.messages import misfit, refusal, show, within
+from spacecodec._wire.pickling import UnportableError
 from spacecodec._wire.tensors import to_numpy
-from spacecodec._codec.messages import misfit, show, within
 from spacecodec.errors import EncodeError
 
 cnp.import_array()
@@ -39,7 +43,7 @@ cdef Py_ssize_t pack_stack_at(tuple path, Tree tree, object batch, Writer out) e
 
 
 cdef object unpack_stack(Tree tree, Reader* source):
-    return tree.unpack_batch(source, take_count(source))
+    return tree.unpack_batch(source, get_count(source))
 
 
 cdef object empty_stack(Tree tree):
@@ -48,7 +52,7 @@ cdef object empty_stack(Tree tree):
 
 
 cdef bint take_flag(Reader* source) except -1:
-    cdef int flag = take_byte(source)
+    cdef int flag = get_byte(source)
     if flag > 1:
         corrupt()
     return flag
@@ -68,7 +72,7 @@ cdef class TextLeaf(LeafNode):
         return put_text(out, value)
 
     cdef object unpack(self, Reader* source):
-        return take_text(source)
+        return get_text(source)
 
     cdef object blank(self):
         return ""
@@ -151,7 +155,7 @@ cdef class OneOfLeaf(LeafNode):
         return pack_at(self.path, 1, self.options[choice], value[1], out)
 
     cdef object unpack(self, Reader* source):
-        cdef Py_ssize_t choice = take_count(source)
+        cdef Py_ssize_t choice = get_count(source)
         if choice >= len(self.options):
             corrupt()
         return np.int64(choice), (<Tree>self.options[choice]).unpack(source)
@@ -205,7 +209,7 @@ cdef class GraphLeaf(LeafNode):
                 corrupt()
             edges = unpack_stack(self.edge, source)
         if take_flag(source):
-            code = take_byte(source)
+            code = get_byte(source)
             if code >= len(self.links):
                 corrupt()
             links = unpack_stack(self.links[code], source)
@@ -213,3 +217,77 @@ cdef class GraphLeaf(LeafNode):
 
     cdef object blank(self):
         return GraphInstance(empty_stack(self.node), None, None)
+
+
+cdef class CustomLeaf(LeafNode):
+    """Stores any value, as a pickle if need be."""
+
+    def __init__(self, space):
+        self.space, self.batches_itself = space, space is not None
+
+    def describe(self):
+        return "Any"
+
+    cdef int pack(self, object value, Writer out) except -1:
+        try:
+            return pack_value(out, value)
+        except UnportableError as error:
+            raise refusal(self.path, f"{error}. Map its space with spacecodec.register.") from error
+
+    cdef object unpack(self, Reader* source):
+        return unpack_value(source)
+
+    cdef object blank(self):
+        # The space's own `concatenate` need not accept None. The copy spares the space's random state.
+        return None if self.space is None else deepcopy(self.space).sample()
+
+    cdef list unbatch(self, object batch):
+        if self.space is None:
+            return LeafNode.unbatch(self, batch)
+        batched = utils.batch_space(self.space, 1)
+        return list(utils.iterate(batched, batch))
+
+    cdef object rebatch(self, list values):
+        if self.space is None:
+            return tuple(values)
+        out = utils.create_empty_array(self.space, len(values))
+        if not values:
+            return () if out is None else out
+        return utils.concatenate(self.space, values, out)
+
+
+cdef class RegisteredLeaf(CustomLeaf):
+    """Stores a value as a member of the built-in space that `register` gave for it."""
+
+    def __init__(self, space, Tree stand_in not None, encode, decode):
+        CustomLeaf.__init__(self, space)
+        self.stand_in, self.encode, self.decode = stand_in, encode, decode
+        if stand_in.packed_size >= 0:
+            self.packed_size = 1 + stand_in.packed_size
+
+    def describe(self):
+        return f"As[{self.stand_in.root.describe()}]"
+
+    cdef int pack(self, object value, Writer out) except -1:
+        put_byte(out, 1)  # no packed value is empty: that marks a slot as never written
+        try:
+            encoded = self.encode(value)
+        except Exception as error:
+            raise refusal(self.path, f"the registered `encode` raised {error!r}") from error
+        try:
+            return self.stand_in.pack(encoded, out)
+        except EncodeError as error:
+            raise within(self.path, error)
+
+    cdef object unpack(self, Reader* source):
+        get_byte(source)
+        return self.decode(self.stand_in.unpack(source))
+
+
+cdef object writable_blank(Tree tree):
+    """`tree.blank()`, but for a registered space a value that its `encode` takes."""
+    return tree.root.join([
+        (<RegisteredLeaf>leaf).decode(writable_blank((<RegisteredLeaf>leaf).stand_in)) if type(leaf) is RegisteredLeaf
+        else (<LeafNode>leaf).blank()
+        for leaf in tree.leaves
+    ])

@@ -4,12 +4,11 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
-from spacecodec._wire.arrays cimport cast
-from spacecodec._codec.batches cimport batch_of, find_shape, fit_rows, rows_of
-from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, one_axis, set_shape, size_from
+from spacecodec._codec.leaves cimport ArrayLeaf, batch_of, find_shape, fit_rows, split_rows
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._wire.stream cimport Writer, copy
+from spacecodec._codec.selection cimport MAX_NDIM, Shape, as_tuple, one_axis, set_shape, size_from
+from spacecodec._wire.arrays cimport cast
+from spacecodec._wire.values cimport Writer, copy
 
 import operator
 from collections.abc import Iterator, Mapping
@@ -18,8 +17,7 @@ import numpy as np
 from gymnasium import spaces
 
 from spacecodec._codec.compile import compile_space
-from spacecodec._codec.messages import in_row, located, misfit, show
-from spacecodec.errors import EncodeError
+from spacecodec._codec.messages import in_row, misfit, refusal, show
 
 cnp.import_array()
 
@@ -102,7 +100,7 @@ cdef class RowSegment(Segment):
                 part = (<ArrayLeaf>leaf).reshape_batch(part, shape)
                 parts[leaf.index] = part.reshape(size_from(shape, 0), *(<ArrayLeaf>leaf).shape)
             else:
-                parts[leaf.index] = rows_of(leaf, part, shape)
+                parts[leaf.index] = split_rows(leaf, part, shape)
         return [self.tree.root.join(list(row)) for row in zip(*parts)]
 
     cdef bytes packed(self, object value):
@@ -122,7 +120,7 @@ cdef class RowSegment(Segment):
                     raise ValueError("an index is out of range")
             values = [spaces.unflatten(self.space, row) for row in rows]
         except (LookupError, ValueError) as error:
-            raise EncodeError(located(self.path, f"the columns are not a flat {show(self.space)}: {error}")) from error
+            raise refusal(self.path, f"the columns are not a flat {show(self.space)}: {error}") from error
         cdef list parts = self.tree.split(self.tree.stack(values))
         for leaf in self.tree.leaves:
             if leaf.is_array:
@@ -197,7 +195,7 @@ cdef class OneHotSegment(ArraySegment):
             wrong = np.flatnonzero(((hot != 0).sum(axis=-1) != 1) | (hot.max(axis=-1) != 1))
             if len(wrong):
                 value = show(columns[np.unravel_index(wrong[0], leading)])
-                raise in_row(EncodeError(located(self.path, f"{value} is not one-hot.")), int(wrong[0]), leading)
+                raise in_row(refusal(self.path, f"{value} is not one-hot."), int(wrong[0]), leading)
             values[..., i] = hot.argmax(axis=-1) + self.starts[i]
             start += size
         return values.astype(self.dtype).reshape(leading + self.leaf.shape)

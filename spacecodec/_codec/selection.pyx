@@ -1,24 +1,157 @@
 """The slots that an index picks, by NumPy's rules, and the copying of those slots.
 
-An index is worked out once for all leaves. Its positions are checked as they are copied into the selection's own
-memory, so nothing that happens to an index array afterwards can lead outside the buffer.
+A Shape is the leading axes of a buffer or a batch, which count slots. An index is parsed into the five kinds of item
+that NumPy knows, and worked out once for all leaves. Its positions are checked as they are copied into the selection's
+own memory, so nothing that happens to an index array afterwards can lead outside the buffer.
 """
 
 cimport cython
 cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.slice cimport PySlice_GetIndicesEx
 
-from spacecodec._codec.indices cimport axes_of, checked, is_mask, named_axes, out_of_range, parse
-from spacecodec._codec.shapes cimport MAX_NDIM, Shape, as_tuple, size_from
 from spacecodec._os.platform cimport prefetch
 from spacecodec._wire.arrays cimport cast, new_array
-from spacecodec._wire.stream cimport copy
+from spacecodec._wire.values cimport copy
+
+import math
+import sys
 
 import numpy as np
 
+from spacecodec._codec.messages import show
+from spacecodec._wire.tensors import to_numpy
+from spacecodec.errors import LayoutError
+
 cnp.import_array()
+
+
+cdef int set_shape(Shape* shape, object lengths) except -1:
+    """Afterwards no product of the lengths overflows."""
+    if len(lengths) > MAX_NDIM:
+        raise LayoutError(f"{len(lengths)} leading axes are too many; the limit is {MAX_NDIM}")
+    if math.prod(filter(None, lengths)) > sys.maxsize:
+        raise LayoutError(f"the shape {tuple(lengths)} is too large to address")
+    shape.ndim = len(lengths)
+    for axis in range(shape.ndim):
+        shape.dims[axis] = lengths[axis]
+    return 0
+
+
+cdef tuple as_tuple(const Shape* shape):
+    return tuple([shape.dims[axis] for axis in range(shape.ndim)])
+
+
+cdef bint shapes_agree(
+    const cnp.npy_intp* one, Py_ssize_t one_ndim, const cnp.npy_intp* other, Py_ssize_t other_ndim
+) noexcept:
+    """Whether two shapes are the same apart from axes of length 1."""
+    cdef Py_ssize_t i = 0, j = 0
+    while True:
+        while i < one_ndim and one[i] == 1:
+            i += 1
+        while j < other_ndim and other[j] == 1:
+            j += 1
+        if i == one_ndim or j == other_ndim:
+            return i == one_ndim and j == other_ndim
+        if one[i] != other[j]:
+            return False
+        i, j = i + 1, j + 1
+
+
+cdef object INTEGER = np.integer
+
+
+class IndexTypeError(IndexError, TypeError):
+    """Something is no index at all: an IndexError as in NumPy, and a TypeError as for any other wrong argument."""
+
+
+cdef tuple parse(object idx, Py_ssize_t ndim):
+    """Each item is an int, a slice, None, `...`, or an array: of booleans, or of integers and with an axis."""
+    if idx is None:
+        return ()
+    if type(idx) is bool and ndim == 1:  # a flag that chooses between two slots, where NumPy would see a mask
+        return (int(idx),)
+    if not isinstance(idx, tuple):
+        return (parse_item(idx),)
+    if type(idx) is tuple and are_parsed(<tuple>idx):
+        return <tuple>idx
+    return tuple([parse_item(item) for item in idx])
+
+
+cdef inline bint are_parsed(tuple items) noexcept:
+    for item in items:
+        if not is_parsed(item):
+            return False
+    return True
+
+
+cdef inline bint is_parsed(object item) noexcept:
+    if cnp.PyArray_CheckExact(item):
+        return is_mask(item) or cnp.PyArray_ISINTEGER(<cnp.ndarray>item) and cnp.PyArray_NDIM(<cnp.ndarray>item) > 0
+    return type(item) is int or type(item) is slice or item is None or item is Ellipsis
+
+
+cdef object parse_item(object item):
+    if is_parsed(item):
+        return item
+    if isinstance(item, INTEGER) or type(item) is not bool and PyIndex_Check(item) and not is_array(item):
+        try:
+            return int(PyNumber_Index(item))
+        except TypeError as error:
+            raise no_index(item) from error
+    try:
+        array = as_array(item)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise no_index(item) from error
+    if array.size == 0 and array.dtype.kind == "f" and not cnp.PyArray_Check(item):  # as an empty list gives
+        return array.astype(np.intp)
+    if array.dtype.kind not in "biu":
+        raise no_index(item)
+    return array if is_parsed(array) else array.item()
+
+
+cdef inline bint is_array(object item) except -1:
+    """A tensor of one element has __index__ too, but a batch of one must keep its axis, and a mask stay one."""
+    return getattr(item, "ndim", 0) > 0 or "bool" in str(getattr(item, "dtype", ""))
+
+
+cdef object as_array(object item):
+    try:
+        return cnp.PyArray_FROM_OF(item, cnp.NPY_ARRAY_ENSUREARRAY)
+    except (TypeError, RuntimeError):
+        return to_numpy(item)
+
+
+cdef object no_index(object item):
+    return IndexTypeError(
+        f"an index is made of integers, slices, `...`, None and arrays of integers or booleans, not {show(item)}"
+    )
+
+
+cdef Py_ssize_t named_axes(tuple items) noexcept:
+    """How many axes the items use up, leaving `...` aside."""
+    cdef Py_ssize_t count = 0
+    for item in items:
+        count += axes_of(item)
+    return count
+
+
+cdef bint has_ellipsis(tuple items) noexcept:
+    for item in items:
+        if item is Ellipsis:
+            return True
+    return False
+
+
+cdef object out_of_range(object position, const Shape* shape, Py_ssize_t axis):
+    where = f"{shape.dims[0]} slots" if shape.ndim == 1 else f"axis {axis} of the shape {as_tuple(shape)}"
+    advice = f". It does not count from the end: write `i % {shape.dims[axis]}` for that" if position < 0 else ""
+    return IndexError(f"the index {show(position)} is out of range for {where}{advice}")
+
 
 cdef enum:
     AHEAD = 24  # random rows of a large buffer miss the cache and the TLB, so this many are asked for in advance
@@ -284,3 +417,20 @@ cdef void spread(Selection selection, Py_ssize_t place, Py_ssize_t end, Py_ssize
             for i in range(count):
                 starts[j * count + i] = starts[i] + j * stride
         count *= length
+
+
+cdef inline bint is_mask(object item) noexcept:
+    return cnp.PyArray_Check(item) and cnp.PyArray_ISBOOL(<cnp.ndarray>item)
+
+
+cdef inline Py_ssize_t axes_of(object item) noexcept:
+    return cnp.PyArray_NDIM(<cnp.ndarray>item) if is_mask(item) else item is not None and item is not Ellipsis
+
+
+cdef inline Py_ssize_t checked(object position, const Shape* shape, Py_ssize_t axis) except -1:
+    """A Python integer as a position along `axis`."""
+    cdef int overflow
+    cdef long long value = PyLong_AsLongLongAndOverflow(position, &overflow)  # -1 if it overflows
+    if not 0 <= value < shape.dims[axis]:
+        raise out_of_range(position, shape, axis)
+    return value

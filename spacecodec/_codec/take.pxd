@@ -1,1 +1,7 @@
+from spacecodec._codec.node cimport Tree
+
+
+cdef Tree tree_of(object space)
+
+
 cdef object take_values(object space, object batch, object idx)

@@ -1,1 +1,3 @@
+# Everything here is for Cython: see trees.pxd.
+
 # Everything here is for Cython: see take.pxd.

@@ -1,24 +1,80 @@
-"""Indexing a batch that is in no buffer, and so has nothing but itself to say what its leading shape is."""
+"""Batches that are in no buffer: the trees of their spaces, and indexing.
 
+Such a batch has nothing but itself to say what its leading shape is, and no buffer keeps its tree. So trees are
+cached here, and a space is compiled again only when it has changed.
+"""
+
+cimport cython
 cimport numpy as cnp
+from cpython.dict cimport PyDict_Next
+from cpython.object cimport PyObject
+from libc.stdint cimport uintptr_t
 
-from spacecodec._codec.batches cimport batch_of, find_shape, rows_of
-from spacecodec._codec.custom cimport CustomLeaf
-from spacecodec._codec.indices cimport has_ellipsis, named_axes, parse
-from spacecodec._codec.leaves cimport ArrayLeaf, has_axes, is_clean_batch
+from spacecodec._codec.caches cimport recall
+from spacecodec._codec.leaves cimport ArrayLeaf, batch_of, find_shape, has_axes, is_clean_batch, split_rows
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._codec.selection cimport Selection, select, slot_at
-from spacecodec._codec.shapes cimport MAX_NDIM, Shape, shapes_agree
-from spacecodec._codec.trees cimport tree_of
+from spacecodec._codec.ragged cimport CustomLeaf
+from spacecodec._codec.selection cimport (
+    MAX_NDIM, Selection, Shape, has_ellipsis, named_axes, parse, select, shapes_agree, slot_at,
+)
 from spacecodec._wire.arrays cimport data_of
-from spacecodec._wire.stream cimport Reader, Writer, reader
+from spacecodec._wire.values cimport Reader, Writer, reader
 
 from itertools import chain
 
+from spacecodec._codec.caches import remember
+from spacecodec._codec.compile import children, compile_space
 from spacecodec._codec.messages import misfit
 from spacecodec.errors import EncodeError
 
 cnp.import_array()
+
+cdef enum:
+    MAX_TREES = 64
+
+# id of a space -> (the space, so that nothing takes its id; its Tree; its dicts, each with the contents that it had)
+cdef dict trees = {}
+
+
+cdef Tree tree_of(object space):
+    if type(space) is Tree:
+        return <Tree>space
+    cdef tuple entry = recall(trees, <uintptr_t><void*>space)
+    if entry is None or has_changed(entry[2]):
+        tree = compile_space(space)
+        entry = space, tree, [(each, [x for item in each.items() for x in item]) for each in dicts_of(space)]
+        remember(trees, <uintptr_t><void*>space, entry, MAX_TREES)
+    return entry[1]
+
+
+cdef list dicts_of(object space):
+    """The attributes of `space` and of its subspaces, and the members of each Dict."""
+    cdef list found = [vars(space)]
+    members = children(space)
+    if members is not None:
+        if isinstance(space.spaces, dict):
+            found.append(space.spaces)
+        for member in members.values():
+            found += dicts_of(member)
+    return found
+
+
+cdef bint has_changed(list dicts) except -1:
+    cdef list before
+    cdef Py_ssize_t i, position
+    cdef PyObject* key
+    cdef PyObject* value
+    for now, before in dicts:
+        with cython.critical_section(now):
+            if 2 * len(now) != len(before):
+                return True
+            position = 0
+            for i in range(0, len(before), 2):
+                PyDict_Next(now, &position, &key, &value)
+                if key != <PyObject*>before[i] or value != <PyObject*>before[i + 1]:
+                    return True
+    return False
+
 
 cdef enum:
     SAMPLES = 8  # of the parts at one depth of a batch, to tell whether they are values
@@ -43,7 +99,7 @@ cdef object take_values(object space, object batch, object idx):
         if leaf.is_array:
             parts[leaf.index] = take_array(<ArrayLeaf>leaf, parts[leaf.index], &shape, selection, items)
         else:
-            parts[leaf.index] = take_rows(leaf, rows_of(leaf, parts[leaf.index], &shape), selection)
+            parts[leaf.index] = take_rows(leaf, split_rows(leaf, parts[leaf.index], &shape), selection)
     return tree.root.join(parts)
 
 

@@ -22,7 +22,7 @@ static inline void sc_wake(uint32_t *word, uint32_t bits) {
     syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, bits);
 }
 static inline void sc_ring(sc_handle bell) {}
-static inline void sc_take_ring(sc_handle bell) {}
+static inline void sc_await_ring(sc_handle bell) {}
 
 /* The scheduler cannot tell a worker that spins from one that works, and would let busy ones share a core. The only
  * way to move is to narrow the affinity for a moment, so this stops for good once another has changed that. */

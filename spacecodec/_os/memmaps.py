@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spacecodec._os.memory import MemoryFile, map_file
+from spacecodec._os.platform import MemoryFile, map_file
 from spacecodec._os.system import memory_of
 
 

@@ -62,7 +62,7 @@ static inline int sc_sleep(uint32_t *word, uint32_t expected, uint32_t bits, sc_
 static inline void sc_wake(uint32_t *word, uint32_t bits);
 static inline void sc_ring(sc_handle bell);
 /* Waits for a ring that is known to be on its way, where one that is left would do harm. */
-static inline void sc_take_ring(sc_handle bell);
+static inline void sc_await_ring(sc_handle bell);
 static inline void sc_yield(void);
 /* Where `workers` fill every core, may move this thread to the core that spreads them evenly. */
 static inline void sc_spread(int worker, int workers);

@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport intptr_t, uint32_t
 
 
@@ -22,7 +23,7 @@ cdef extern from "platform.h" nogil:
     bint sleep "sc_sleep"(uint32_t* word, uint32_t expected, uint32_t bits, Handle bell, double timeout)
     void wake "sc_wake"(uint32_t* word, uint32_t bits)
     void sc_ring(Handle bell)
-    void take_ring "sc_take_ring"(Handle bell)
+    void await_ring "sc_await_ring"(Handle bell)
     void give_way "sc_yield"()
     void spread "sc_spread"(int worker, int workers)
 
@@ -73,3 +74,29 @@ cdef extern from "platform.h" nogil:
 
 cdef extern from "platform.h":
     int raise_error "sc_raise"(int error) except -1
+
+
+@cython.final
+cdef class MemoryFile:
+    cdef readonly Handle handle
+    cdef readonly object identity
+
+
+@cython.final
+cdef class Region:
+    cdef char* data
+    cdef readonly Py_ssize_t size
+    cdef bint is_mapping
+    cdef Py_buffer export
+    cdef object __weakref__
+
+    cdef void zero(self, Py_ssize_t start, Py_ssize_t size) noexcept
+
+
+cdef Region borrow(object memory)
+cpdef Region map_file(MemoryFile file, Py_ssize_t size, Py_ssize_t offset=*, bint private=*)
+cdef Region map_private(Py_ssize_t size, list parts=*)
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept:
+    return (size + unit - 1) // unit * unit

@@ -37,7 +37,7 @@ static inline void sc_wake(uint32_t *word, uint32_t bits) {}
 static inline void sc_ring(sc_handle bell) {
     while (send((int)bell, "!", 1, MSG_NOSIGNAL) < 0 && sc_trouble_of(errno) == SC_INTERRUPTED) {}
 }
-static inline void sc_take_ring(sc_handle bell) {
+static inline void sc_await_ring(sc_handle bell) {
     char ring;
     while (recv((int)bell, &ring, 1, 0) < 0 && sc_trouble_of(errno) == SC_INTERRUPTED) {}
 }

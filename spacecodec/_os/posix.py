@@ -20,9 +20,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from spacecodec._os.clock import now, wait_until
-from spacecodec._os.memory import MemoryFile
-from spacecodec._os.owner import die_with, is_orphaned, leave_signal_to_owner
-from spacecodec._os.platform import memory_file
+from spacecodec._os.platform import MemoryFile, die_with, is_orphaned, leave_signal_to_owner, memory_file
 
 assert sys.platform != "win32"
 
@@ -71,11 +69,11 @@ def _own(fd: int) -> MemoryFile:
 
 
 def hand_over(file: MemoryFile) -> Any:
-    """What one process on this machine can unpickle and pass to `take_over`."""
+    """What one process on this machine can unpickle and pass to `open_handed`."""
     return reduction.DupFd(file.handle), _mark(file)
 
 
-def take_over(handed: Any) -> MemoryFile:
+def open_handed(handed: Any) -> MemoryFile:
     file = _own(handed[0].detach())
     if _mark(file) != handed[1]:  # a process that is being started gets whatever has the number by then
         raise OSError(errno.EBADF, "the buffer was closed while this process was being started with it")
@@ -248,7 +246,7 @@ def describe_exit(code: int | None) -> str:
 
 
 def cut_short(pid: int) -> None:
-    """Make a dismissed worker drop what it is doing."""
+    """Make a closing worker drop what it is doing."""
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, _CUT_SHORT)
 
@@ -262,14 +260,14 @@ def keep_from_programs(ends: Iterable[Any]) -> None:
         end.set_inheritable(False)
 
 
-def follow_parent(stop: Callable[[], None], is_dismissed: Callable[[], bool], bell: Bell) -> None:
+def follow_parent(stop: Callable[[], None], must_close: Callable[[], bool], bell: Bell) -> None:
     """Leave signals to the parent. `stop` is called in the main thread when that is gone, or cuts us short."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     assert parent.pid is not None
     # Unlike SIG_IGN, a handler is not passed on to programs that we start.
     signal.signal(signal.SIGINT, lambda *_: stop() if is_orphaned() else None)
-    signal.signal(_CUT_SHORT, lambda *_: stop() if is_dismissed() else None)
+    signal.signal(_CUT_SHORT, lambda *_: stop() if must_close() else None)
     for number in _JOB_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)  # what Python is to report, and to restore

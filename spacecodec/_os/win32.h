@@ -70,7 +70,7 @@ static inline void sc_wake(uint32_t *word, uint32_t bits) {}
 static inline void sc_ring(sc_handle bell) {
     if (bell != -1) SetEvent((HANDLE)bell);
 }
-static inline void sc_take_ring(sc_handle bell) {} /* one that is left only ends the next sleep early */
+static inline void sc_await_ring(sc_handle bell) {} /* one that is left only ends the next sleep early */
 static inline void sc_yield(void) { SwitchToThread(); }
 static inline void sc_spread(int worker, int workers) {}
 

@@ -20,8 +20,7 @@ from multiprocessing import connection, context, reduction
 from multiprocessing.process import BaseProcess
 from typing import IO, Any
 
-from spacecodec._os.memory import MemoryFile
-from spacecodec._os.owner import die_with, is_orphaned, leave_signal_to_owner
+from spacecodec._os.platform import MemoryFile, die_with, is_orphaned, leave_signal_to_owner
 
 assert sys.platform == "win32"
 
@@ -95,7 +94,7 @@ def hand_over(file: MemoryFile) -> Any:
     return reduction.DupHandle(file.handle, _MAP_ACCESS), file.identity
 
 
-def take_over(handed: Any) -> MemoryFile:
+def open_handed(handed: Any) -> MemoryFile:
     return MemoryFile(handed[0].detach(), handed[1])
 
 
@@ -232,7 +231,7 @@ def keep_from_programs(ends: Iterable[Any]) -> None:
             end.set_inheritable(False)
 
 
-def follow_parent(stop: Callable[[], None], is_dismissed: Callable[[], bool], bell: Bell) -> None:
+def follow_parent(stop: Callable[[], None], must_close: Callable[[], bool], bell: Bell) -> None:
     parent, cut = multiprocessing.parent_process(), _cut_short_bell(os.getpid())
     assert parent is not None
     assert parent.pid is not None
@@ -245,7 +244,7 @@ def follow_parent(stop: Callable[[], None], is_dismissed: Callable[[], bool], be
             signal.raise_signal(signal.SIGINT)  # which also ends a `time.sleep`
             bell.ring()
 
-    signal.signal(signal.SIGINT, lambda *_: stop() if is_orphaned() or is_dismissed() else None)
+    signal.signal(signal.SIGINT, lambda *_: stop() if is_orphaned() or must_close() else None)
     for event in (signal.CTRL_C_EVENT, signal.CTRL_BREAK_EVENT):
         leave_signal_to_owner(event, parent.pid)
     die_with(parent.pid, parent.sentinel)

@@ -34,6 +34,12 @@ _definitions: WeakKeyDictionary[type, bytes | None] = WeakKeyDictionary()
 class UnportableError(pickle.PickleError):
     """A value cannot be pickled, or its pickle cannot be rebuilt."""
 
+    path: tuple[str, ...] = ()
+    """The steps to the part of a value that is at fault, each as it is written. A message shows the first few."""
+
+    def __str__(self) -> str:
+        return f"{''.join(self.path[:9])}: {super().__str__()}" if self.path else super().__str__()
+
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, handles: bool) -> None:

@@ -1,31 +1,114 @@
-"""Values that no space describes: infos, actions and the members of custom spaces.
+"""Streams of bytes, and in them the values that no space describes: infos, actions and members of custom spaces.
 
-Each comes back with the type that it had. Numbers, arrays, strings and plain containers of them have a tagged
-form, and anything else is a pickle or, within one process, the number of a parcel.
+A reader checks every length, so it can be given any bytes. A value comes back with the type that it had. Numbers,
+arrays, strings and plain containers of them have a tagged form. Anything else is a pickle or, within one process, a
+reference to a copy.
 """
 
+cimport cython
 cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from spacecodec._wire.arrays cimport data_of, new_array, new_scalar, scalar_data
-from spacecodec._wire.stream cimport (
-    Reader, Writer, begin_block, copy, corrupt, end_block, put, put_byte, put_int, put_text, reserve, take,
-    take_block, take_byte, take_count, take_rest, take_text,
-)
 
 import numpy as np
 
-from spacecodec._wire.parcels import deposit, fetch
+from spacecodec._wire.copies import BytesWithCopies, keep_copy, read_copy
 from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec._wire.tensors import is_tensor, to_numpy
+from spacecodec.errors import LayoutError
 
 cnp.import_array()
 
 cdef enum:
+    INITIAL_BYTES = 128
+    KEPT_BYTES = 1 << 20
+
+
+@cython.final
+@cython.no_gc
+cdef class Writer:
+    """A growing run of bytes, made to be cleared and used again."""
+
+    def __cinit__(self):
+        self.grow(INITIAL_BYTES)
+
+    def __dealloc__(self):
+        PyMem_Free(self.data)
+
+    cdef int grow(self, Py_ssize_t extra) except -1:
+        cdef Py_ssize_t capacity = max(self.size + extra, 2 * self.size)
+        cdef char* data = <char*>PyMem_Realloc(self.data, capacity)
+        if data == NULL:
+            raise MemoryError(f"cannot allocate {capacity} bytes")
+        self.data, self.capacity = data, capacity
+        return 0
+
+    cdef int clear(self) except -1:
+        cdef bint oversized = self.capacity > KEPT_BYTES and self.size < self.capacity // 4
+        self.size = 0
+        if self.copies:
+            self.copies = []
+        if oversized:  # one huge value must not keep its memory for the rest of the run
+            self.grow(INITIAL_BYTES)
+        return 0
+
+    cdef bytes to_bytes(self):
+        return PyBytes_FromStringAndSize(self.data, self.size)
+
+    cdef object to_payload(self):
+        """The bytes, which take over the copies."""
+        if not self.copies:
+            return self.to_bytes()
+        payload = BytesWithCopies(self.to_bytes())
+        payload.copies, self.copies = self.copies, []
+        return payload
+
+
+cdef Writer writer(bint in_one_process):
+    cdef Writer out = Writer()
+    out.copies = [] if in_one_process else None
+    return out
+
+
+cdef int corrupt() except -1:
+    raise LayoutError("the buffer is corrupt: a length or a tag in it is out of range")
+
+
+cdef int put_text(Writer out, object text) except -1:
+    cdef Py_ssize_t size
+    cdef const char* data
+    cdef bytes encoded
+    try:
+        data = PyUnicode_AsUTF8AndSize(text, &size)
+    except UnicodeEncodeError:
+        encoded = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass")
+        data, size = encoded, len(encoded)
+    put_int(out, size)
+    return put(out, data, size)
+
+
+cdef str get_text(Reader* source):
+    cdef Reader text
+    get_block(source, &text)
+    try:
+        return PyUnicode_DecodeUTF8(text.at, text.end - text.at, "surrogatepass")
+    except UnicodeDecodeError:
+        raise LayoutError("the buffer is corrupt: a text in it is not UTF-8") from None
+
+
+cdef bytes get_rest(Reader* source):
+    cdef Py_ssize_t size = source.end - source.at
+    return PyBytes_FromStringAndSize(get_bytes(source, size), size)
+
+
+cdef enum:
     MAX_DEPTH = 200
-    MAX_PATH = 8
     TYPENUMS = 24
 
 cdef dict scalar_types = {np.dtype(code).type: np.dtype(code).num for code in "?bBhHiIlLqQefdgFDG"}
@@ -58,10 +141,10 @@ cdef int pack(Writer out, object value, bint as_numpy, int depth) except -1:
         return pack_items(out, value, as_numpy, depth + 1)
     if as_numpy and is_tensor(value):
         return pack(out, to_numpy(value), False, depth)
-    if out.parcels is not None:
-        put_byte(out, PARCEL)
+    if out.copies is not None:
+        put_byte(out, COPY)
         put_int(out, sizeof(int64_t))
-        return put_int(out, deposit(value, out.parcels))
+        return put_int(out, keep_copy(value, out.copies))
     cdef bytes pickled = dumps(value)
     put_byte(out, PICKLE)
     put_int(out, len(pickled))
@@ -143,16 +226,13 @@ cdef int pack_dict(Writer out, object value, bint as_numpy, int depth) except -1
             try:
                 pack(out, item, as_numpy, depth)
             except UnportableError as error:
-                raise under(key, error, depth)
+                raise under(key, error)
     end_block(out, start)
     return 0
 
 
-cdef object under(object key, object error, int depth):
-    """Put the key in front of the path that an error has so far. A long path is cut short."""
-    text = str(error)
-    if depth <= MAX_PATH:
-        error.args = (f"[{key!r}]{'' if text.startswith('[') else ': '}{text}",)
+cdef object under(object key, object error):
+    error.path = (f"[{key!r}]", *error.path)
     return error
 
 
@@ -182,21 +262,21 @@ cdef object unpack_value(Reader* source):
 
 cdef object unpack(Reader* source, int depth):
     cdef Reader block = source[0]
-    cdef int tag = take_byte(&block)
+    cdef int tag = get_byte(&block)
     if tag <= ARRAY:
         return unpack_numbers(source)
-    take(source, 1)
+    get_bytes(source, 1)
     if tag == NONE:
         return None
     if tag == TEXT:
-        return take_text(source)
+        return get_text(source)
     if tag > NONE or depth > MAX_DEPTH:
         corrupt()
-    take_block(source, &block)
+    get_block(source, &block)
     if tag == PICKLE:
-        return loads(take_rest(&block))
-    if tag == PARCEL:
-        return fetch(take_count(&block))
+        return loads(get_rest(&block))
+    if tag == COPY:
+        return read_copy(get_count(&block))
     if tag == DICT:
         entries = {}
         while block.at < block.end:
@@ -204,7 +284,7 @@ cdef object unpack(Reader* source, int depth):
             try:
                 entries[key] = unpack(&block, depth + 1)
             except UnportableError as error:
-                raise under(key, error, depth)
+                raise under(key, error)
         return entries
     items = []
     while block.at < block.end:
@@ -217,7 +297,7 @@ cdef object unpack_numbers(Reader* source):
     cdef long double[2] aligned
     cdef double real
     cdef int64_t whole
-    take_numbers(source, &numbers)
+    get_numbers(source, &numbers)
     if numbers.tag == ARRAY:
         array = new_array(<cnp.dtype>dtypes[numbers.typenum], numbers.ndim, numbers.dims + 1)
         copy(data_of(array), numbers.data, numbers.nbytes)
@@ -234,8 +314,8 @@ cdef object unpack_numbers(Reader* source):
     return new_scalar(aligned, <cnp.dtype>dtypes[numbers.typenum], NULL)
 
 
-cdef int take_numbers(Reader* source, Numbers* numbers) except -1:
-    cdef const unsigned char* head = <const unsigned char*>take(source, 3)
+cdef int get_numbers(Reader* source, Numbers* numbers) except -1:
+    cdef const unsigned char* head = <const unsigned char*>get_bytes(source, 3)
     cdef Py_ssize_t length
     cdef int axis
     numbers.tag, numbers.typenum, numbers.ndim = head[0], head[1], head[2]
@@ -245,17 +325,17 @@ cdef int take_numbers(Reader* source, Numbers* numbers) except -1:
         corrupt()
     numbers.nbytes = itemsizes[numbers.typenum]
     for axis in range(numbers.ndim):
-        length = numbers.dims[axis + 1] = take_count(source)
+        length = numbers.dims[axis + 1] = get_count(source)
         if <double>length * numbers.nbytes > 2.0 ** 62:
             corrupt()
         numbers.nbytes *= length
-    numbers.data = take(source, numbers.nbytes)
+    numbers.data = get_bytes(source, numbers.nbytes)
     return 0
 
 
 cdef int skip_value(Reader* source) except -1:
     cdef Numbers numbers
     cdef Reader block = source[0]
-    if take_byte(&block) <= ARRAY:
-        return take_numbers(source, &numbers)
-    return 0 if take_byte(source) == NONE else take_block(source, &block)
+    if get_byte(&block) <= ARRAY:
+        return get_numbers(source, &numbers)
+    return 0 if get_byte(source) == NONE else get_block(source, &block)

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from spacecodec._codec.compile import compile_space
 from spacecodec._codec.messages import show
+from spacecodec.pettingzoo._collector import deal, infos_by_row, interleave, interleave_arrays
 from spacecodec.pettingzoo._parallel_env import ParallelVectorEnv
 from spacecodec.pettingzoo._row_ids import RowIds
-from spacecodec.pettingzoo._rows import deal, infos_by_row, interleave, interleave_arrays
 from spacecodec.vector import Steps, _arguments
 from spacecodec.vector._arguments import Ids, Options, Seed
 from spacecodec.vector._spaces import are_equal

@@ -3,8 +3,8 @@
 cimport numpy as cnp
 from libc.string cimport memcpy, memset
 
-from spacecodec._codec.custom cimport writable_blank
-from spacecodec._engine.worker.driver cimport ResultWriter
+from spacecodec._codec.ragged cimport writable_blank
+from spacecodec._engine.worker.server cimport ResultWriter
 from spacecodec.vector._driver cimport GymnasiumDriver, as_flag, as_reward
 
 from collections.abc import Mapping

@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import ArrayLike, NDArray
 
 from spacecodec._codec.messages import show
-from spacecodec._engine.protocol.ids import check_ids
+from spacecodec._engine.protocol.batches import check_ids
 from spacecodec.vector import _arguments
 from spacecodec.vector._arguments import Ids, Options
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from spacecodec._codec.compile import children, compile_space, leaves
 from spacecodec._codec.messages import Path, misfit, show, within
 from spacecodec._engine.parent.rows import Rows
-from spacecodec._engine.worker.driver import Misfit
+from spacecodec._engine.worker.server import Misfit
 from spacecodec.errors import EncodeError
 from spacecodec.vector import _rewards
 
@@ -32,7 +32,7 @@ class Sb3Collector:
     def steps(self, rows: Rows) -> tuple[VecEnvStepReturn, dict[int, Any]]:
         """The result, and by environment the info of each reset in it."""
         rewards, terminations, truncations = rows.outcomes()
-        earlier, pairs = self._misfits, self._take_misfits(rows)
+        earlier, pairs = self._misfits, self._note_misfits(rows)
         infos, reset_infos = [info if final is None else final for info, final in pairs], {}
         for row, observation in rows.final_observations():
             is_blank = row in earlier and infos[row].get("restarted")
@@ -44,10 +44,10 @@ class Sb3Collector:
         return (self._observations(rows), rewards.astype(np.float32), terminations | truncations, infos), reset_infos
 
     def resets(self, rows: Rows) -> tuple[VecEnvObs, list[Any]]:
-        infos = [info for info, _ in self._take_misfits(rows)]
+        infos = [info for info, _ in self._note_misfits(rows)]
         return self._observations(rows), infos
 
-    def _take_misfits(self, rows: Rows) -> list[tuple[Any, Any]]:
+    def _note_misfits(self, rows: Rows) -> list[tuple[Any, Any]]:
         """Returns each row's info and final info."""
         pairs, self._misfits = rows.info_list(), {}
         for row, (info, final) in enumerate(pairs):

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
-from spacecodec._engine.worker.driver import ResultWriter
+from spacecodec._engine.worker.server import ResultWriter
 from spacecodec.vector import _kinds, _rewards
 from spacecodec.vector._driver import GymnasiumDriver
 

@@ -15,8 +15,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 
 from spacecodec._codec.compile import ARRAYS, compile_space, kind
 from spacecodec._engine.parent.launch import launch, starting
+from spacecodec._engine.protocol.batches import ids_of
 from spacecodec._engine.protocol.handshake import Setup
-from spacecodec._engine.protocol.ids import ids_of
 from spacecodec.sb3 import _calls
 from spacecodec.sb3._collector import Sb3Collector
 from spacecodec.sb3._driver import Sb3Driver

@@ -14,7 +14,7 @@ from gymnasium import Space, spaces
 from spacecodec._codec.compile import ARRAYS, compile_space, kind, map_leaves
 from spacecodec._engine.parent.rows import Rows
 from spacecodec._engine.protocol.handshake import Setup
-from spacecodec._engine.worker.driver import Driver, ResultWriter
+from spacecodec._engine.worker.server import Driver, ResultWriter
 from spacecodec.vector import _kinds
 
 

@@ -15,7 +15,7 @@ from tianshou import env as original
 from tianshou.env.venvs import GYM_RESERVED_KEYS
 
 from spacecodec._engine.parent.launch import launch, starting
-from spacecodec._engine.protocol.ids import EnvIds, check_ids, ids_of
+from spacecodec._engine.protocol.batches import EnvIds, check_ids, ids_of
 from spacecodec._wire.tensors import is_tensor
 from spacecodec.tianshou._driver import TianshouCollector, TianshouDriver, setup_for
 from spacecodec.vector import _arguments, _kinds

@@ -1,4 +1,4 @@
-from spacecodec._engine.worker.driver cimport Driver, ResultWriter
+from spacecodec._engine.worker.server cimport Driver, ResultWriter
 
 
 cdef class GymnasiumDriver(Driver):

@@ -1,9 +1,11 @@
-from typing import Any
+from typing import Any, final
 
 from gymnasium import Space
 from typing_extensions import disjoint_base
 
-from spacecodec._engine.worker.driver import Driver, ResultWriter
+from spacecodec._engine.parent.rows import Rows
+from spacecodec._engine.worker.server import Driver, ResultWriter
+from spacecodec.vector._rewards import RewardShape
 
 OUTCOME_SPACE: Space[Any]
 
@@ -20,3 +22,19 @@ class GymnasiumDriver(Driver):
         info: dict[str, Any],
         result: ResultWriter,
     ) -> None: ...
+
+@final
+class GymnasiumCollector:
+    def __init__(self) -> None: ...
+    @property
+    def rewards(self) -> RewardShape: ...
+    def steps(self, rows: Rows) -> tuple[Any, Any, Any, Any, dict[str, Any]]: ...
+    def resets(self, rows: Rows) -> tuple[Any, dict[str, Any]]: ...
+
+@final
+class ListingCollector:
+    def __init__(self, rewards: RewardShape) -> None: ...
+    @property
+    def rewards(self) -> RewardShape: ...
+    def steps(self, rows: Rows) -> tuple[Any, Any, Any, Any, list[dict[str, Any]]]: ...
+    def resets(self, rows: Rows) -> tuple[Any, list[dict[str, Any]]]: ...

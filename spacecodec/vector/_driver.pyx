@@ -1,6 +1,9 @@
-"""What a reset and a step mean for a Gymnasium environment, in each autoreset mode. This runs in the workers."""
+"""What a reset and a step mean for a Gymnasium environment, in the workers, and their results, in the parent."""
 
-from spacecodec._engine.worker.driver cimport Driver, ResultWriter
+cimport cython
+
+from spacecodec._engine.parent.rows cimport Rows
+from spacecodec._engine.worker.server cimport Driver, ResultWriter
 
 from collections.abc import Mapping
 
@@ -148,3 +151,57 @@ cdef bint as_flag(object flag, str name, ResultWriter result) except -1:
         advice = f"Return one flag for the whole environment, as `all(flags)` is. {_kinds.AGENTS_ADVICE}"
         raise misfit((name,), "one boolean", got, advice)
     return bool(value)
+
+
+cdef tuple UNBATCHED = ("final_obs",)
+
+
+@cython.final
+cdef class GymnasiumCollector:
+    cdef readonly object rewards
+    cdef bint are_numbers  # the first reward was one
+
+    def __init__(self):
+        self.rewards = _rewards.RewardShape()
+
+    def steps(self, Rows rows not None):
+        rewards, terminations, truncations = rows.outcomes()
+        infos = rows.infos(UNBATCHED)
+        if not self.are_numbers or REWARD_KEY in infos:
+            rewards = self.shape_rewards(rows, rewards, infos.pop(REWARD_KEY, None), infos.pop(f"_{REWARD_KEY}", ()))
+        for row, observation in rows.final_observations():
+            if infos["final_obs"][row] is None:  # else the info of the reset has that key too, and wins
+                infos["final_obs"][row] = observation
+        return rows.observations(), rewards, terminations, truncations, infos
+
+    def resets(self, Rows rows not None):
+        infos = rows.infos(UNBATCHED)
+        return rows.observations(), infos
+
+    cdef object shape_rewards(self, Rows rows, object numbers, object vectors, object mask):
+        if vectors is not None and vectors.ndim > 1 and vectors.shape[1:] == self.rewards.shape and mask.all():
+            return vectors
+        batch = self.rewards.batch(rows, numbers, {row: vectors[row] for row, has in enumerate(mask) if has})
+        self.are_numbers = self.rewards.shape == ()
+        return batch
+
+
+@cython.final
+cdef class ListingCollector:
+    """Leaves the infos in a list, each as Gymnasium's worker would send it."""
+
+    cdef readonly object rewards
+
+    def __init__(self, rewards):
+        self.rewards = rewards
+
+    def steps(self, Rows rows not None):
+        numbers, terminations, truncations = rows.outcomes()
+        finals, pairs = dict(rows.final_observations()), rows.info_list()
+        infos = [{**end, "final_obs": finals[row], **own} if end else own for row, (own, end) in enumerate(pairs)]
+        vectors = {row: info.pop(REWARD_KEY) for row, info in enumerate(infos) if REWARD_KEY in info}
+        return rows.observations(), self.rewards.batch(rows, numbers, vectors), terminations, truncations, infos
+
+    def resets(self, Rows rows not None):
+        infos = {env_id: own for env_id, (own, _) in zip(rows.fresh, rows.info_list())}
+        return rows.observations(), [infos.get(env_id, {}) for env_id in rows.ids]

@@ -15,12 +15,11 @@ from spacecodec._codec.compile import compile_space, snapshot
 from spacecodec._codec.messages import show
 from spacecodec._engine.parent.backend import Backend
 from spacecodec._engine.parent.launch import at_exit, launch, starting
+from spacecodec._engine.protocol.batches import check_ids
 from spacecodec._engine.protocol.handshake import Setup
-from spacecodec._engine.protocol.ids import check_ids
 from spacecodec.vector import _arguments, _calls, _spaces
 from spacecodec.vector._arguments import Ids, Options, Seed
-from spacecodec.vector._collector import GymnasiumCollector
-from spacecodec.vector._driver import OUTCOME_SPACE
+from spacecodec.vector._driver import OUTCOME_SPACE, GymnasiumCollector
 from spacecodec.vector._lock_step import LockStep
 from spacecodec.vector._overrides import Overridable, overrides
 

@@ -6,6 +6,7 @@ These are compiled so that Ctrl-C cannot strike inside a half without the engine
 
 from spacecodec.vector import _arguments, _calls
 
+
 cdef extern from *:
     bint FREE_THREADED "CYTHON_COMPILING_IN_CPYTHON_FREETHREADING"
 

@@ -20,23 +20,19 @@ Wrappers = Sequence[Callable[[gymnasium.Env[Any, Any]], gymnasium.Env[Any, Any]]
 
 
 def make_vec(
-    id_or_spec: str | EnvSpec | None = None,
+    id: str | EnvSpec,
     num_envs: int = 1,
     vectorization_mode: str | VectorizeMode | None = None,
     vector_kwargs: dict[str, Any] | None = None,
     wrappers: Wrappers | None = (),
     **env_kwargs: Any,
 ) -> AsyncVectorEnv:
-    """`num_envs` copies of a registered environment, each inside `wrappers`. As in Gymnasium, `id=` names it too.
+    """`num_envs` copies of a registered environment, each inside `wrappers`. `id` is its name or its spec.
 
     `vector_kwargs` go to `AsyncVectorEnv`, and other keywords to `gymnasium.make`. The `spec` of the result makes
     the same again; as in Gymnasium, what such a spec records wins over `num_envs`, `wrappers` and `vector_kwargs`.
     """
-    if id_or_spec is None:
-        if "id" not in env_kwargs:
-            raise TypeError("make_vec needs the id or the spec of an environment")
-        id_or_spec = env_kwargs.pop("id")
-    spec = find_spec(id_or_spec)
+    spec = find_spec(id)
     kwargs, spec.kwargs = spec.kwargs, {}
     num_envs = kwargs.pop("num_envs", num_envs)
     wrappers = kwargs.pop("wrappers", wrappers) or ()
@@ -47,28 +43,28 @@ def make_vec(
         raise ValueError(f"spacecodec's make_vec is always async; for {mode!r}, use gymnasium.make_vec")
     kwargs.update(env_kwargs)
 
-    envs = AsyncVectorEnv([env_fn(id_or_spec, spec, wrappers, kwargs)] * num_envs, **vector_kwargs)
+    envs = AsyncVectorEnv([env_fn(id, spec, wrappers, kwargs)] * num_envs, **vector_kwargs)
     recorded = {"num_envs": num_envs != 1 and num_envs, "vector_kwargs": vector_kwargs, "wrappers": wrappers}
     envs.spec = copy.deepcopy(spec)
     envs.spec.kwargs = {**kwargs, "vectorization_mode": "async", **{k: v for k, v in recorded.items() if v}}
     return envs
 
 
-def find_spec(id_or_spec: str | EnvSpec) -> EnvSpec:
-    if not isinstance(id_or_spec, (str, EnvSpec)):
-        raise gymnasium.error.Error(f"Invalid id type: {type(id_or_spec)}. Expected `str` or `EnvSpec`")
-    if isinstance(id_or_spec, str) and not re.fullmatch(r"(\w[\w.]*:)?[^:]*", id_or_spec):
-        raise gymnasium.error.Error(f"Malformed id {id_or_spec!r}: expected Env-v0 or module:Env-v0")
+def find_spec(id: str | EnvSpec) -> EnvSpec:
+    if not isinstance(id, (str, EnvSpec)):
+        raise gymnasium.error.Error(f"Invalid id type: {type(id)}. Expected `str` or `EnvSpec`")
+    if isinstance(id, str) and not re.fullmatch(r"(\w[\w.]*:)?[^:]*", id):
+        raise gymnasium.error.Error(f"Malformed id {id!r}: expected Env-v0 or module:Env-v0")
     # The public `gymnasium.spec` takes neither "module:Env-v0" nor an id without a version.
-    spec = _find_spec(id_or_spec) if isinstance(id_or_spec, str) else id_or_spec
+    spec = _find_spec(id) if isinstance(id, str) else id
     if spec.entry_point is None:
         raise gymnasium.error.Error(f"Cannot make {spec.id}, because it doesn't have an entry point defined.")
     return copy.deepcopy(spec)
 
 
-def env_fn(id_or_spec: str | EnvSpec, spec: EnvSpec, wrappers: Wrappers, kwargs: dict[str, Any]) -> EnvFn:
+def env_fn(id: str | EnvSpec, spec: EnvSpec, wrappers: Wrappers, kwargs: dict[str, Any]) -> EnvFn:
     """It carries the spec, so a worker needs no registration."""
-    module = id_or_spec.rpartition(":")[0] if isinstance(id_or_spec, str) else ""
+    module = id.rpartition(":")[0] if isinstance(id, str) else ""
     return partial(_make, module, spec, wrappers, kwargs)
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from gymnasium.error import ClosedEnvironmentError
 
 from spacecodec._engine.parent.engine import Engine
-from spacecodec._engine.protocol.ids import EnvIds
-from spacecodec.vector._collector import ListingCollector
+from spacecodec._engine.protocol.batches import EnvIds
+from spacecodec.vector._driver import ListingCollector
 
 HOOKS = ("_add_info", "_assert_is_running", "_poll_pipe_envs", "_raise_if_errors")
 
@@ -62,8 +62,8 @@ def overrides(envs: object, names: Iterable[str]) -> bool:
     """Whether any of these methods comes from somewhere other than Gymnasium or this package."""
     owners = (envs, *type(envs).__mro__)
     found = [next(vars(owner)[name] for owner in owners if name in vars(owner)) for name in names]
-    homes = [getattr(method, "__globals__", {}).get("__name__", "") for method in found]
-    return not all(home.startswith(("gymnasium.vector.", "spacecodec.")) for home in homes)
+    last_buffers = [getattr(method, "__globals__", {}).get("__name__", "") for method in found]
+    return not all(home.startswith(("gymnasium.vector.", "spacecodec.")) for home in last_buffers)
 
 
 class HookedEngine:

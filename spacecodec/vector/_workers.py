@@ -8,7 +8,7 @@ from typing import Literal
 
 from spacecodec._engine.backends.in_process import InProcessBackend
 from spacecodec._engine.backends.processes import ProcessBackend
-from spacecodec._engine.worker.driver import Driver
+from spacecodec._engine.worker.server import Driver
 from spacecodec._os.cores import usable_cores
 from spacecodec._os.processes import start_method
 from spacecodec.vector._arguments import EnvFn, count

@@ -13,9 +13,9 @@ from gymnasium.error import InvalidBound
 from spacecodec._codec.compile import Leaf, kind, leaves
 from spacecodec._codec.messages import located, show
 from spacecodec._wire.tensors import to_numpy
-from spacecodec.wrappers._bounds import BoxActions, Clip
 from spacecodec.wrappers._chain import Env
 from spacecodec.wrappers._leaves import is_floating, require_any, with_leaves
+from spacecodec.wrappers._numbers import BoxActions, Clip
 from spacecodec.wrappers._wrapper import Wrapper
 
 _NESTS: tuple[type[Any], ...] = (Mapping, tuple)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spacecodec.wrappers._chain import Env
-from spacecodec.wrappers._results import Results
-from spacecodec.wrappers._returns import count_steps
+from spacecodec.wrappers._numbers import count_steps
+from spacecodec.wrappers._relay import Results
 from spacecodec.wrappers._wrapper import PerEnvironment, Wrapper
 
 

@@ -6,19 +6,14 @@ from typing import Any
 
 from spacecodec._codec.flatten import FlatForm, Keys
 from spacecodec.wrappers._chain import Env
-from spacecodec.wrappers._wrapper import Wrapper, either_name
+from spacecodec.wrappers._wrapper import Wrapper
 
 
 class FlattenObservation(Wrapper):
-    """Gives observations as one `(n, total)` array, as `flatten_batch` does with these `keys` and `one_hot`.
+    """Gives observations as one `(n, total)` array, as `flatten_batch` does with these `keys` and `one_hot`."""
 
-    The vector environment may be passed as `env` or as `envs`.
-    """
-
-    def __init__(
-        self, env: Env | None = None, keys: Keys = None, one_hot: bool = True, *, envs: Env | None = None
-    ) -> None:
-        super().__init__(either_name(env, envs))
+    def __init__(self, env: Env, keys: Keys = None, one_hot: bool = True) -> None:
+        super().__init__(env)
         self._form = FlatForm(self.env.single_observation_space, keys, one_hot)
         self.single_observation_space = self._form.flat_space()
 

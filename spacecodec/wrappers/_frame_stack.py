@@ -13,8 +13,8 @@ from gymnasium.wrappers.utils import create_zero_array
 from spacecodec._codec.messages import show
 from spacecodec.wrappers._chain import Env
 from spacecodec.wrappers._frames import FrameStacks, as_stored
-from spacecodec.wrappers._results import Results
-from spacecodec.wrappers._wrapper import Wrapper, either_name
+from spacecodec.wrappers._relay import Results
+from spacecodec.wrappers._wrapper import Wrapper
 
 
 class FrameStackObservation(Wrapper):
@@ -22,20 +22,12 @@ class FrameStackObservation(Wrapper):
 
     The results are those of `gymnasium.wrappers.FrameStackObservation` round each environment. `padding_type` says
     what stands before an episode's first observation: "reset" repeats it, "zero" is zeros, or give an observation.
-    The vector environment may be passed as `env` or as `envs`.
     """
 
     _stacks: FrameStacks
 
-    def __init__(
-        self,
-        env: Env | None = None,
-        stack_size: int | None = None,
-        *,
-        padding_type: Any = "reset",
-        envs: Env | None = None,
-    ) -> None:
-        super().__init__(either_name(env, envs))
+    def __init__(self, env: Env, stack_size: int, *, padding_type: Any = "reset") -> None:
+        super().__init__(env)
         if isinstance(stack_size, bool) or not isinstance(stack_size, Integral):
             raise TypeError(f"`stack_size` must be an integer, got {show(stack_size)}")
         if stack_size < 1:

@@ -4,7 +4,7 @@ from gymnasium import Space
 from typing_extensions import disjoint_base
 
 from spacecodec._codec.node import LeafNode
-from spacecodec.wrappers._results import Results
+from spacecodec.wrappers._relay import Results
 
 def as_stored(space: Space[Any], value: Any) -> Any: ...
 

@@ -7,9 +7,8 @@ from libc.string cimport memcpy
 
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._codec.shapes cimport Shape, one_axis
-from spacecodec.wrappers._batches cimport unstack
-from spacecodec.wrappers._results cimport FIRST, NEW, Results
+from spacecodec._codec.selection cimport Shape, one_axis
+from spacecodec.wrappers._relay cimport FIRST, NEW, Results, unstack
 
 from collections import deque
 from copy import deepcopy

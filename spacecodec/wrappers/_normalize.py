@@ -11,13 +11,13 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from spacecodec._codec.compile import Leaf, children, leaves
 from spacecodec._codec.flatten import Keys, assemble
-from spacecodec._codec.keys import normalize_keys, resolve
 from spacecodec._codec.messages import located, show
+from spacecodec._codec.node import normalize_keys, resolve
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.errors import LayoutError
 from spacecodec.wrappers._chain import Env
 from spacecodec.wrappers._leaves import is_floating, require_any, with_leaves
-from spacecodec.wrappers._moments import Normalizer
+from spacecodec.wrappers._numbers import Normalizer
 from spacecodec.wrappers._relay import NO_ROWS
 from spacecodec.wrappers._wrapper import Wrapper
 

@@ -8,7 +8,20 @@ from numpy.typing import NDArray
 
 from spacecodec.vector import Steps
 from spacecodec.vector._arguments import Ids, Options, Seed
-from spacecodec.wrappers._results import Episodes
+
+# Everything here is for Cython: see _batches.pxd.
+
+@final
+class Results:
+    observations: Any
+    rewards: Any
+    infos: Any
+
+@final
+class Episodes:
+    def __init__(self, num_envs: int, mode: AutoresetMode, may_restart: bool) -> None: ...
+    @property
+    def ended(self) -> NDArray[np.bool_]: ...
 
 _Result = TypeVar("_Result")
 

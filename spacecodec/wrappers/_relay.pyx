@@ -5,24 +5,251 @@ cimport numpy as cnp
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint8_t
 
-from spacecodec._codec.trees cimport tree_of
-from spacecodec._engine.protocol.ids cimport EnvIds
-from spacecodec.wrappers._batches cimport pick
-from spacecodec.wrappers._results cimport ENDED, FIRST, STEPPED, Episodes, Results, results_of
+from spacecodec._codec.leaves cimport ArrayLeaf, has_axes
+from spacecodec._codec.node cimport LeafNode, Tree
+from spacecodec._codec.selection cimport Shape, one_axis
+from spacecodec._codec.take cimport tree_of
+from spacecodec._engine.protocol.batches cimport EnvIds
+from spacecodec._wire.arrays cimport cast, new_array
 
 from collections.abc import Mapping
 from copy import copy
 
 import numpy as np
 from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode
 
-from spacecodec._codec.messages import with_advice
-from spacecodec._engine.protocol.ids import check_ids
+from spacecodec._codec.messages import misfit, show, with_advice
+from spacecodec._engine.protocol.batches import check_ids
+from spacecodec._wire.tensors import to_numpy
 from spacecodec.errors import EncodeError
 from spacecodec.vector import Steps
 from spacecodec.wrappers import _chain
 
 cnp.import_array()
+
+
+cdef object stack(Tree tree, list values, object model):
+    """The batch of `values`, with arrays like those of the batch `model`."""
+    cdef list parts = tree.split(model), rows = [tree.split(value) for value in values]
+    cdef LeafNode leaf
+    cdef Shape shape
+    for leaf in tree.leaves:
+        column = [row[leaf.index] for row in rows]
+        if leaf.is_array:
+            parts[leaf.index] = like(<ArrayLeaf>leaf, parts[leaf.index]).fit_batch(column, one_axis(&shape, len(rows)))
+        else:
+            parts[leaf.index] = leaf.rebatch(column)
+    return tree.root.join(parts)
+
+
+cdef ArrayLeaf like(ArrayLeaf leaf, object model):
+    if not cnp.PyArray_Check(model) or (model.dtype == leaf.dtype and model.shape[1:] == leaf.shape):
+        return leaf
+    cdef ArrayLeaf other = ArrayLeaf(model.shape[1:], model.dtype, False)
+    other.bind(leaf.path, [])
+    return other
+
+
+cdef list unstack(Tree tree, object batch, Py_ssize_t count):
+    """The `count` values of a batch."""
+    cdef list parts = tree.split(batch)
+    cdef LeafNode leaf
+    for leaf in tree.leaves:
+        parts[leaf.index] = leaf.unbatch(parts[leaf.index])
+        if len(parts[leaf.index]) != count:
+            raise misfit(leaf.path, f"{count} rows", str(len(parts[leaf.index])), "Return a row for each row given")
+        if leaf.is_array and not (<ArrayLeaf>leaf).reads_as_scalar and not (<ArrayLeaf>leaf).ndim:
+            parts[leaf.index] = [np.asarray(number) for number in parts[leaf.index]]  # a Box with no axes
+    return [tree.root.join([part[row] for part in parts]) for row in range(count)]
+
+
+cdef object pick(Tree tree, object batch, cnp.ndarray rows):
+    """A new batch of those rows."""
+    cdef list parts = tree.split(batch)
+    cdef LeafNode leaf
+    for leaf in tree.leaves:
+        if hasattr(parts[leaf.index], "ndim"):
+            parts[leaf.index] = parts[leaf.index][rows]
+        else:
+            values = leaf.unbatch(parts[leaf.index])
+            parts[leaf.index] = leaf.rebatch([values[row] for row in rows])
+    return tree.root.join(parts)
+
+
+cdef object replace(Tree tree, object batch, cnp.ndarray rows, object others):
+    """A copy of `batch`, whose leaves are arrays, in which `rows` are those of `others`."""
+    cdef list parts = tree.split(batch), new = tree.split(others)
+    for i in range(len(parts)):
+        parts[i] = np.array(parts[i])
+        parts[i][rows] = new[i]
+    return tree.root.join(parts)
+
+
+cdef cnp.ndarray as_array_batch(ArrayLeaf leaf, object batch):
+    """A leaf's batch as an array of numbers, in any dtype, with one leading axis and then the leaf's own."""
+    cdef cnp.ndarray array = leaf.numbers_of(batch)
+    cdef Shape shape
+    if array.ndim == 0:
+        raise misfit(leaf.path, f"a batch of values of shape {leaf.shape}", show(batch), "Give it a leading axis")
+    if array.ndim == leaf.ndim + 1 and has_axes(array, 1, leaf.dims, leaf.ndim):
+        return array
+    return leaf.reshape_batch(array, one_axis(&shape, array.shape[0]))
+
+
+cdef cnp.dtype BOOL = np.dtype(np.bool_), UINT8 = np.dtype(np.uint8)
+
+
+cdef Results results_of(object given, cnp.ndarray env_ids, Py_ssize_t num_envs):
+    """`given` is what `reset` or `step` returned. `env_ids` are int64 and contiguous."""
+    cdef Results results = Results.__new__(Results)
+    cdef Py_ssize_t row
+    if len(given) == 2:
+        results.observations, results.infos = given
+    else:
+        results.observations, results.rewards, results.terminations, results.truncations, results.infos = given
+        if results.rewards is None:
+            raise TypeError("a step gave None for its rewards")
+    results.env_ids, results.count, results.num_envs = env_ids, env_ids.shape[0], num_envs
+    for row in range(results.count):  # they are about to index raw memory, and a user's method has had them
+        if not 0 <= id_at(results, row) < num_envs:
+            raise ValueError("a wrapper has changed its `env_ids` in place")
+    return results
+
+
+@cython.final
+cdef class Results:
+    """A wrapper replaces its parts, and never changes one in place. A reset has None for rewards and flags.
+
+    Final observations come in three forms: Gymnasium's array of objects with its mask, an entry in each of a list of
+    infos, and a whole batch with no mask, as ALE's own vector environment has it. Each goes on in the form it came in.
+    """
+
+    cdef cnp.ndarray rows_marked(self, uint8_t among, uint8_t marks):
+        """The rows that have, of the marks `among`, exactly `marks`."""
+        return np.flatnonzero(self.marks & among == marks)
+
+    cdef object final_rows(self):
+        """The rows that have a final observation, or None."""
+        if isinstance(self.infos, list):
+            mask = ["final_obs" in info for info in self.infos]
+        elif "final_obs" not in self.infos:
+            return None
+        elif (mask := self.infos.get("_final_obs")) is None:
+            mask = to_numpy(self.terminations) | to_numpy(self.truncations)
+        rows = to_numpy(mask).nonzero()[0]
+        return rows if len(rows) else None
+
+    cdef object read_finals(self, object space, cnp.ndarray rows):
+        """The final observations of `rows`, as a batch like that of the others."""
+        if isinstance(self.infos, list):
+            return stack(tree_of(space), [self.infos[row]["final_obs"] for row in rows], self.observations)
+        finals = self.infos["final_obs"]
+        if has_whole_batch(self.infos):
+            return pick(tree_of(space), finals, rows)
+        return stack(tree_of(space), [finals[row] for row in rows.tolist()], self.observations)
+
+    cdef int write_finals(self, object space, cnp.ndarray rows, object finals) except -1:
+        """The inverse, once the other observations are of `space` too."""
+        if isinstance(self.infos, list):
+            self.infos = list(self.infos)
+            for row, final in zip(rows, unstack(tree_of(space), finals, len(rows))):
+                self.infos[row] = {**self.infos[row], "final_obs": final}
+        elif "final_obs" not in self.infos:  # the wrapper has taken it out
+            pass
+        elif has_whole_batch(self.infos):
+            self.infos = {**self.infos, "final_obs": replace(tree_of(space), self.observations, rows, finals)}
+        else:
+            objects = np.empty(self.count, object)
+            for row, final in zip(rows.tolist(), unstack(tree_of(space), finals, len(rows))):
+                objects[row] = final
+            self.infos = {**self.infos, "final_obs": objects}
+        return 0
+
+
+cdef inline bint has_whole_batch(object infos) except -1:
+    finals = infos["final_obs"]
+    return "_final_obs" not in infos and not (cnp.PyArray_Check(finals) and cnp.PyArray_ISOBJECT(finals))
+
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class Episodes:
+    """For each environment: whether its last row `ended` an episode, or was `restarted`, and if it is `resetting`.
+
+    The last is true from a `send_reset` until its row arrives, which looks like any step's.
+    """
+
+    cdef bint resets_next_step
+    cdef bint resets_same_step
+    cdef bint may_restart
+    cdef readonly cnp.ndarray ended
+    cdef cnp.ndarray restarted
+    cdef cnp.ndarray resetting
+
+    def __init__(self, Py_ssize_t num_envs, mode, bint may_restart):
+        self.may_restart = may_restart
+        self.resets_next_step, self.resets_same_step = mode is AutoresetMode.NEXT_STEP, mode is AutoresetMode.SAME_STEP
+        self.ended, self.restarted, self.resetting = [np.zeros(num_envs, bool) for _ in range(3)]
+
+    cdef int mark_resets(self, Results results, object chosen) except -1:
+        """For the results of `reset`. `chosen` is an index of the environments that were."""
+        results.marks, results.all_marks = np.zeros(results.count, np.uint8), NEW | RESET | FIRST
+        results.marks[chosen] = results.all_marks
+        self.ended[chosen] = self.restarted[chosen] = self.resetting[chosen] = False
+        return 0
+
+    cdef int mark_steps(self, Results results) except -1:
+        cdef cnp.ndarray terminations = flags(results.terminations, results.count)
+        cdef cnp.ndarray truncations = flags(results.truncations, results.count), restarts = None
+        cdef Py_ssize_t row, env_id
+        cdef uint8_t mark
+        results.marks = new_array(UINT8, 1, terminations.shape)
+        for row in range(results.count):
+            env_id, mark = id_at(results, row), TERMINATED | ENDED if terminations.data[row] else 0
+            if truncations.data[row] and self.may_restart:
+                restarts = restarts_in(results, self.resets_same_step) if restarts is None else restarts
+                mark |= RESTARTED if restarts.data[row] else 0
+            mark |= ENDED if truncations.data[row] else 0
+            mark = NEW | RESET | FIRST if self.resetting.data[env_id] else mark | place_in_episode(self, env_id, mark)
+            self.ended.data[env_id], self.restarted.data[env_id] = mark & ENDED != 0, mark & RESTARTED != 0
+            self.resetting.data[env_id], results.marks.data[row] = False, mark
+            results.all_marks |= mark
+        return 0
+
+
+cdef inline uint8_t place_in_episode(Episodes episodes, Py_ssize_t env_id, uint8_t outcome) noexcept:
+    cdef uint8_t new = 0 if outcome & RESTARTED else NEW
+    if episodes.resets_same_step:
+        return new | STEPPED | (FIRST if outcome & ENDED else 0)
+    if not episodes.ended.data[env_id]:
+        return new | STEPPED
+    if episodes.resets_next_step:
+        return AFTER_END | (NEW | FIRST if new else 0)
+    # Stepped past its end, an environment goes on with the same episode, unless it is a replacement.
+    return AFTER_END | STEPPED | new | (FIRST if new and episodes.restarted.data[env_id] else 0)
+
+
+cdef cnp.ndarray flags(object given, Py_ssize_t count):
+    if isinstance(given, dict):
+        raise TypeError("this wrapper needs one flag for each row. Put spacecodec.pettingzoo.AgentsAsEnvs beneath it.")
+    cdef cnp.ndarray array = cast(given if cnp.PyArray_Check(given) else to_numpy(given), BOOL)
+    if array.ndim != 1 or array.shape[0] != count:
+        raise ValueError(f"expected one flag for each of {count} environments, got shape {(<object>array).shape}")
+    return array
+
+
+cdef cnp.ndarray restarts_in(Results results, bint in_final_info):
+    if isinstance(results.infos, list):
+        return flags([bool(restart_in(info, in_final_info)) for info in results.infos], results.count)
+    restarts = restart_in(results.infos, in_final_info)
+    return np.zeros(results.count, bool) if restarts is None else flags(restarts, results.count)
+
+
+cdef object restart_in(object infos, bint in_final_info):
+    infos = infos.get("final_info") if in_final_info else infos
+    return infos.get("restarted") if isinstance(infos, dict) else None
+
 
 NO_ROWS = slice(0)
 cdef str ACTIONS_ADVICE = "Give the wrapper a batch of actions that fits its `action_space`"
@@ -336,13 +563,13 @@ cdef object as_at_the_end(object infos):
 
 cdef object steps_at(Results results, cnp.ndarray rows, object observations, object infos):
     parts = results.rewards, results.terminations, results.truncations, infos, results.env_ids
-    return Steps(observations, *[rows_of(part, rows, results.count) for part in parts])
+    return Steps(observations, *[pick_rows(part, rows, results.count) for part in parts])
 
 
-cdef object rows_of(object part, cnp.ndarray rows, Py_ssize_t count):
+cdef object pick_rows(object part, cnp.ndarray rows, Py_ssize_t count):
     """What is no batch, as an info that a wrapper has added need not be, stays whole."""
     if isinstance(part, dict):
-        return {key: rows_of(member, rows, count) for key, member in part.items()}
+        return {key: pick_rows(member, rows, count) for key, member in part.items()}
     if isinstance(part, list) and len(part) == count:
         return [part[row] for row in rows]
     return part[rows] if getattr(part, "shape", ())[:1] == (count,) else part

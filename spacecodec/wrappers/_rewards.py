@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike
 
 from spacecodec._codec.messages import show
 from spacecodec._wire.tensors import to_numpy
-from spacecodec.wrappers._bounds import Clip
 from spacecodec.wrappers._chain import Env
 from spacecodec.wrappers._normalize import number, positive
-from spacecodec.wrappers._results import Results
-from spacecodec.wrappers._returns import scale_rewards
+from spacecodec.wrappers._numbers import Clip, scale_rewards
+from spacecodec.wrappers._relay import Results
 from spacecodec.wrappers._wrapper import PerEnvironment, Wrapper
 
 

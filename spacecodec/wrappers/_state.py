@@ -11,9 +11,9 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from spacecodec._codec.compile import ARRAYS, kind, leaves
-from spacecodec._codec.containers import spelling
 from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import Path, show
+from spacecodec._codec.node import spelling
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.wrappers._chain import Env, is_from_a_library, layers
 

@@ -16,8 +16,7 @@ from spacecodec.vector import Steps
 from spacecodec.vector._arguments import Ids
 from spacecodec.wrappers import _chain, _state
 from spacecodec.wrappers._chain import Env
-from spacecodec.wrappers._relay import Relay, Stepping
-from spacecodec.wrappers._results import Results
+from spacecodec.wrappers._relay import Relay, Results, Stepping
 
 _Self = TypeVar("_Self")
 _Result = TypeVar("_Result")
@@ -179,14 +178,6 @@ class Wrapper(Stepping, VectorWrapper):
 
     def __del__(self) -> None:
         """Under Gymnasium 1.1 a wrapper that is dropped, or whose arguments are refused, would close what it wraps."""
-
-
-def either_name(env: Env | None, envs: Env | None) -> Env:
-    """The vector environment of a wrapper that takes it under Gymnasium's keyword and under ours."""
-    given = [each for each in (env, envs) if each is not None]
-    if len(given) != 1:
-        raise TypeError("a wrapper takes one vector environment, as its first argument, as `env` or as `envs`")
-    return given[0]
 
 
 def _given(**keywords: Any) -> dict[str, Any]:

@@ -119,11 +119,3 @@ def test_leaves_lists_paths_shapes_and_dtypes_in_the_order_of_the_space():
         (("a",), space["a"], (2,), np.float32),
     )
     assert spacecodec.leaves(space) == pickle.loads(pickle.dumps(Codec(space))).leaves() == expected
-
-
-@pytest.mark.parametrize(
-    "name", ["_codec.Codec", "_codec.read", "_compile.Leaf", "_flatten.flatten_batch", "_buffer.Buffer"]
-)
-def test_pickles_of_version_0_1_0_find_what_they_name(name):
-    module, name = name.split(".")
-    assert pickle.loads(f"cspacecodec.{module}\n{name}\n.".encode()) is getattr(spacecodec, name)

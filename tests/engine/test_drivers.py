@@ -9,9 +9,9 @@ from gymnasium import spaces
 from spacecodec._codec.compile import compile_space
 from spacecodec._engine.backends.processes import ProcessBackend
 from spacecodec._engine.parent.launch import launch, starting
+from spacecodec._engine.protocol.batches import ids_of
 from spacecodec._engine.protocol.handshake import Setup
-from spacecodec._engine.protocol.ids import ids_of
-from spacecodec._engine.worker.driver import Driver
+from spacecodec._engine.worker.server import Driver
 from tests.helpers import assert_same
 from tests.systems import QUICK, kill_self
 

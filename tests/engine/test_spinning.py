@@ -1,4 +1,4 @@
-from spacecodec._engine.transport.spinning import SpinPolicy
+from spacecodec._engine.transport.shared import SpinPolicy
 
 
 def take_turns(policy, start, pause, count):

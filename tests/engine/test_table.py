@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from spacecodec._engine.parent.table import TRANSITIONS, Event, RequestTable, State
-from spacecodec._engine.protocol.ids import ids_of
+from spacecodec._engine.parent.dispatcher import TRANSITIONS, Event, RequestTable, State
+from spacecodec._engine.protocol.batches import ids_of
 
 STEP, RESET, CALL = range(3)
 ONE = ids_of([0])

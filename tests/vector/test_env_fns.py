@@ -153,7 +153,7 @@ def test_make_vec_takes_gymnasiums_spellings(make_vec):
 
 
 def test_make_vec_keeps_its_own_spelling():
-    with make_vec(id_or_spec="CartPole-v1", num_envs=2) as envs:
+    with make_vec(id="CartPole-v1", num_envs=2) as envs:
         assert envs.num_envs == 2
 
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spacecodec import EncodeError, flatten_batch, register
-from spacecodec.vector import AsyncVectorEnv, FlattenObservation
+from spacecodec.vector import AsyncVectorEnv
+from spacecodec.wrappers import FlattenObservation
 from tests.codec.test_custom_spaces import Columns
 from tests.envs import POINT_MAPPING, WIDE, Point, PointSpace, Sampler, Scripted, nested_space, ragged_space
 from tests.helpers import assert_same, assert_same_rollout, concatenate, times

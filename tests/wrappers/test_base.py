@@ -15,7 +15,6 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import vector as originals
 from hypothesis import given, settings
 
-import spacecodec.vector
 from spacecodec import EncodeError, wrappers
 from spacecodec.wrappers import Wrapper
 from tests.envs import Scripted, Wanderer, counters, nested_space, ragged_space
@@ -304,16 +303,6 @@ def test_a_wrapper_that_is_dropped_or_refused_closes_nothing():
         wrappers.ClipAction(envs)
     gc.collect()
     assert not envs.closed
-
-
-def test_the_flatten_wrapper_of_spacecodec_vector_is_this_one():
-    assert spacecodec.vector.FlattenObservation is wrappers.FlattenObservation
-    assert pickle.loads(b"cspacecodec.vector._wrappers\nFlattenObservation\n.") is wrappers.FlattenObservation
-    inner = in_process(counters(1))
-    for cls in (wrappers.FlattenObservation, partial(wrappers.FrameStackObservation, stack_size=2)):
-        assert cls(env=inner).env is cls(envs=inner).env is inner
-        with pytest.raises(TypeError, match="one vector environment"):
-            cls(inner, envs=inner)
 
 
 def everything(envs):

@@ -16,12 +16,11 @@ from ray.exceptions import RayError
 
 from spacecodec._engine.parent.backend import GRACE, Backend, Loss, uninterrupted
 from spacecodec._engine.protocol.batches import plan
-from spacecodec._engine.protocol.couriers import PicklingCourier
-from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Greeting, Setup
-from spacecodec._engine.transport.interface import Messenger, Transport
+from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Setup, WorkerConfig
+from spacecodec._engine.protocol.serializers import Serializer
+from spacecodec._engine.transport.interface import MessageQueues, Transport
 from spacecodec._engine.transport.messages import MessageEnd, MessageTransport
-from spacecodec._engine.worker.driver import Driver
-from spacecodec._engine.worker.server import Server
+from spacecodec._engine.worker.server import Driver, Server
 from spacecodec._os.clock import now
 from spacecodec._os.processes import join_threads_since
 from spacecodec._wire.pickling import dumps, ship, unship
@@ -42,26 +41,26 @@ class EnvActor:
         self, driver_class: type[Driver], env_ids: range, pickles: list[bytes], handles: tuple[Any, ...]
     ) -> Descriptions:
         self._rays_threads, self._env_ids = set(threading.enumerate()), env_ids
-        self._server = Server(driver_class, env_ids, ActorBackend.courier)
+        self._server = Server(driver_class, env_ids, ActorBackend.serializer)
         self._server.build(unship(pickles, handles))
         return self._server.describe()
 
-    def configure(self, greeting: Greeting) -> None:
-        self._end = MessageEnd(greeting.geometry, None, self._env_ids)
-        self._server.configure(greeting, self._end)
+    def configure(self, config: WorkerConfig) -> None:
+        self._end = MessageEnd(config.geometry, None, self._env_ids)
+        self._server.configure(config, self._end)
 
     def answer(self, message: bytes) -> bytes:
         self._end.open(message)
         self._server.serve()
-        return self._end.take_replies()
+        return self._end.pop_replies()
 
     def close(self) -> None:
         self._server.close()
         join_threads_since(self._rays_threads)
 
 
-class ActorBackend(Backend, Messenger):
-    courier = PicklingCourier(is_local=False)
+class ActorBackend(Backend, MessageQueues):
+    serializer = Serializer(is_local=False)
 
     def __init__(
         self,
@@ -93,7 +92,7 @@ class ActorBackend(Backend, Messenger):
         self._answers: dict[Any, int] = {}
         self._losses: dict[int, Loss] = {}
         self._closings: dict[int, tuple[Any, Any]] = {}
-        """For each dismissed actor, a call that says it has done its other work, and the one that closes it."""
+        """For each closing actor, a call that says it has done its other work, and the one that closes it."""
 
     def start(self) -> list[Any]:
         builds = {self._launch(worker): worker for worker in range(len(self.env_ranges))}
@@ -107,10 +106,10 @@ class ActorBackend(Backend, Messenger):
         return [description for worker in sorted(described) for description in described[worker]]
 
     def connect(self, setup: Setup) -> Transport:
-        self._greeting = Greeting(dumps(setup), plan(setup, self.env_ranges), {})
+        self._config = WorkerConfig(dumps(setup), plan(setup, self.env_ranges), {})
         for actor in self._actors.values():
-            actor.configure.remote(self._greeting)
-        return MessageTransport(self, self._greeting.geometry, one_reply=True)
+            actor.configure.remote(self._config)
+        return MessageTransport(self, self._config.geometry, one_reply=True)
 
     def exchange(self, timeout: float, wanted: int) -> None:
         if not ray.is_initialized():  # any call would start a new session
@@ -156,13 +155,13 @@ class ActorBackend(Backend, Messenger):
         if not ray.is_initialized():
             raise WorkerError("The Ray session has been shut down.", range(len(self.env_fns)))
         self._launch(worker)
-        self._actors[worker].configure.remote(self._greeting._replace(seeds=seeds))
+        self._actors[worker].configure.remote(self._config._replace(seeds=seeds))
 
-    def dismiss(self) -> None:
+    def ask_to_close(self) -> None:
         for worker, actor in self._actors.items() if ray.is_initialized() else ():
             self._closings[worker] = actor.ping.remote(), actor.close.remote()
 
-    def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
+    def wait_for_close(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
         grace_ends = now() + GRACE
         stuck = stuck | set(self._pings.values())
         pings = {ping: worker for worker, (ping, _) in self._closings.items() if worker in stuck}

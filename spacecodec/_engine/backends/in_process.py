@@ -10,18 +10,15 @@ from typing import Any
 
 from spacecodec._engine.parent.backend import GRACE, Backend, Loss
 from spacecodec._engine.protocol.batches import plan
-from spacecodec._engine.protocol.couriers import DirectCourier
-from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup
-from spacecodec._engine.transport.direct import DirectEnd, DirectTransport
-from spacecodec._engine.transport.interface import Transport
-from spacecodec._engine.worker.driver import Driver
-from spacecodec._engine.worker.server import Server
+from spacecodec._engine.protocol.handshake import EnvFn, Setup, WorkerConfig
+from spacecodec._engine.protocol.serializers import Copier
+from spacecodec._engine.transport.interface import DirectEnd, DirectTransport, Transport
+from spacecodec._engine.worker.server import Driver, Server
 from spacecodec._os.clock import now, wait_until
-from spacecodec._wire.parcels import Parcel
 
 
 class InProcessBackend(Backend):
-    courier = DirectCourier()
+    serializer = Copier()
     has_workers = shared_memory = False
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn]) -> None:
@@ -32,7 +29,7 @@ class InProcessBackend(Backend):
         self._closes_late = False
 
     def start(self) -> list[Any]:
-        self._server = Server(self.driver_class, self.env_ranges[0], self.courier)
+        self._server = Server(self.driver_class, self.env_ranges[0], self.serializer)
         self._server.build(self.env_fns)
         return self.read_descriptions(0, self._server.describe())
 
@@ -40,7 +37,7 @@ class InProcessBackend(Backend):
         assert self._server is not None
         transport = DirectTransport(plan(setup, self.env_ranges), self._server.serve)
         self._end = transport.end
-        self._server.configure(Greeting(Parcel(setup), transport.batches.geometry, {}), self._end)
+        self._server.configure(WorkerConfig(setup, transport.batches.geometry, {}), self._end)
         return transport
 
     def losses(self) -> dict[int, Loss]:
@@ -52,10 +49,10 @@ class InProcessBackend(Backend):
     def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
         raise AssertionError("this process cannot be lost")
 
-    def dismiss(self) -> None:
+    def ask_to_close(self) -> None:
         self.force()
 
-    def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
+    def wait_for_close(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
         """A request that is under way cannot be cut short. What it keeps us from closing is left to `release`."""
         server, end, busy_id = self._server, self._end, None
         if end is not None and end.thread == threading.get_ident():  # in a signal handler, or in the request itself
@@ -71,7 +68,7 @@ class InProcessBackend(Backend):
     def force(self) -> None:
         """No further request is begun."""
         if self._end is not None:
-            self._end.is_dismissed = True
+            self._end.must_close = True
 
     def release(self) -> None:
         server, self._server, self._end, self.env_fns = self._server, None, None, []

@@ -16,18 +16,17 @@ from typing import Any
 
 from gymnasium.vector.utils import clear_mpi_env_vars
 
-from spacecodec._engine.backends import dismissal
+from spacecodec._engine.backends import stopping
 from spacecodec._engine.parent.backend import Backend, Loss
 from spacecodec._engine.protocol.batches import plan
-from spacecodec._engine.protocol.couriers import PicklingCourier
-from spacecodec._engine.protocol.farewells import Farewells
-from spacecodec._engine.protocol.handshake import EnvFn, Greeting, Setup, ShippedEnvFns
-from spacecodec._engine.transport.channel import Channels
+from spacecodec._engine.protocol.exit_reports import ExitReports
+from spacecodec._engine.protocol.handshake import EnvFn, Setup, ShippedEnvFns, WorkerConfig
+from spacecodec._engine.protocol.serializers import Serializer
 from spacecodec._engine.transport.interface import Transport
-from spacecodec._engine.transport.messages import MessageTransport
+from spacecodec._engine.transport.messages import Channels, MessageTransport
 from spacecodec._engine.transport.shared import SharedTransport
-from spacecodec._engine.worker.driver import Driver
 from spacecodec._engine.worker.process import Assignment, Ends, run
+from spacecodec._engine.worker.server import Driver
 from spacecodec._os import cores, processes, system
 from spacecodec._os.clock import now
 from spacecodec._wire.pickling import dumps, prepare_to_fork
@@ -39,13 +38,13 @@ SHORTAGE_ADVICE = (
 IMPORT_ADVICE = f'see its traceback. A script needs `if __name__ == "__main__":` round its work, and {SHORTAGE_ADVICE}'
 
 _backends: weakref.WeakSet[ProcessBackend] = weakref.WeakSet()
-_in_use: set[Channels | Farewells | system.Bell] = set()
+_in_use: set[Channels | ExitReports | system.Bell] = set()
 """Keeps sockets out of a cycle of garbage, where they could be closed before the engine has stopped its workers."""
 _this_thread = threading.local()
 
 
 class ProcessBackend(Backend):
-    courier = PicklingCourier(is_local=True)
+    serializer = Serializer(is_local=True)
 
     def __init__(
         self,
@@ -65,10 +64,10 @@ class ProcessBackend(Backend):
         self._living: dict[int, BaseProcess] = {}
         self._leaving: dict[int, BaseProcess] = {}
         self._channels = Channels()
-        self._farewells = Farewells()
+        self._exit_reports = ExitReports()
         self._their_bell, self._bell = system.bell_pair()
         """The ends of the bell that wakes us."""
-        self._ends = self._channels, self._farewells, self._their_bell, self._bell
+        self._ends = self._channels, self._exit_reports, self._their_bell, self._bell
         self._transport: Transport | None = None
         self._pickled_setup = b""
         _backends.add(self)
@@ -102,19 +101,19 @@ class ProcessBackend(Backend):
                 )
         self._transport = self._transport or MessageTransport(self._channels, geometry, one_reply=False)
         for worker in range(len(self.env_ranges)):
-            self._greet(worker, {})
+            self._send_config(worker, {})
         return self._transport
 
     def losses(self) -> dict[int, Loss]:
-        self._farewells.make_room_for(process.pid for process in self._living.values())
+        self._exit_reports.make_room_for(process.pid for process in self._living.values())
         ended = {worker: process for worker, process in self._living.items() if system.has_ended(process)}
         return {worker: self._loss(process) for worker, process in ended.items()}
 
     def _loss(self, process: BaseProcess) -> Loss:
-        code, farewell = system.exit_code(process), self._farewells.by_pid().get(process.pid)
-        if farewell is not None and farewell.failure is not None:
-            return Loss(f"failed with {farewell.failure}", code, SHORTAGE_ADVICE)
-        has_not_begun = code == 1 and farewell is None and self._transport is None
+        code, report = system.exit_code(process), self._exit_reports.by_pid().get(process.pid)
+        if report is not None and report.failure is not None:
+            return Loss(f"failed with {report.failure}", code, SHORTAGE_ADVICE)
+        has_not_begun = code == 1 and report is None and self._transport is None
         return Loss(system.describe_exit(code), code, IMPORT_ADVICE if has_not_begun else "")
 
     def last_traffic(self, worker: int) -> float:
@@ -122,7 +121,7 @@ class ProcessBackend(Backend):
 
     def kill(self, worker: int) -> None:
         processes.kill([self._living.pop(worker)])
-        self._farewells.by_pid().pop(self.processes[worker].pid, None)
+        self._exit_reports.by_pid().pop(self.processes[worker].pid, None)
         self._channels.disconnect(worker)
 
     def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
@@ -130,22 +129,22 @@ class ProcessBackend(Backend):
         with self._launching():
             self._launch(worker, seeds)
 
-    def dismiss(self) -> None:
-        living = self._take_living()
+    def ask_to_close(self) -> None:
+        living = self._stop_watching()
         for worker in living:
             with contextlib.suppress(OSError):
                 # Unlike closing, this reaches the worker even if some forked process has a copy of our end.
                 self._channels[worker].socket.shutdown(socket.SHUT_RDWR)
         if isinstance(self._transport, SharedTransport):  # second, as a worker then looks at its socket
-            self._transport.dismiss()
+            self._transport.ask_to_close()
 
-    def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
-        return dismissal.see_out(self._leaving, self.env_ranges, self._farewells, stuck, is_overdue)
+    def wait_for_close(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
+        return stopping.wait_for_close(self._leaving, self.env_ranges, self._exit_reports, stuck, is_overdue)
 
     def force(self) -> None:
-        processes.terminate(list(self._take_living().values()))
+        processes.terminate(list(self._stop_watching().values()))
 
-    def _take_living(self) -> dict[int, BaseProcess]:
+    def _stop_watching(self) -> dict[int, BaseProcess]:
         """Their ends are no longer losses."""
         self._leaving, self._living = self._leaving | self._living, {}
         return self._leaving
@@ -198,22 +197,22 @@ class ProcessBackend(Backend):
             process: BaseProcess = self._context.Process(
                 target=run,
                 name=f"Worker<AsyncVectorEnv>-{worker}",
-                args=(assignment, env_fns, Ends(theirs, their_bell, self._their_bell, self._farewells.theirs)),
+                args=(assignment, env_fns, Ends(theirs, their_bell, self._their_bell, self._exit_reports.theirs)),
                 daemon=self._daemon,
             )
             system.start(process)
         self._living[worker] = process
         self.processes[worker : worker + 1] = [process]
         if seeds is not None:
-            self._greet(worker, seeds)
+            self._send_config(worker, seeds)
         if env_fns.message is not None:
             self._channels.send(worker, env_fns.message)
 
-    def _greet(self, worker: int, seeds: dict[int, int | None]) -> None:
+    def _send_config(self, worker: int, seeds: dict[int, int | None]) -> None:
         assert self._transport is not None
-        greeting = Greeting(self._pickled_setup, self._transport.batches.geometry, seeds)
+        config = WorkerConfig(self._pickled_setup, self._transport.batches.geometry, seeds)
         system.send_memory(self._channels[worker].socket, self._transport.file)
-        self._channels.send(worker, pickle.dumps(greeting))
+        self._channels.send(worker, pickle.dumps(config))
 
     def disown(self) -> None:
         """In a forked child: let go of the parent's workers."""

@@ -11,11 +11,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from spacecodec._engine.protocol.couriers import Courier
-from spacecodec._engine.protocol.failure import unreadable
 from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Setup
+from spacecodec._engine.protocol.serializers import Serializer, unreadable
 from spacecodec._engine.transport.interface import Transport
-from spacecodec._engine.worker.driver import Driver
+from spacecodec._engine.worker.server import Driver
 from spacecodec._os.clock import now
 from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import WorkerError
@@ -31,13 +30,14 @@ class Loss(NamedTuple):
 
 
 class Backend(ABC):
-    courier: Courier
+    serializer: Serializer
     has_workers = True
     """If not, nothing can be stopped, lost or replaced."""
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
         self.driver_class, self.env_fns = driver_class, list(env_fns)
-        self._load_description = functools.lru_cache(2)(self.courier.unpack)  # if alike, they need no comparing
+        unpack = self.serializer.unpack  # equal pickles give one object, which needs no comparing
+        self._load_description = functools.lru_cache(2)(unpack) if self.has_workers else unpack
         self.created_at = now()
         count = min(count, len(env_fns))
         size, extra = divmod(len(env_fns), count)
@@ -46,7 +46,7 @@ class Backend(ABC):
         self.starting = set(range(count))
         """The first workers that have yet to describe their environments."""
 
-    def account(self, worker: int, loss: Loss, when: str = "") -> str:
+    def describe_loss(self, worker: int, loss: Loss, when: str = "") -> str:
         advice = loss.advice and f" ({loss.advice})"
         return f"The worker of environments {list(self.env_ranges[worker])} {loss.cause}{when}{advice}"
 
@@ -55,7 +55,7 @@ class Backend(ABC):
         self.starting.discard(worker)
         env_ids = self.env_ranges[worker]
         if failures := {env_id: data for env_id, (works, data) in zip(env_ids, descriptions, strict=True) if not works}:
-            raise self.courier.rebuild(failures)
+            raise self.serializer.unpack_error(failures)
         try:
             return [self._load_description(data) for _, data in descriptions]
         except UnportableError as error:
@@ -64,7 +64,9 @@ class Backend(ABC):
     def require_no_losses(self) -> None:
         """For use while the workers start, when none may be replaced."""
         for worker, loss in self.losses().items():
-            raise WorkerError(self.account(worker, loss, " as it started"), self.env_ranges[worker], loss.exitcode)
+            raise WorkerError(
+                self.describe_loss(worker, loss, " as it started"), self.env_ranges[worker], loss.exitcode
+            )
 
     @abstractmethod
     def start(self) -> list[Any]:
@@ -91,12 +93,12 @@ class Backend(ABC):
         """Start a worker in place of a killed one, without waiting for its environments."""
 
     @abstractmethod
-    def dismiss(self) -> None:
+    def ask_to_close(self) -> None:
         """Tell the workers to close their environments. From here on another thread may be inside the engine."""
 
     @abstractmethod
-    def see_out(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
-        """Wait for the dismissed workers. Those in `stuck` get only GRACE to finish what they are doing.
+    def wait_for_close(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
+        """Wait for the closing workers. Those in `stuck` get only GRACE to finish what they are doing.
 
         Returns the environments that were cut short, or have not closed when it is overdue.
         """

@@ -36,13 +36,13 @@ class Closing:
         try:
             try:
                 if not self._was_asked_to_force:
-                    self._backend.dismiss()
-                    harmed = self._backend.see_out(stuck, self._is_overdue)
+                    self._backend.ask_to_close()
+                    harmed = self._backend.wait_for_close(stuck, self._is_overdue)
             except KeyboardInterrupt:
                 raise
             except BaseException:  # from a signal handler, and the program is on its way out
                 self.limit()
-                harmed = self._backend.see_out(stuck, self._is_overdue)
+                harmed = self._backend.wait_for_close(stuck, self._is_overdue)
                 raise
         finally:
             try:

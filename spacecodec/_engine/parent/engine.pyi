@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from spacecodec._engine.parent.backend import Backend
 from spacecodec._engine.parent.rows import Rows
+from spacecodec._engine.protocol.batches import EnvIds
 from spacecodec._engine.protocol.handshake import Setup
-from spacecodec._engine.protocol.ids import EnvIds
 
 @type_check_only
 class Collector(Protocol):
@@ -64,3 +64,5 @@ class Engine:
     def close_unattended(self) -> None: ...
     def __enter__(self) -> None: ...
     def __exit__(self, error_type: object, error: object, traceback: object) -> None: ...
+
+# Everything here is for Cython: see _actions.pxd.

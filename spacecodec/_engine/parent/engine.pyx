@@ -4,18 +4,16 @@ It also enforces their order. No front end keeps that state, so an interruption 
 """
 
 cimport cython
+cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 
 from spacecodec._codec.node cimport Tree
-from spacecodec._engine.parent.actions cimport write_actions
-from spacecodec._engine.parent.dispatcher cimport Dispatcher
+from spacecodec._engine.parent.dispatcher cimport AWAITED, UNANSWERED, Dispatcher, RequestTable, State
 from spacecodec._engine.parent.results cimport LastResults
-from spacecodec._engine.parent.rows cimport Rows, reading_errors, rows_of
-from spacecodec._engine.parent.table cimport AWAITED, UNANSWERED, RequestTable, State
-from spacecodec._engine.protocol.batches cimport Batches
-from spacecodec._engine.protocol.ids cimport EnvIds, ids_of
+from spacecodec._engine.parent.rows cimport Rows, new_rows, reading_errors
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds, ids_of, write_actions
 from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status, kind_of
-from spacecodec._wire.stream cimport Writer, writer
+from spacecodec._wire.values cimport Writer, writer
 
 import multiprocessing
 import sys
@@ -27,9 +25,11 @@ from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoA
 from spacecodec._engine.parent.closing import Closing
 from spacecodec._engine.parent.rows import Rejection
 from spacecodec._engine.parent.supervisor import Supervisor
-from spacecodec._engine.protocol.failure import unreadable
+from spacecodec._engine.protocol.serializers import unreadable
 from spacecodec._os.system import at_fork
 from spacecodec._wire.pickling import UnportableError
+
+cnp.import_array()
 
 cdef dict NAMES = {Op.STEP: "step", Op.RESET: "reset", Op.CALL: "call"}  # in Gymnasium's words
 cdef tuple BATCHES = (list, np.ndarray)
@@ -56,7 +56,7 @@ cdef class Engine:
 
     cdef readonly object backend
     cdef public object collector
-    cdef object courier
+    cdef object serializer
     cdef object supervisor
     cdef dict losses
     cdef Tree actions
@@ -95,7 +95,7 @@ cdef class Engine:
         self.dispatcher = Dispatcher(transport, self.results, self.supervisor, max_concurrency)
         self.table, self.batches, self.losses = self.dispatcher.table, transport.batches, self.supervisor.losses
         self.everyone, self.survivors, self.outlasted = ids_of(range(self.table.size)), [], set()
-        self.courier, self.scratch = backend.courier, writer(backend.courier.takes_parcels)
+        self.serializer, self.scratch = backend.serializer, writer(not backend.has_workers)
 
     def start_steps(self, actions, EnvIds env_ids, str caller):
         """`env_ids` is None for a lock step."""
@@ -119,7 +119,7 @@ cdef class Engine:
             self.wait(Op.STEP, 0, None, timeout)
             if failures := self.accept(self.everyone):
                 self.survivors[:] = [env_id for env_id in self.everyone if env_id not in failures]
-                raise self.failure(failures, self.courier.rebuild(failures))
+                raise self.failure(failures, self.serializer.unpack_error(failures))
             return self.collect(Op.STEP, self.everyone, self.everyone, True)
 
     def finish_steps(self, count, timeout, str caller):
@@ -157,7 +157,7 @@ cdef class Engine:
         """Like `start_resets`, but these are finished as steps are, and beside them."""
         cdef EnvIds ids = ids_of(keywords)
         with self.guard(caller):
-            payloads = [self.courier.pack(arguments) for arguments in keywords.values()]
+            payloads = [self.serializer.pack(arguments) for arguments in keywords.values()]
             self.admit(ids, Op.STEP)
             if ids.count:
                 self.supervisor.note_seeds(keywords)
@@ -167,7 +167,7 @@ cdef class Engine:
         """`keywords` maps the id of each environment to reset to the arguments of its `reset`."""
         cdef EnvIds ids = ids_of(keywords)
         with self.guard(caller):
-            payloads = [self.courier.pack(arguments) for arguments in keywords.values()]
+            payloads = [self.serializer.pack(arguments) for arguments in keywords.values()]
             if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it struck between two halves, in the caller's code
                 self.give_up()
             self.admit(ids, Op.RESET)
@@ -182,14 +182,14 @@ cdef class Engine:
             self.wait(Op.RESET, 0, None, timeout)
             ids = self.table.pick(self.everyone, AWAITED, Op.RESET)
             if failures := self.accept(ids):
-                raise self.failure(failures, self.courier.rebuild(failures))
+                raise self.failure(failures, self.serializer.unpack_error(failures))
             return self.collect(Op.RESET, self.everyone, ids, True)
 
     def start_calls(self, function, arguments, EnvIds env_ids, str caller):
         """Run `function(env, *arguments[i])` for the `i`th of `env_ids`, or of all."""
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
         with self.guard(caller):
-            payloads = [self.courier.pack_call((function, own)) for own in arguments]
+            payloads = [self.serializer.pack((function, own), for_call=True) for own in arguments]
             self.admit(ids, Op.CALL)
             self.called = ids
             self.ask_with(ids, Op.CALL, payloads)
@@ -202,14 +202,15 @@ cdef class Engine:
             self.dispatcher.settle(self.called)
             replies, failures, results = {}, {}, []
             for env_id in self.called:
+                has_payload = self.batches.statuses[env_id] & Status.HAS_PAYLOAD
                 has_failed = self.batches.statuses[env_id] & Status.FAILED
-                (failures if has_failed else replies)[env_id] = self.batches.reply_payloads[env_id]
+                (failures if has_failed else replies)[env_id] = self.batches.reply_payloads[env_id] if has_payload else None
                 self.batches.request_payloads[env_id] = self.batches.reply_payloads[env_id] = None
             if failures:
-                raise self.failure(failures, self.courier.rebuild(failures))
+                raise self.failure(failures, self.serializer.unpack_error(failures))
             for env_id, reply in replies.items():
                 try:
-                    results.append(self.courier.unpack(reply))
+                    results.append(self.serializer.unpack(reply))
                 except UnportableError as error:
                     raise self.failure([env_id], unreadable([env_id], error)) from error
             return tuple(results)
@@ -460,12 +461,12 @@ cdef class Engine:
         for span in ids.spans[:ids.length]:
             for env_id in range(span.start, span.stop):
                 if self.batches.statuses[env_id] & Status.FAILED:
-                    raise self.failure([env_id], self.courier.rebuild(self.accept(ids_of([env_id]))))
+                    raise self.failure([env_id], self.serializer.unpack_error(self.accept(ids_of([env_id]))))
         self.accept(ids)
         return 0
 
     cdef object collect(self, Op kind, EnvIds ids, EnvIds fresh, bint is_whole):
-        cdef Rows rows = rows_of(self.results, ids, fresh, is_whole)
+        cdef Rows rows = new_rows(self.results, ids, fresh, is_whole)
         try:
             return self.collector.steps(rows) if kind == Op.STEP else self.collector.resets(rows)
         except Rejection as rejection:

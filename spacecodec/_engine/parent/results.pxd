@@ -3,12 +3,29 @@ from libc.stdint cimport uint8_t
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.selection cimport Selection
-from spacecodec._engine.parent.infos cimport FormatChooser, InfoBatch
-from spacecodec._engine.parent.loans cimport Loans
-from spacecodec._engine.protocol.batches cimport Batches
-from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.parent.rows cimport FormatChooser, InfoBatch
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds
 from spacecodec._engine.protocol.requests cimport Request
-from spacecodec._wire.stream cimport Reader
+from spacecodec._os.platform cimport Handle, MemoryFile, Region
+from spacecodec._wire.values cimport Reader
+
+
+@cython.final
+cdef class Loans:
+    cdef MemoryFile file
+    cdef Handle pagemap
+    cdef Py_ssize_t size
+    cdef list pages  # by buffer: the offset and size of the pages of each leaf that is lent
+    cdef list mappings  # by buffer: a private mapping, kept from loan to loan so that reading it takes no page faults
+    cdef list loans  # by buffer: a weak reference to what the caller's views hold
+    cdef int pause
+    cdef object __weakref__
+
+    cdef unsigned int on_loan(self) except? 0
+    cdef Region loan_of(self, int buffer)
+    cdef Region lend(self, int buffer)
+    cdef Region new_mapping(self)
+    cdef bint can_see_writes(self) except -1
 
 
 cdef struct Sections:
@@ -32,7 +49,7 @@ cdef class LastResults:
 
     # By environment.
     cdef bytearray storage
-    cdef uint8_t* homes  # the buffer that holds the observation
+    cdef uint8_t* last_buffers  # the buffer that holds the observation
     cdef uint8_t* statuses
     cdef uint8_t* info_formats  # 0 unless the info is in columns
     cdef list payloads

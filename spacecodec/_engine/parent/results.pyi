@@ -4,5 +4,8 @@ from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.transport.interface import Transport
 
 @final
+class Loans: ...
+
+@final
 class LastResults:
     def __init__(self, transport: Transport, setup: Setup, copy: bool) -> None: ...

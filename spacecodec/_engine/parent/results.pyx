@@ -1,21 +1,154 @@
-"""Where each environment's last result lies, and batches of those observations."""
+"""Where each environment's last result lies, and batches of those observations, which are copied or lent."""
 
 cimport cython
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint32_t, uint8_t
 from libc.string cimport memset
 
+from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode
 from spacecodec._codec.selection cimport Selection
-from spacecodec._engine.parent.infos cimport FormatChooser
-from spacecodec._engine.parent.loans cimport is_lent, loans_for
-from spacecodec._engine.protocol.batches cimport observation_layout, outcome_layout
-from spacecodec._engine.protocol.ids cimport EnvIds, alike, bits_in
+from spacecodec._engine.parent.rows cimport FormatChooser
+from spacecodec._engine.protocol.batches cimport EnvIds, alike, bits_in, observation_layout, outcome_layout
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, Request, Status
 from spacecodec._engine.transport.interface cimport Transport
-from spacecodec._os.memory cimport Region
+from spacecodec._os.platform cimport (
+    MemoryFile, Region, borrow, close_handle, has_diverged, map_file, open_pagemap, round_up, touch,
+)
 from spacecodec._wire.arrays cimport data_of
-from spacecodec._wire.stream cimport Reader, reader, take_block
+from spacecodec._wire.values cimport Reader, get_block, reader
+
+import mmap
+import weakref
+
+from spacecodec._os.system import at_fork
+
+
+cdef enum:
+    # Two buffers are never lent: one holds an environment's last observation while the other takes its next.
+    MAX_LOANS = BUFFERS - 2
+    PAUSE_STEPS = 500
+
+cdef Py_ssize_t PAGE = mmap.ALLOCATIONGRANULARITY
+cdef object lenders = weakref.WeakSet()
+
+cdef enum:
+    MIN_LOAN_BYTES = 1 << 18  # below this, copying a leaf's batch is faster than lending it
+
+
+cdef Loans loans_for(Layout layout, MemoryFile file):
+    """For observations at the start of `file`. None where lending cannot pay or work."""
+    cdef Py_ssize_t num_envs = layout.header.shape.dims[1]
+    cdef LeafNode leaf
+    lent = [
+        (layout.columns[leaf.index].offset, num_envs * leaf.packed_size)
+        for leaf in layout.tree.leaves if is_lent(leaf, num_envs)
+    ]
+    if file is None or not lent:
+        return None
+    cdef Loans loans = Loans.__new__(Loans)
+    loans.file, loans.size, loans.pagemap = file, round_up(layout.nbytes, PAGE), open_pagemap()
+    loans.mappings, loans.loans = [None] * BUFFERS, [None] * BUFFERS
+    loans.pages = [[pages_of(offset + buffer * size, size) for offset, size in lent] for buffer in range(BUFFERS)]
+    if loans.pagemap < 0 or not loans.can_see_writes():
+        return None
+    lenders.add(loans)
+    return loans
+
+
+cdef tuple pages_of(Py_ssize_t offset, Py_ssize_t size):
+    cdef Py_ssize_t start = offset - offset % PAGE
+    return start, round_up(offset + size, PAGE) - start
+
+
+@cython.final
+cdef class Loans:
+    """Large observations are lent to the caller instead of being copied.
+
+    A loan is a copy-on-write mapping, so whatever the caller does to its batch, the buffer keeps the true observations
+    for a partial reset or a restart. No worker is pointed at a buffer again until its loan is gone.
+    """
+
+    def __cinit__(self):
+        self.pagemap = -1
+
+    def __dealloc__(self):
+        if self.pagemap >= 0:
+            close_handle(self.pagemap)
+
+    cdef unsigned int on_loan(self) except? 0:
+        """A bit for each buffer that something still refers to."""
+        cdef int buffer
+        cdef unsigned int bits = 0
+        for buffer in range(BUFFERS):
+            if self.loan_of(buffer) is not None:
+                bits |= 1u << buffer
+        return bits
+
+    cdef Region loan_of(self, int buffer):
+        with cython.critical_section(self):  # any thread may fork, and so detach the loans
+            reference = self.loans[buffer]
+        return None if reference is None else reference()
+
+    cdef Region lend(self, int buffer):
+        """Memory like that of the observations, in which the caller may keep the buffer; or None, to copy it."""
+        cdef Py_ssize_t offset, size
+        if self.pause:
+            self.pause -= 1
+            return None
+        cdef unsigned int lent = self.on_loan()
+        if lent & (1u << buffer) or (<object>lent).bit_count() >= MAX_LOANS:
+            return None
+        cdef Region mapping
+        with cython.critical_section(self):
+            mapping = self.mappings[buffer]
+        if mapping is None:
+            mapping = self.new_mapping()
+        for offset, size in self.pages[buffer]:
+            if mapping is None or has_diverged(self.pagemap, mapping.data + offset, size):
+                # The caller writes to its batches, and a page fault for each page costs more than a copy.
+                with cython.critical_section(self):
+                    self.mappings, self.pause = [None] * BUFFERS, PAUSE_STEPS
+                return None
+        cdef Region loan = borrow(mapping)
+        reference = weakref.ref(loan)
+        with cython.critical_section(self):
+            self.mappings[buffer], self.loans[buffer] = mapping, reference
+        return loan
+
+    cdef Region new_mapping(self):
+        try:
+            return map_file(self.file, self.size, 0, True)
+        except OSError:
+            return None
+
+    cdef bint can_see_writes(self) except -1:
+        """Lending is safe only if the kernel reports a write to a loan, which a sandbox's may not."""
+        cdef Region trial = self.new_mapping()
+        if trial is None or has_diverged(self.pagemap, trial.data, PAGE):
+            return False
+        touch(<uint32_t*>trial.data)
+        return has_diverged(self.pagemap, trial.data, PAGE)
+
+
+def _detach_loans():
+    """Give each loan its own copy of every page. A forked child would hold it on after we had seen it go."""
+    cdef Loans loans
+    cdef Region loan
+    cdef Py_ssize_t page
+    for loans in list(lenders):
+        for buffer in range(BUFFERS):
+            loan = loans.loan_of(buffer)
+            if loan is not None:
+                for offset, size in loans.pages[buffer]:
+                    for page in range(offset, offset + size, PAGE):
+                        touch(<uint32_t*>(loan.data + page))
+                with cython.critical_section(loans):
+                    if loans.loan_of(buffer) is loan:  # else another thread has detached it, and it is lent anew
+                        loans.mappings[buffer] = loans.loans[buffer] = None
+
+
+at_fork(before=_detach_loans)
 
 
 cdef enum:
@@ -38,9 +171,9 @@ cdef class LastResults:
         is_large = setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
         self.in_place = not copy and transport.file is not None and is_arrays and is_large
         self.storage, self.payloads, self.slots = bytearray(3 * num_envs), [None] * num_envs, EnvIds()
-        self.homes = <uint8_t*><char*>self.storage
-        self.statuses, self.info_formats = self.homes + num_envs, self.homes + 2 * num_envs
-        memset(self.homes, BLANK_BUFFER, num_envs)
+        self.last_buffers = <uint8_t*><char*>self.storage
+        self.statuses, self.info_formats = self.last_buffers + num_envs, self.last_buffers + 2 * num_envs
+        memset(self.last_buffers, BLANK_BUFFER, num_envs)
 
     cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1:
         """Give each of `ids` the request, with a buffer that is not on loan and does not hold its last observation."""
@@ -50,14 +183,14 @@ cdef class LastResults:
         if not request.in_place:
             for span in ids.spans[:ids.length]:
                 while span.start < span.stop:
-                    taken |= 1u << self.homes[span.start]
-                    span.start = alike(self.homes, span.start, span.stop, 1)
+                    taken |= 1u << self.last_buffers[span.start]
+                    span.start = alike(self.last_buffers, span.start, span.stop, 1)
             request.buffer = first_free(taken)  # a batch that lies in one buffer is a single block
         for span in ids.spans[:ids.length]:
             for env_id in range(span.start, span.stop):
                 requests[env_id] = request
             for env_id in range(span.start, span.stop if request.buffer >= BUFFERS else 0):
-                requests[env_id].buffer = first_free(lent | 1u << self.homes[env_id])
+                requests[env_id].buffer = first_free(lent | 1u << self.last_buffers[env_id])
         return 0
 
     cdef dict accept(self, EnvIds ids, const Request* requests):
@@ -78,7 +211,7 @@ cdef class LastResults:
                 if (status | bits_in(self.statuses, start, stop)) & Status.HAS_PAYLOAD:
                     for env_id in range(start, stop):
                         self.payloads[env_id], payloads[env_id] = payloads[env_id], None
-                memset(self.homes + start, requests[start].buffer, stop - start)
+                memset(self.last_buffers + start, requests[start].buffer, stop - start)
                 memset(self.statuses + start, status, stop - start)
                 info_format = requests[start].info_format if status & Status.INFO_IN_COLUMNS else 0
                 memset(self.info_formats + start, info_format, stop - start)
@@ -100,10 +233,10 @@ cdef class LastResults:
         if status & Status.HAS_PAYLOAD:
             sections.observation = reader(self.payloads[env_id], len(<bytes>self.payloads[env_id]))
             if status & Status.HAS_FINAL:
-                take_block(&sections.observation, &sections.final_info)
-                take_block(&sections.observation, &sections.final_observation)
+                get_block(&sections.observation, &sections.final_info)
+                get_block(&sections.observation, &sections.final_observation)
             if status & Status.INFO_IN_PAYLOAD:
-                take_block(&sections.observation, &sections.info)
+                get_block(&sections.observation, &sections.info)
         return sections
 
     cdef object value_at(self, Py_ssize_t buffer, Py_ssize_t env_id, Reader* rest):
@@ -118,7 +251,7 @@ cdef class LastResults:
 
     cdef object observation(self, Py_ssize_t env_id):
         cdef Sections sections = self.sections(env_id)
-        return self.observations.tree.root.join(self.value_at(self.homes[env_id], env_id, &sections.observation))
+        return self.observations.tree.root.join(self.value_at(self.last_buffers[env_id], env_id, &sections.observation))
 
     cdef object batch(self, EnvIds ids, bint is_whole):
         """The last observations of `ids`. `is_whole` says that they are all, and may be lent or reused."""
@@ -128,7 +261,7 @@ cdef class LastResults:
         cdef bytearray cursors = None
         cdef LeafNode leaf
         if is_whole and rows.is_view and self.loans is not None:
-            loan = self.loans.lend(self.homes[0])
+            loan = self.loans.lend(self.last_buffers[0])
         for leaf in self.observations.tree.leaves:
             if not leaf.is_array:
                 cursors = cursors or start_cursors(self, ids)
@@ -154,8 +287,8 @@ cdef class LastResults:
         for span in ids.spans[:ids.length]:
             stop = span.start
             while stop < span.stop:
-                start, stop = stop, alike(self.homes, stop, span.stop, 1)
-                offset = self.homes[start] * self.batches.num_envs
+                start, stop = stop, alike(self.last_buffers, stop, span.stop, 1)
+                offset = self.last_buffers[start] * self.batches.num_envs
                 self.slots.append(offset + start, offset + stop)
         return self.slots.select()
 
@@ -183,3 +316,7 @@ cdef bytearray start_cursors(LastResults results, EnvIds ids):
 cdef object next_values(LeafNode leaf, Reader* cursors, Py_ssize_t count):
     cdef Py_ssize_t i
     return leaf.rebatch([leaf.blank() if cursors[i].at == NULL else leaf.unpack(cursors + i) for i in range(count)])
+
+
+cdef inline bint is_lent(LeafNode leaf, Py_ssize_t num_envs) noexcept:
+    return leaf.is_array and num_envs * leaf.packed_size >= MIN_LOAN_BYTES

@@ -1,5 +1,20 @@
 from typing import Any, NoReturn, final
 
+from spacecodec._engine.protocol.batches import RowFormats
+
+@final
+class SteadyRows: ...
+
+@final
+class Column: ...
+
+@final
+class InfoBatch: ...
+
+@final
+class FormatChooser:
+    def __init__(self, formats: RowFormats) -> None: ...
+
 class Rejection(Exception): ...
 
 @final

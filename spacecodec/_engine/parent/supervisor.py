@@ -51,7 +51,7 @@ class Supervisor:
         self.refuse_lost(losses)
         for worker, loss in losses.items():
             warnings.warn(
-                f"{self.backend.account(worker, loss)}, and was replaced "
+                f"{self.backend.describe_loss(worker, loss)}, and was replaced "
                 f"(restart {self._restarts[worker]} of {self._max_restarts}).",
                 RuntimeWarning,
                 stacklevel=4,
@@ -61,7 +61,7 @@ class Supervisor:
     def refuse_lost(self, workers: Iterable[int]) -> None:
         lost = {worker: self.losses[worker] for worker in sorted(workers) if worker in self.losses}
         if lost:
-            account = "; ".join(self.backend.account(worker, loss) for worker, loss in lost.items())
+            account = "; ".join(self.backend.describe_loss(worker, loss) for worker, loss in lost.items())
             advice = f"The limit of max_restarts={self._max_restarts} allows no replacement."
             env_ids = [env_id for worker in lost for env_id in self.backend.env_ranges[worker]]
             raise WorkerError(f"{account}. {advice}", env_ids, next(iter(lost.values())).exitcode)

@@ -1,10 +1,94 @@
 cimport cython
 from libc.stdint cimport uint8_t
+from libc.string cimport memcmp
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.node cimport Tree
-from spacecodec._engine.protocol.formats cimport RowFormats
-from spacecodec._os.memory cimport Region
+from spacecodec._codec.selection cimport Selection
+from spacecodec._os.platform cimport Region
+from spacecodec._wire.values cimport Writer
+
+
+cdef struct Span:
+    Py_ssize_t start
+    Py_ssize_t stop
+
+
+@cython.final
+cdef class EnvIds:
+    cdef Span* spans
+    cdef Py_ssize_t length  # of `spans`
+    cdef Py_ssize_t capacity
+    cdef Py_ssize_t count  # of environments
+
+    cdef int append(self, Py_ssize_t start, Py_ssize_t stop) except -1
+    cdef int extend(self, EnvIds others) except -1
+    cdef void clear(self) noexcept
+    cdef EnvIds head(self, Py_ssize_t count)
+    cdef Selection select(self)
+    cdef object to_array(self)
+
+
+cpdef EnvIds ids_of(object items)
+
+
+cdef inline Py_ssize_t alike(const void* items, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t size) noexcept:
+    """Where the items that equal the one at `start` end, or `stop`. Each has `size` bytes."""
+    cdef const char* first = <const char*>items + start * size
+    cdef Py_ssize_t count = 1
+    if stop - start > 1 and memcmp(first, first + size, (stop - start - 1) * size) == 0:
+        return stop
+    while start + count < stop and memcmp(first, first + count * size, size) == 0:
+        count += 1
+    return start + count
+
+
+cdef inline uint8_t bits_in(const uint8_t* flags, Py_ssize_t start, Py_ssize_t stop) noexcept:
+    cdef uint8_t bits = 0
+    while start < stop:
+        bits, start = bits | flags[start], alike(flags, start, stop, 1)
+    return bits
+
+
+cdef struct Field:
+    Py_ssize_t offset  # in a packed value
+    Py_ssize_t size
+
+
+@cython.final
+cdef class RowFormat:
+    cdef uint8_t id
+    cdef bytes template
+    cdef Writer storage  # owns `fields`
+    cdef const Field* fields
+    cdef Py_ssize_t count
+    cdef char* columns
+    cdef Py_ssize_t rows
+
+    cdef bint fits(self, const char* packed, Py_ssize_t size) noexcept
+    cdef void store(self, Py_ssize_t row, const char* packed) noexcept
+    cdef int load(self, Py_ssize_t row, Writer out) except -1
+
+
+@cython.final
+cdef class RowFormats:
+    cdef list known  # by id, from 1
+    cdef char* templates
+    cdef Py_ssize_t used  # bytes of them
+    cdef Py_ssize_t room
+    cdef Py_ssize_t rows
+
+    cdef RowFormat get(self, uint8_t id)
+    cdef RowFormat find(self, const char* packed, Py_ssize_t size)
+    cdef RowFormat define(self, const char* packed, Py_ssize_t size)
+
+
+cdef RowFormat format_like(bytes template)
+
+
+cdef inline char* column_at(RowFormat format, Py_ssize_t offset) noexcept:
+    """The column of the field at `offset`. No two overlap, since no two fields do."""
+    return format.columns + offset * format.rows
 
 
 @cython.final
@@ -27,3 +111,4 @@ cdef class Batches:
 
 cdef Layout observation_layout(Tree tree, Py_ssize_t num_envs)
 cdef Layout outcome_layout(Tree tree, Py_ssize_t num_envs)
+cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1

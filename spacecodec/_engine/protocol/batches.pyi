@@ -1,7 +1,22 @@
+from collections.abc import Iterable, Iterator
 from typing import final
 
 from spacecodec._engine.protocol.handshake import Geometry, Setup
-from spacecodec._os.memory import Region
+from spacecodec._os.platform import Region
+
+@final
+class EnvIds:
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[int]: ...
+
+def ids_of(items: Iterable[int]) -> EnvIds: ...
+def check_ids(given: Iterable[int] | None, num_envs: int) -> EnvIds: ...
+
+@final
+class RowFormat: ...
+
+@final
+class RowFormats: ...
 
 def plan(setup: Setup, env_ranges: list[range]) -> Geometry: ...
 

@@ -1,21 +1,268 @@
-"""The batches that requests and results lie in, with a row for each environment.
+"""The batches that requests and results lie in, with a row for each environment, and lists of those rows.
 
 The parent and each worker have their own Batches. Over shared memory they are the same bytes; otherwise each has
 private memory, and the transport copies the rows that a request or a reply is about.
+
+No space describes infos, or actions, which keep the dtype that they came in. Their columns are those of a RowFormat.
 """
 
 cimport cython
-from libc.stdint cimport uint8_t
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcmp, memcpy
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._engine.protocol.formats cimport formats_at
+from spacecodec._codec.ragged cimport RegisteredLeaf
+from spacecodec._codec.selection cimport Selection, select_listed, select_range
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER
-from spacecodec._os.memory cimport Region, borrow, round_up
+from spacecodec._os.platform cimport Region, borrow, round_up
+from spacecodec._wire.arrays cimport cast, data_of, new_array
+from spacecodec._wire.values cimport (
+    Numbers, Reader, Tag, Writer, copy, get_block, get_bytes, get_numbers, is_plain_array, pack_row, pack_value, put,
+    reader, reserve, skip_value,
+)
 
+import operator
+from collections.abc import Iterable
 from itertools import accumulate
 
+import numpy as np
+
+from spacecodec._codec.messages import located, misfit, refusal, show
 from spacecodec._engine.protocol.handshake import Geometry
+from spacecodec._wire.pickling import UnportableError
+from spacecodec._wire.tensors import is_tensor, is_torch, to_numpy
+from spacecodec.errors import EncodeError
+
+cnp.import_array()
+
+cdef cnp.dtype INT64 = np.dtype(np.int64)
+cdef tuple BOOLEANS = (bool, np.bool_)
+
+
+@cython.final
+cdef class EnvIds:
+    """The ids of some environments, in order, as spans of neighbours. A lock step is one span. No id repeats."""
+
+    def __dealloc__(self):
+        PyMem_Free(self.spans)
+
+    def __len__(self):
+        return self.count
+
+    def __iter__(self):
+        return iter(self.to_array().tolist())
+
+    cdef int append(self, Py_ssize_t start, Py_ssize_t stop) except -1:
+        if self.length and self.spans[self.length - 1].stop == start:
+            self.spans[self.length - 1].stop = stop
+        elif start < stop:
+            if self.length == self.capacity:
+                larger = PyMem_Realloc(self.spans, (2 * self.capacity + 16) * sizeof(Span))
+                if larger == NULL:
+                    raise MemoryError
+                self.spans, self.capacity = <Span*>larger, 2 * self.capacity + 16
+            self.spans[self.length], self.length = Span(start, stop), self.length + 1
+        self.count += stop - start
+        return 0
+
+    cdef int extend(self, EnvIds others) except -1:
+        for span in others.spans[:others.length]:
+            self.append(span.start, span.stop)
+        return 0
+
+    cdef void clear(self) noexcept:
+        self.length = self.count = 0
+
+    cdef EnvIds head(self, Py_ssize_t count):
+        cdef EnvIds ids = EnvIds.__new__(EnvIds)
+        for span in self.spans[:self.length]:
+            if ids.count < count:
+                ids.append(span.start, min(span.stop, span.start + count - ids.count))
+        return ids
+
+    cdef Selection select(self):
+        """The slots of these numbers."""
+        if self.length <= 1:
+            return select_range(self.spans[0].start if self.length else 0, self.count)
+        cdef Selection selection = select_listed(self.count)
+        write_ids(self, selection.starts)
+        return selection
+
+    cdef object to_array(self):
+        cdef cnp.npy_intp count = self.count
+        array = new_array(INT64, 1, &count)
+        write_ids(self, <Py_ssize_t*>data_of(array))
+        return array
+
+
+cdef void write_ids(EnvIds ids, Py_ssize_t* out) noexcept:
+    for span in ids.spans[:ids.length]:
+        for env_id in range(span.start, span.stop):
+            out[0], out = env_id, out + 1
+
+
+cpdef EnvIds ids_of(object items):
+    """For integers that are known to be right."""
+    cdef EnvIds ids = EnvIds.__new__(EnvIds)
+    cdef Py_ssize_t env_id
+    for env_id in items:
+        ids.append(env_id, env_id + 1)
+    return ids
+
+
+def check_ids(given, Py_ssize_t num_envs):
+    """The caller's `env_ids`, where None means all."""
+    cdef EnvIds ids = EnvIds.__new__(EnvIds)
+    cdef int64_t env_id
+    if given is None:
+        ids.append(0, num_envs)
+        return ids
+    if cnp.PyArray_Check(given) and cnp.PyArray_ISSIGNED(given) and cnp.PyArray_NDIM(given) == 1:
+        array = cast(given, INT64)
+    else:
+        items = given.tolist() if cnp.PyArray_Check(given) else given
+        if not isinstance(items, Iterable):
+            raise TypeError(f"`env_ids` must be a sequence of integers, got {show(given)}")
+        given = [item if type(item) is int else as_id(item) for item in items]
+        array = np.array([item if 0 <= item < num_envs else -1 for item in given], INT64)
+    cdef bytearray seen = bytearray(num_envs)
+    for env_id in (<int64_t*>data_of(array))[:len(array)]:
+        if not 0 <= env_id < num_envs:
+            raise ValueError(f"`env_ids` must be in the range 0 to {num_envs - 1}, got {show([*map(int, given)])}")
+        if (<char*>seen)[env_id]:
+            raise ValueError(f"`env_ids` has a repeated id: {show([*map(int, given)])}")
+        (<char*>seen)[env_id] = True
+        ids.append(env_id, env_id + 1)
+    return ids
+
+
+cdef object as_id(object item):
+    if is_tensor(item):  # one boolean of torch's would pass for an integer
+        item = to_numpy(item).squeeze().tolist()
+    elif cnp.PyArray_Check(item):
+        item = item.tolist()
+    if isinstance(item, BOOLEANS) or not hasattr(item, "__index__"):
+        raise TypeError(f"`env_ids` must be integers, got {show(item)}. For a mask, pass np.flatnonzero(mask).")
+    return operator.index(item)
+
+
+cdef enum:
+    MAX_FORMATS = 32
+
+
+@cython.final
+cdef class RowFormat:
+    """Values of one format pack to the same bytes but for their numbers.
+
+    The format is one such packed value, the template, and each number or array in it is a field with a column of its
+    own. Loading a row gives back the very bytes that were stored, so nothing depends on whether a value crossed in
+    columns or in a payload.
+    """
+
+    cdef bint fits(self, const char* packed, Py_ssize_t size) noexcept:
+        cdef const char* template = self.template
+        cdef Py_ssize_t i, start = 0
+        if size != len(self.template):
+            return False
+        for i in range(self.count):
+            if memcmp(packed + start, template + start, self.fields[i].offset - start):
+                return False
+            start = self.fields[i].offset + self.fields[i].size
+        return memcmp(packed + start, template + start, size - start) == 0
+
+    cdef void store(self, Py_ssize_t row, const char* packed) noexcept:
+        cdef Field field
+        for field in self.fields[:self.count]:
+            copy(column_at(self, field.offset) + row * field.size, packed + field.offset, field.size)
+
+    cdef int load(self, Py_ssize_t row, Writer out) except -1:
+        cdef const char* template = self.template
+        cdef char* packed = reserve(out, len(self.template))
+        cdef Py_ssize_t start = 0
+        cdef Field field
+        for field in self.fields[:self.count]:
+            copy(packed + start, template + start, field.offset - start)
+            copy(packed + field.offset, column_at(self, field.offset) + row * field.size, field.size)
+            start = field.offset + field.size
+        memcpy(packed + start, template + start, len(self.template) - start)
+        return 0
+
+
+cdef RowFormat format_like(bytes template):
+    """The format of some packed values, without columns."""
+    cdef RowFormat format = RowFormat.__new__(RowFormat)
+    format.template, format.storage = template, Writer()
+    find_fields(reader(template, len(template)), False, template, format.storage)
+    format.fields, format.count = <const Field*>format.storage.data, format.storage.size // sizeof(Field)
+    return format
+
+
+cdef int find_fields(Reader values, bint has_keys, const char* start, Writer fields) except -1:
+    cdef Numbers numbers
+    cdef Reader members
+    cdef Field field
+    while values.at < values.end:
+        if has_keys:
+            skip_value(&values)
+        tag = <Tag>values.at[0]
+        if tag <= Tag.ARRAY:
+            get_numbers(&values, &numbers)
+            field = Field(numbers.data - start, numbers.nbytes)
+            put(fields, &field, sizeof(Field))
+        elif tag == Tag.DICT or tag == Tag.LIST or tag == Tag.TUPLE:
+            get_bytes(&values, 1)
+            get_block(&values, &members)
+            find_fields(members, tag == Tag.DICT, start, fields)
+        else:
+            skip_value(&values)
+    return 0
+
+
+@cython.final
+cdef class RowFormats:
+    """The formats that the parent has defined, in `room * (1 + rows)` bytes: their templates, then their columns.
+
+    None is ever dropped, so requests in flight need not be waited for. Once the room is used up, values of any other
+    format go in payloads.
+    """
+
+    cdef RowFormat get(self, uint8_t id):
+        """In a worker, a format that it has not met yet is read from the templates."""
+        cdef Reader rest, template
+        while id >= len(self.known):
+            rest = reader(self.templates + self.used, self.room - self.used)
+            get_block(&rest, &template)
+            format = format_like(template.at[:template.end - template.at])
+            format.id, format.rows = len(self.known), self.rows
+            format.columns = self.templates + self.room + self.used * self.rows
+            self.known.append(format)
+            self.used = template.end - self.templates
+        return <RowFormat>self.known[id]
+
+    cdef RowFormat find(self, const char* packed, Py_ssize_t size):
+        cdef Py_ssize_t id
+        for id in range(1, len(self.known)):
+            if (<RowFormat>self.known[id]).fits(packed, size):
+                return <RowFormat>self.known[id]
+        return None
+
+    cdef RowFormat define(self, const char* packed, Py_ssize_t size):
+        """A new format like `packed`, or None if there is no room for it."""
+        cdef int64_t length = size
+        if self.used + 8 + size > self.room or len(self.known) > MAX_FORMATS:
+            return None
+        memcpy(self.templates + self.used, &length, 8)
+        memcpy(self.templates + self.used + 8, packed, size)
+        return self.get(len(self.known))
+
+
+cdef RowFormats formats_at(char* memory, Py_ssize_t room, Py_ssize_t rows):
+    cdef RowFormats formats = RowFormats.__new__(RowFormats)
+    formats.known, formats.templates, formats.room, formats.rows = [None], memory, room, rows
+    return formats
 
 
 cdef enum:
@@ -80,3 +327,73 @@ cdef class Batches:
         self.finish_times, self.step_seconds = <double*>(memory.data + times), <double*>(memory.data + seconds)
         self.statuses = <uint8_t*>(memory.data + statuses)
         self.request_payloads, self.reply_payloads = [None] * self.num_envs, [None] * self.num_envs
+
+
+cdef str ADVICE = "Pass one action for each environment"
+
+
+cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1:
+    """Write row `i` of a batch for the `i`th of `ids`, of which there is at least one.
+
+    The space gives only the nesting: each leaf arrives with the type, dtype and shape that it was given.
+    Returns the format whose columns hold the rows, or 0 if they went into payloads. `packed` is scratch.
+    """
+    cdef list parts = tree.split(actions)
+    cdef RowFormat format = None
+    cdef LeafNode leaf
+    cdef bint are_arrays = True
+    cdef Py_ssize_t i
+    for leaf in tree.leaves:
+        parts[leaf.index] = action_rows(leaf, parts[leaf.index], ids.count)
+        are_arrays &= type(parts[leaf.index]) is not list
+    if are_arrays:
+        pack_action(tree, parts, 0, ids.spans[0].start, packed)
+        format = batches.action_formats.find(packed.data, packed.size)
+        if format is None:
+            format = batches.action_formats.define(packed.data, packed.size)
+    if format is None:
+        for i, env_id in enumerate(ids):
+            pack_action(tree, parts, i, env_id, packed)
+            batches.request_payloads[env_id] = packed.to_payload()
+        return 0
+    cdef Selection selection = ids.select()
+    cdef Field field
+    for i in range(format.count):
+        field = format.fields[i]
+        selection.scatter(column_at(format, field.offset), data_of(parts[i]), field.size)
+    return format.id
+
+
+cdef object action_rows(LeafNode leaf, object batch, Py_ssize_t count):
+    """One leaf's actions, as a contiguous array of numbers or else as a list."""
+    if leaf.is_array and is_plain_array(batch) and (<cnp.ndarray>batch).ndim:
+        rows = batch if cnp.PyArray_IS_C_CONTIGUOUS(batch) else cnp.PyArray_NewCopy(batch, cnp.NPY_CORDER)
+    else:
+        try:
+            rows = leaf.unbatch(batch)
+        except (TypeError, EncodeError) as error:
+            if hasattr(batch, "__len__") and getattr(batch, "ndim", 1):
+                raise misfit(leaf.path, f"a batch of {count} actions", show(batch), ADVICE) from error
+            raise TypeError(located(leaf.path, f"expected a batch of {count} actions, got {show(batch)}")) from None
+        if is_torch(batch):  # the pickle of a row would hold the storage of them all
+            rows = [row.clone() for row in rows]
+    if (len(<list>rows) if type(rows) is list else (<cnp.ndarray>rows).shape[0]) != count:
+        raise misfit(leaf.path, f"{count} actions", str(len(rows)), ADVICE)
+    return rows
+
+
+cdef int pack_action(Tree tree, list parts, Py_ssize_t row, Py_ssize_t env_id, Writer out) except -1:
+    cdef LeafNode leaf
+    out.clear()
+    for leaf in tree.leaves:
+        rows = parts[leaf.index]
+        if type(rows) is not list:
+            pack_row(out, <cnp.ndarray>rows, row)
+        elif type(leaf) is RegisteredLeaf:
+            leaf.pack(rows[row], out)
+        else:
+            try:
+                pack_value(out, rows[row])
+            except UnportableError as error:
+                raise refusal(leaf.path, f"the action for environment {env_id}: {error}") from error
+    return 0

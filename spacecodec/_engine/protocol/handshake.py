@@ -2,10 +2,10 @@
 
 1. It makes its environments, and sends the parent a description of each.
 2. The front end looks at those, and decides on a Setup.
-3. The parent sends a Greeting with that Setup, and the worker begins to serve requests.
+3. The parent sends a WorkerConfig with that Setup, and the worker begins to serve requests.
 
-A replacement is not asked for descriptions, and is greeted at once. A process that did not inherit its `env_fns`
-from a fork gets them in a message before all this, or after its greeting if it is a replacement.
+A replacement is not asked for descriptions, and gets its WorkerConfig at once. A process that did not inherit its
+`env_fns` from a fork gets them in a message before all this, or after its config if it is a replacement.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from spacecodec._codec.buffer import Buffer
+from spacecodec._codec.codec import Buffer
 from spacecodec._codec.node import Tree
-from spacecodec._os.memory import MemoryFile
+from spacecodec._os.platform import MemoryFile
 from spacecodec._os.processes import is_handle
 from spacecodec._os.system import receive_memory
 from spacecodec._wire.pickling import ship
@@ -53,7 +53,7 @@ class Geometry(NamedTuple):
     reply_room: int
 
 
-class Greeting(NamedTuple):
+class WorkerConfig(NamedTuple):
     packed_setup: Any
     geometry: Geometry
     seeds: dict[int, int | None]
@@ -75,8 +75,8 @@ class ShippedEnvFns(list[EnvFn]):
         return tuple, (handles,)
 
 
-def receive_greeting(channel: Any) -> tuple[Greeting, MemoryFile | None]:
-    """The greeting of a process comes after the shared memory, or word that there is none."""
+def receive_config(channel: Any) -> tuple[WorkerConfig, MemoryFile | None]:
+    """The config of a process comes after the shared memory, or word that there is none."""
     try:
         file = receive_memory(channel.socket)
     except ConnectionError:

@@ -2,16 +2,16 @@
 #
 # The payload of a request, if it has one, is for
 #     STEP     the action's leaves as values, where they are in no columns
-#     RESET    the keyword arguments, packed by the Courier, as for RESET_AS_STEP
+#     RESET    the keyword arguments, packed by the Serializer, as for RESET_AS_STEP
 #     CALL     a function and its arguments, likewise
 #     REVIVE   the last observation of an environment whose worker was replaced
 #
-# The payload of a reply is the Courier's for a failure or the result of a call, or else bytes with any of
+# The payload of a reply is the Serializer's for a failure or the result of a call, or else bytes with any of
 #     a block with the final info, and one with what the batches do not hold of the final observation
 #     a block with the info
 #     the observation's leaves that are not arrays
 
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint32_t, uint8_t
 
 
 cdef enum Op:

@@ -1,10 +1,9 @@
-from spacecodec._engine.protocol.batches cimport Batches
-from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds
 from spacecodec._engine.protocol.requests cimport Run
-from spacecodec._os.memory cimport MemoryFile
+from spacecodec._os.platform cimport MemoryFile
 
 
-cdef class Messenger:
+cdef class MessageQueues:
     cdef readonly object outbox
     cdef readonly object inbox
     cdef public bint is_sending
@@ -14,7 +13,7 @@ cdef class Messenger:
 
 cdef class Transport:
     cdef readonly Batches batches
-    cdef Messenger messenger
+    cdef MessageQueues messages
     cdef readonly MemoryFile file  # that the batches lie in, or None
     cdef bint answers_at_once  # within `flush`, which `collect` must then follow
 

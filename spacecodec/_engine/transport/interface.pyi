@@ -1,12 +1,15 @@
 from collections import deque
+from collections.abc import Callable
+from typing import final
 
 from typing_extensions import disjoint_base
 
 from spacecodec._engine.protocol.batches import Batches
-from spacecodec._os.memory import MemoryFile
+from spacecodec._engine.protocol.handshake import Geometry
+from spacecodec._os.platform import MemoryFile
 
 @disjoint_base
-class Messenger:
+class MessageQueues:
     is_sending: bool
     @property
     def outbox(self) -> deque[tuple[int, bytes]]: ...
@@ -28,3 +31,16 @@ class Transport:
 class WorkerEnd:
     @property
     def batches(self) -> Batches: ...
+
+@final
+class DirectEnd(WorkerEnd):
+    must_close: bool
+    def __init__(self, batches: Batches) -> None: ...
+    @property
+    def thread(self) -> int: ...
+
+@final
+class DirectTransport(Transport):
+    def __init__(self, geometry: Geometry, serve: Callable[[], None]) -> None: ...
+    @property
+    def end(self) -> DirectEnd: ...

@@ -1,12 +1,23 @@
-"""What a transport does: it makes the rows and the payload of a request or a reply appear on the other side."""
+"""What a transport does: it makes the rows and the payload of a request or a reply appear on the other side.
 
-from spacecodec._engine.protocol.ids cimport EnvIds
-from spacecodec._engine.protocol.requests cimport Run
+The simplest is here too: within one process both ends have the same Batches, and `flush` serves the requests.
+"""
+
+cimport cython
+
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds
+from spacecodec._engine.protocol.requests cimport Run, Status
+from spacecodec._os.platform cimport map_file, map_private
+from spacecodec._wire.values cimport Writer, put
 
 from collections import deque
+from contextlib import suppress
+from threading import get_ident
+
+from spacecodec._os.system import new_memory
 
 
-cdef class Messenger:
+cdef class MessageQueues:
     """A backend's way to move whole messages. Each is queued with the number of the worker that it is for, or from."""
 
     def __cinit__(self):
@@ -62,3 +73,70 @@ cdef class WorkerEnd:
         If that may have taken time, it moves `lap_start` on.
         """
         raise NotImplementedError
+
+
+@cython.final
+cdef class DirectEnd(WorkerEnd):
+    cdef Writer runs
+    cdef Py_ssize_t taken  # of the runs
+    cdef Py_ssize_t replies  # to those
+    cdef public bint must_close
+    cdef readonly size_t thread  # the one that is serving, or 0
+
+    def __init__(self, Batches batches):
+        self.batches, self.runs = batches, Writer()
+
+    cdef bint next_run(self, Run* run) except -1:
+        if self.must_close or self.taken * <Py_ssize_t>sizeof(Run) == self.runs.size:
+            return False
+        run[0], self.taken = (<Run*>self.runs.data)[self.taken], self.taken + 1
+        return True
+
+    cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
+        self.replies += 1
+        return not self.must_close
+
+
+@cython.final
+cdef class DirectTransport(Transport):
+    """`serve` answers the requests that `end` has."""
+
+    cdef readonly DirectEnd end
+    cdef object serve
+    cdef EnvIds posted
+
+    def __init__(self, geometry, serve):
+        cdef Py_ssize_t nbytes = max(geometry.ends)
+        with suppress(OSError):  # without a file, large batches are copied instead of lent
+            self.file = new_memory(nbytes)
+        self.batches = Batches(geometry, map_private(nbytes) if self.file is None else map_file(self.file, nbytes))
+        self.end, self.serve, self.posted = DirectEnd(self.batches), serve, EnvIds()
+        self.answers_at_once = True
+
+    cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
+        put(self.end.runs, run, sizeof(Run))
+        return self.posted.append(run.first, run.first + run.count)
+
+    cdef int flush(self) except -1:
+        self.end.thread = get_ident()
+        try:
+            self.serve()
+        finally:
+            self.end.thread = 0
+            self.conclude()
+        return 0
+
+    cdef int conclude(self) except -1:
+        """Fail the requests that an interruption has left. No Python code runs here, so no second one can strike."""
+        cdef Py_ssize_t env_id, replies = self.end.replies
+        for span in self.posted.spans[:self.posted.length]:
+            for env_id in range(span.start + max(replies, 0), span.stop):
+                self.batches.statuses[env_id], self.batches.reply_payloads[env_id] = Status.FAILED, None
+            replies -= span.stop - span.start
+        self.end.taken = self.end.replies = 0
+        return self.end.runs.clear()
+
+    cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
+        answered.extend(self.posted)
+        self.posted.clear()
+        return 0

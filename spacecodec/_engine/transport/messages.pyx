@@ -1,24 +1,228 @@
-"""The transport for pipes and for Ray. Each side has batches of its own, and messages carry rows between them.
+"""The transport for pipes and for Ray, and the socket pairs that are the "pipes" to worker processes.
 
-A message to a worker has the formats that are new to it, and then runs, each with its actions. A message back has
-runs, each with its results. Either way, a column's rows for a run are one block.
+Each side has batches of its own. A message to a worker has the formats that are new to it, and then runs, each with
+its actions. A message back has runs, each with its results. Either way, a column's rows for a run are one block.
 """
 
 cimport cython
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from spacecodec._engine.protocol.batches cimport Batches
-from spacecodec._engine.protocol.formats cimport Field, RowFormat, RowFormats, column_at
-from spacecodec._engine.protocol.ids cimport EnvIds
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds, Field, RowFormat, RowFormats, column_at
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, FINAL_BUFFER, Op, Run, Status
-from spacecodec._engine.transport.channel cimport Channel
-from spacecodec._engine.transport.interface cimport Messenger, Transport, WorkerEnd
-from spacecodec._os.memory cimport map_private
-from spacecodec._os.platform cimport Part, now
-from spacecodec._wire.stream cimport Reader, Writer, put, put_int, reader, take, take_block, take_rest
+from spacecodec._engine.transport.interface cimport MessageQueues, Transport, WorkerEnd
+from spacecodec._os.platform cimport (
+    MAX_BYTES, MAX_PARTS, POLLIN, POLLOUT, Part, Trouble, last_socket_error, map_private, now, raise_error, sc_receive,
+    sc_ring, sc_send, trouble_of,
+)
+from spacecodec._wire.values cimport Reader, Writer, get_block, get_bytes, get_rest, put, put_int, reader
 
-from spacecodec._os.polling import has_hung_up
+from collections import deque
+
+from spacecodec._os.platform import has_hung_up, make_poller
+
+
+cdef extern from "Python.h":
+    Py_ssize_t Py_REFCNT(PyObject* value)
+
+
+@cython.final
+cdef class Channel:
+    """One end of a socket pair, and of the bell that wakes the worker.
+
+    The parent's end never blocks: it keeps its place in a message and carries on later. Ctrl-C cannot strike
+    between a system call and the note of what it moved, as this is compiled, so an interrupted wait loses no byte.
+    """
+
+    def __init__(self, socket, bell, bint blocking):
+        socket.setblocking(blocking)  # and not MSG_DONTWAIT, which macOS ignores in a send
+        self.socket, self.fd, self.is_open, self.is_blocking = socket, socket.fileno(), True, blocking
+        self.bell, self.bell_handle = bell, bell.fileno()
+        self.queue = deque()
+
+    def close(self):
+        with cython.critical_section(self):
+            self.is_open, self.bell_handle = False, -1
+        self.socket.close()
+        self.bell.close()
+
+    cdef void ring(self) noexcept:
+        with cython.critical_section(self):  # a thread that closes the workers must not ring a reused handle
+            sc_ring(self.bell_handle)
+
+    def send(self, bytes message):
+        self.queue.append(message)
+        self.flush()
+
+    cdef Py_ssize_t moved(self, Py_ssize_t count, int error) except -1:
+        """Interpret the result of a system call. Returns 1 to go on, or 0 to stop for now or for good."""
+        cdef Trouble trouble = Trouble.HUNG_UP if count == 0 else trouble_of(error)
+        if count > 0:
+            self.last_traffic = now()
+        elif trouble == Trouble.HUNG_UP:
+            self.is_open = False
+        elif trouble == Trouble.WOULD_BLOCK:
+            return 0
+        elif trouble == Trouble.INTERRUPTED:
+            PyErr_CheckSignals()
+        else:
+            raise_error(error)
+        return self.is_open
+
+    cdef bint send_now(self, const char* data, Py_ssize_t size) except -1:
+        cdef Part whole = Part(<char*>data, size)
+        return self.send_parts(&whole, 1)
+
+    cdef bint send_parts(self, const Part* parts, Py_ssize_t count) except -1:
+        """Go on sending a message, after its size. Returns whether all of it is sent."""
+        cdef Part[MAX_PARTS] rest
+        cdef Part part
+        cdef int64_t size = 0
+        cdef Py_ssize_t i, skip, room, result
+        cdef int error, taken
+        for i in range(count):
+            size += parts[i].size
+        while self.sent < 8 + size:
+            taken, skip, room = 0, self.sent, MAX_BYTES
+            for i in range(-1, count):
+                part = Part(&size, 8) if i < 0 else parts[i]
+                if skip < <Py_ssize_t>part.size and taken < MAX_PARTS and room:
+                    part = Part(<char*>part.data + skip, min(<Py_ssize_t>part.size - skip, room))
+                    rest[taken], room, skip = part, room - part.size, 0
+                    taken += 1
+                skip = max(skip - <Py_ssize_t>part.size, 0)
+            with nogil:
+                result = sc_send(self.fd, rest, taken)
+                error = last_socket_error()
+            if not self.moved(result, error) and not self.is_blocking:
+                return False
+            self.sent += max(result, 0)
+            if self.is_blocking and self.sent < 8 + size:  # on macOS, a peer that shuts down ends no send
+                PyErr_CheckSignals()
+                if not self.is_open or has_hung_up(self.socket):
+                    self.is_open = False
+                    return False
+        self.sent = 0
+        return True
+
+    cdef bint flush(self) except -1:
+        """Send as much of the queue as will go. Returns whether any is left to send."""
+        cdef bytes message
+        while self.is_open and self.queue:
+            message = self.queue[0]
+            if not self.send_now(message, len(message)):
+                return self.is_open
+            self.queue.popleft()
+        return False
+
+    cdef bint read(self, char* data, Py_ssize_t size) except -1:
+        cdef Py_ssize_t count
+        cdef int error
+        while self.received < size:
+            with nogil:
+                count = sc_receive(self.fd, data + self.received, min(size - self.received, <Py_ssize_t>MAX_BYTES))
+                error = last_socket_error()
+            if not self.moved(count, error):
+                return False
+            self.received += max(count, 0)
+        self.received = 0
+        return True
+
+    cpdef object receive(self):
+        """The next message, or None if it is not all here or the other end is gone."""
+        if self.incoming is None:
+            if not self.read(<char*>&self.incoming_size, 8):
+                return None
+            self.incoming = self.room_for(self.incoming_size)
+            self.incoming_data = <char*>PyMemoryView_GET_BUFFER(self.incoming).buf
+        if not self.read(self.incoming_data, self.incoming_size):
+            return None
+        message, self.incoming = self.incoming, None
+        return message
+
+    cdef object room_for(self, Py_ssize_t size):
+        """The room of the last message if nothing refers to it any more, since fresh pages cost more than the copy."""
+        if self.spare is None or Py_REFCNT(<PyObject*>self.spare) > 1 or not size <= len(self.spare) <= 2 * size:
+            self.spare = PyByteArray_FromStringAndSize(NULL, size)
+        return memoryview(self.spare)[:size]
+
+
+@cython.final
+cdef class Channels(MessageQueues):
+    """The parent's ends of all channels, with one wait for them all."""
+
+    def __init__(self):
+        self.channels, self.workers, self.sending = {}, {}, set()
+        self.poller = make_poller()
+
+    def __getitem__(self, worker):
+        return self.channels[worker]
+
+    def connect(self, worker, socket, bell):
+        self.disconnect(worker)
+        cdef Channel channel = Channel(socket, bell, False)
+        self.channels[worker] = channel
+        self.poller.register(channel.fd, POLLIN)
+        self.workers[channel.fd] = worker
+
+    def disconnect(self, worker):
+        if worker in self.channels:
+            self.unwatch(worker)
+            self.channels.pop(worker).close()
+
+    def close(self):
+        """Leaves the poller's list alone, since a forked child shares it with its parent."""
+        for channel in self.channels.values():
+            channel.close()
+        self.channels.clear()
+        self.workers, self.sending = {}, set()
+        self.poller.close()
+
+    cdef void ring(self, Py_ssize_t worker) noexcept:
+        with cython.critical_section(self.channels):  # a thread may be closing while another restarts a worker
+            channel = self.channels.get(worker)
+        if channel is not None:
+            (<Channel>channel).ring()
+
+    cpdef exchange(self, double timeout, Py_ssize_t wanted):
+        cdef Channel channel
+        self.is_sending = True  # for all that we know, if Ctrl-C comes now
+        while self.outbox:
+            worker, message = self.outbox.popleft()
+            if worker in self.channels:
+                (<Channel>self.channels[worker]).queue.append(message)
+                self.flush(worker)
+        if timeout >= 0:
+            for fd, _ in self.poller.poll(timeout):
+                worker = self.workers.get(fd)
+                if worker is None:
+                    continue
+                channel = self.channels[worker]
+                while (message := channel.receive()) is not None:
+                    self.inbox.append((worker, message))
+                self.flush(worker)
+        self.is_sending = bool(self.sending)
+
+    cdef int flush(self, object worker) except -1:
+        cdef Channel channel = self.channels[worker]
+        cdef bint is_sending = channel.flush()
+        if not channel.is_open:
+            self.unwatch(worker)
+        elif is_sending != (worker in self.sending):
+            self.poller.modify(channel.fd, POLLIN | (POLLOUT if is_sending else 0))
+            self.sending.symmetric_difference_update((worker,))
+        return 0
+
+    cdef int unwatch(self, object worker) except -1:
+        cdef Channel channel = self.channels[worker]
+        self.sending.discard(worker)
+        if self.workers.pop(channel.fd, None) is not None:
+            self.poller.unregister(channel.fd)
+        return 0
 
 
 cdef enum:
@@ -26,7 +230,7 @@ cdef enum:
     # for the parent to take in during the next environment's step.
     LARGE_BYTES = 32 << 10
 
-cdef double LOOK_INTERVAL = 0.05  # how often a worker in the middle of a run looks whether it has been dismissed
+cdef double LOOK_INTERVAL = 0.05  # how often a worker in the middle of a run looks whether it has been asked to close
 
 cdef struct Insert:
     Py_ssize_t position  # among the bytes that were copied
@@ -34,7 +238,7 @@ cdef struct Insert:
 
 
 @cython.final
-cdef class Mirror:
+cdef class RowCopier:
     """Copies between the batches and a message. One order of parts serves for writing it and for reading it."""
 
     cdef Batches batches
@@ -67,7 +271,7 @@ cdef class Mirror:
             return put(self.inserts, &insert, sizeof(Insert))
         if self.out is not None:
             return put(self.out, data, size)
-        memcpy(data, take(&self.source, size), size)
+        memcpy(data, get_bytes(&self.source, size), size)
         return 0
 
     cdef int send(self, Channel channel) except -1:
@@ -89,8 +293,8 @@ cdef class Mirror:
         if self.out is not None:
             put_int(self.out, len(<bytes>payloads[env_id]))
             return put(self.out, <const char*>payloads[env_id], len(<bytes>payloads[env_id]))
-        take_block(&self.source, &block)
-        payloads[env_id] = take_rest(&block)
+        get_block(&self.source, &block)
+        payloads[env_id] = get_rest(&block)
         return 0
 
     cdef int columns(self, char* memory, list columns, Py_ssize_t first, Py_ssize_t count) except -1:
@@ -160,20 +364,20 @@ cdef Batches batches_of_worker(object geometry, object env_ids):
 cdef class MessageTransport(Transport):
     """With `one_reply`, a worker can send only one message for each that it gets, as an actor can."""
 
-    cdef Mirror outgoing
-    cdef Mirror incoming
-    cdef Py_ssize_t addressee  # of the outgoing message
+    cdef RowCopier outgoing
+    cdef RowCopier incoming
+    cdef Py_ssize_t receiver  # of the outgoing message
     cdef bint one_reply
-    cdef dict taught  # by worker, how many bytes it has of the templates of actions and of infos
+    cdef dict templates_sent  # by worker, how many bytes it has of the templates of actions and of infos
 
-    def __init__(self, Messenger messenger, geometry, bint one_reply):
-        self.messenger, self.one_reply, self.taught = messenger, one_reply, {}
+    def __init__(self, MessageQueues messages, geometry, bint one_reply):
+        self.messages, self.one_reply, self.templates_sent = messages, one_reply, {}
         self.batches = Batches(geometry, map_private(max(geometry.ends)))
-        self.outgoing, self.incoming = Mirror(self.batches, Writer()), Mirror(self.batches, None)
+        self.outgoing, self.incoming = RowCopier(self.batches, Writer()), RowCopier(self.batches, None)
 
     def forget(self, Py_ssize_t worker):
-        self.messenger.forget(worker)
-        self.taught.pop(worker, None)
+        self.messages.forget(worker)
+        self.templates_sent.pop(worker, None)
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
         cdef Run part = run[0]
@@ -181,38 +385,38 @@ cdef class MessageTransport(Transport):
         if is_alone:
             part.count = 1
         while part.first < run.first + run.count:
-            if worker != self.addressee or is_alone:
-                self.seal()
+            if worker != self.receiver or is_alone:
+                self.end_message()
             if self.outgoing.out.size == 0:
                 self.start_message(worker)
             self.outgoing.request(&part)
             part.first += part.count
-        return self.seal() if is_alone else 0
+        return self.end_message() if is_alone else 0
 
     cdef int start_message(self, Py_ssize_t worker) except -1:
-        actions, infos = self.taught.get(worker, (0, 0))
+        actions, infos = self.templates_sent.get(worker, (0, 0))
         self.outgoing.templates(self.batches.action_formats, actions)
         self.outgoing.templates(self.batches.info_formats, infos)
-        self.taught[worker] = self.batches.action_formats.used, self.batches.info_formats.used
-        self.addressee = worker
+        self.templates_sent[worker] = self.batches.action_formats.used, self.batches.info_formats.used
+        self.receiver = worker
         return 0
 
-    cdef int seal(self) except -1:
+    cdef int end_message(self) except -1:
         if self.outgoing.out.size:
-            self.messenger.outbox.append((self.addressee, self.outgoing.out.to_bytes()))
+            self.messages.outbox.append((self.receiver, self.outgoing.out.to_bytes()))
             self.outgoing.out.clear()
         return 0
 
     cdef int flush(self) except -1:
-        self.seal()
-        if self.messenger.outbox:
-            self.messenger.exchange(-1, 0)
+        self.end_message()
+        if self.messages.outbox:
+            self.messages.exchange(-1, 0)
         return 0
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
         cdef Run run
-        inbox = self.messenger.inbox
-        self.messenger.exchange(0 if inbox else timeout, wanted)
+        inbox = self.messages.inbox
+        self.messages.exchange(0 if inbox else timeout, wanted)
         while inbox:
             self.incoming.open(inbox.popleft()[1])
             while self.incoming.has_more():
@@ -223,18 +427,18 @@ cdef class MessageTransport(Transport):
 
 @cython.final
 cdef class MessageEnd(WorkerEnd):
-    """Without a channel, it is given each message by `open`, and `take_replies` has the answer to it."""
+    """Without a channel, it is given each message by `open`, and `pop_replies` has the answer to it."""
 
     cdef Channel channel
-    cdef Mirror incoming
-    cdef Mirror outgoing
+    cdef RowCopier incoming
+    cdef RowCopier outgoing
     cdef bint has_large_rows
     cdef double next_look
     cdef Py_ssize_t unreported  # the first environment of the run that is in no reply yet
 
     def __init__(self, geometry, Channel channel, env_ids):
         self.batches, self.channel = batches_of_worker(geometry, env_ids), channel
-        self.incoming, self.outgoing = Mirror(self.batches, None), Mirror(self.batches, Writer())
+        self.incoming, self.outgoing = RowCopier(self.batches, None), RowCopier(self.batches, Writer())
         self.outgoing.inserts = None if channel is None else Writer()
         self.has_large_rows = sum([size for _, size in geometry.observation_columns]) > LARGE_BYTES
 
@@ -243,7 +447,7 @@ cdef class MessageEnd(WorkerEnd):
         self.incoming.templates(self.batches.action_formats, 0)
         self.incoming.templates(self.batches.info_formats, 0)
 
-    def take_replies(self):
+    def pop_replies(self):
         message = self.outgoing.out.to_bytes()
         self.outgoing.out.clear()
         return message

@@ -1,23 +1,32 @@
 from typing import final
 
 from spacecodec._engine.protocol.handshake import Geometry
-from spacecodec._engine.transport.channel import Channel, Channels
 from spacecodec._engine.transport.interface import Transport, WorkerEnd
-from spacecodec._os.memory import MemoryFile
+from spacecodec._engine.transport.messages import Channel, Channels
+from spacecodec._os.platform import MemoryFile
 from spacecodec._os.system import Bell
+
+@final
+class SpinPolicy:
+    def __init__(self, has_quota: bool = True) -> None: ...
+    def note_collection(self, moment: float) -> None: ...
+    def allows_spinning(self, moment: float, stalls: int) -> bool: ...
+
+@final
+class Signals: ...
 
 @final
 class SharedMemory:
     def __init__(self, geometry: Geometry) -> None: ...
 
 @final
-class Ring:
+class RunQueue:
     def __init__(self, memory: SharedMemory, worker: int) -> None: ...
 
 @final
 class SharedTransport(Transport):
     def __init__(self, channels: Channels, geometry: Geometry, parent_bell: Bell) -> None: ...
-    def dismiss(self) -> None: ...
+    def ask_to_close(self) -> None: ...
 
 @final
 class SharedEnd(WorkerEnd):

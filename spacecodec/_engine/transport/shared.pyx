@@ -1,27 +1,224 @@
 """The transport over shared memory, where both sides see the same batches and only runs and payloads have to move.
 
-After the batches come the Signals, a ring of runs for each worker, and two mailboxes for each environment. A payload
+After the batches come the Signals, a queue of runs for each worker, and two mailboxes for each environment. A payload
 that does not fit its mailbox leaves IN_MESSAGE there, and goes as a message.
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from spacecodec._engine.protocol.batches cimport Batches
-from spacecodec._engine.protocol.ids cimport EnvIds, bits_in
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds, bits_in
 from spacecodec._engine.protocol.requests cimport Run, Status
-from spacecodec._engine.transport.channel cimport Channel, Channels
 from spacecodec._engine.transport.interface cimport Transport, WorkerEnd
-from spacecodec._engine.transport.signals cimport CommonWords, Signals, WorkerWords
-from spacecodec._engine.transport.spinning cimport SpinPolicy
-from spacecodec._os.memory cimport MemoryFile, map_file, round_up
-from spacecodec._os.platform cimport load, now, publish, store
+from spacecodec._engine.transport.messages cimport Channel, Channels
+from spacecodec._os.platform cimport (
+    Handle, MemoryFile, add, await_ring, give_way, load, map_file, now, publish, round_up, sc_ring, sleep, spread,
+    store, swap, swap_if, wake,
+)
 
 from collections import deque
 
 from spacecodec._os.cores import has_quota_for
 from spacecodec._os.system import new_memory
+
+# In seconds.
+cdef double LONG_PAUSE = 200e-6
+cdef double MIN_BACKOFF = 0.001, MAX_BACKOFF = 1, RELAPSE = 0.015
+
+cdef struct Counter:
+    uint32_t value
+    uint32_t changed_at  # in microseconds, which wrap around
+
+# Each group of words has 128 bytes to itself, as processors fetch cache lines in pairs.
+
+cdef struct CommonWords:
+    uint32_t wake_ups  # every worker that sleeps on a word takes this one, so that one system call wakes any number
+    uint32_t closing
+    uint32_t may_spin
+    uint32_t _parent_writes[29]
+    Counter finished  # of replies; only a hint of when to look at the workers' own counts
+    uint32_t wake_at
+    uint32_t parent_asleep
+    uint32_t stalls  # counts the times that spinning lost a core to some other program
+    uint32_t _workers_write[27]
+
+cdef struct WorkerWords:
+    Counter posted  # runs
+    uint32_t _parent_writes[30]
+    uint32_t answered  # environments
+    uint32_t asleep  # 0, or `asleep_after` the runs that it has taken
+    uint32_t _worker_writes[30]
+
+
+@cython.final
+cdef class SpinPolicy:
+    """Allows spinning only while nothing else wants the cores.
+
+    The caller may, if its turns between steps are long. So does another program, if yields have stalled: there a
+    sleeper is given the core back at once, while a spinner waits for a time slice to end. Without `has_quota`,
+    spinning would use up the CPU time that the environments need.
+    """
+
+    cdef bint has_quota
+    cdef double collected_at  # when the parent last looked for replies, until its next request
+    cdef double usual_pause
+    cdef uint32_t stalls_seen
+    cdef double backoff
+    cdef double calm_at
+
+    def __init__(self, bint has_quota=True):
+        self.has_quota = has_quota
+
+    cpdef void note_collection(self, double moment) noexcept:
+        """The caller's turn starts at the last `moment` given before its next request."""
+        self.collected_at = moment
+
+    cpdef bint allows_spinning(self, double moment, uint32_t stalls) noexcept:
+        """Asked at each request. `stalls` counts the times that spinning has made a wait late."""
+        if stalls != self.stalls_seen and moment > self.calm_at:
+            self.backoff = min(4 * self.backoff, MAX_BACKOFF) if moment < self.calm_at + RELAPSE else MIN_BACKOFF
+            self.calm_at = moment + self.backoff
+        self.stalls_seen = stalls
+        if self.collected_at:
+            self.usual_pause += (min(moment - self.collected_at, 4 * LONG_PAUSE) - self.usual_pause) / 8
+            self.collected_at = 0
+        return self.has_quota and self.usual_pause < LONG_PAUSE and moment > self.calm_at
+
+
+cdef uint32_t ANYONE = 0xFFFFFFFFu
+
+# In seconds.
+cdef double SPIN = 0.002
+cdef double STALL = 0.0015  # a yield this long gave a whole time slice to something that does not yield back
+cdef double SPREAD_INTERVAL = 0.004
+cdef double SIGNAL_CHECK = 0.5  # a signal that lands on another thread does not end a sleep
+
+
+@cython.final
+cdef class Signals:
+    """The words in shared memory by which the parent and the workers wait for each other.
+
+    Both waits go to sleep in the same way: say so, look once more, and only then sleep. The other side does its work
+    and then looks for sleepers. With sequentially consistent atomics one of the two sees the other.
+
+    A worker's bell may be its socket, where a ring must never fall among the bytes of a message. So the parent rings
+    only for a worker that has taken all earlier runs, and with them all their messages, and before it sends the next.
+    Whoever clears `asleep` decides: if that is the parent, it rings exactly once, and the worker waits for that.
+    """
+
+    cdef CommonWords* common
+    cdef WorkerWords* workers
+    cdef Py_ssize_t count
+    cdef double next_spread
+    cdef Handle parent_bell
+    cdef Handle own_bell  # in a worker
+    cdef Channels channels  # in the parent, with the workers' bells
+
+    # The parent's side.
+
+    cdef uint32_t publish_runs(self, Py_ssize_t worker, uint32_t before, uint32_t posted, double moment) noexcept:
+        """Returns the bit to pass to `wake_workers` if the worker is asleep, and else 0."""
+        cdef WorkerWords* words = self.workers + worker
+        publish(&words.posted.changed_at, micros(moment))
+        store(&words.posted.value, posted)
+        if not load(&words.asleep) or not swap_if(&words.asleep, asleep_after(before), 0):
+            return 0
+        self.channels.ring(worker)
+        return sleeper_bit(worker)
+
+    cdef void wake_workers(self, uint32_t sleepers) noexcept:
+        add(&self.common.wake_ups, 1)
+        wake(&self.common.wake_ups, sleepers)
+
+    cdef void ask_to_close(self) noexcept:
+        """Tell every worker to stop once it has finished its current request. Their sockets are shut already."""
+        cdef Py_ssize_t worker
+        store(&self.common.closing, True)
+        for worker in range(self.count):
+            if load(&self.workers[worker].asleep):  # one that is being started has a config to read
+                self.channels.ring(worker)
+        self.wake_workers(ANYONE)
+
+    cdef void await_replies(self, uint32_t wake_at, double timeout) noexcept:
+        """Wait until the count of replies reaches `wake_at`. A signal can end the wait early."""
+        cdef CommonWords* common = self.common
+        cdef double since = now()
+        with nogil:
+            self.spin(&common.finished, wake_at, since, min(timeout, SPIN))
+            if not reached(load(&common.finished.value), wake_at):
+                store(&common.wake_at, wake_at)
+                store(&common.parent_asleep, True)
+                if not reached(load(&common.finished.value), wake_at):
+                    sleep(&common.parent_asleep, True, ANYONE, self.parent_bell, max(since + timeout - now(), 0))
+                store(&common.parent_asleep, False)
+
+    # A worker's side.
+
+    cdef bint await_work(self, Py_ssize_t worker, uint32_t taken) except -1:
+        """Wait until more than `taken` runs have been posted. Returns False if the worker should stop instead."""
+        cdef CommonWords* common = self.common
+        cdef WorkerWords* words = self.workers + worker
+        cdef double since = now()
+        with nogil:
+            self.spin(&words.posted, taken + 1, since, SPIN)
+        while load(&words.posted.value) == taken and not load(&common.closing):
+            with nogil:
+                self.sleep_until_work(worker, taken)
+            PyErr_CheckSignals()
+        # Only with a request in hand, when the caller is waiting for us and cannot be pinning us.
+        if since > self.next_spread and load(&common.may_spin):
+            self.next_spread = since + SPREAD_INTERVAL
+            spread(worker, self.count)
+        return not load(&common.closing)
+
+    cdef void sleep_until_work(self, Py_ssize_t worker, uint32_t taken) noexcept nogil:
+        cdef WorkerWords* words = self.workers + worker
+        cdef uint32_t wake_ups = load(&self.common.wake_ups)
+        cdef bint has_ring = False
+        store(&words.asleep, asleep_after(taken))
+        if load(&words.posted.value) == taken and not load(&self.common.closing):
+            has_ring = sleep(&self.common.wake_ups, wake_ups, sleeper_bit(worker), self.own_bell, SIGNAL_CHECK)
+        if not swap(&words.asleep, 0) and not has_ring:
+            await_ring(self.own_bell)
+
+    cdef void announce(self, uint32_t count) noexcept:
+        """Count `count` more replies, and wake the parent if that is all that it waits for."""
+        cdef CommonWords* common = self.common
+        publish(&common.finished.changed_at, micros(now()))
+        cdef uint32_t finished = add(&common.finished.value, count)
+        if load(&common.parent_asleep) and reached(finished, load(&common.wake_at)):
+            if swap(&common.parent_asleep, False):
+                sc_ring(self.parent_bell)
+                wake(&common.parent_asleep, ANYONE)
+
+    cdef void spin(self, Counter* counter, uint32_t goal, double since, double limit) noexcept nogil:
+        """Wait for a while for `counter` to reach `goal`, and report a stall if spinning made us late for it."""
+        cdef double before = since, moment = since
+        while not reached(load(&counter.value), goal):
+            if moment - since >= limit or not load(&self.common.may_spin):
+                return
+            give_way()  # with more processes than cores, a bare spin would starve those that have work
+            before, moment = moment, now()
+        if moment - before > STALL and <int32_t>(micros(moment) - load(&counter.changed_at)) > 1e6 * STALL:
+            add(&self.common.stalls, 1)
+
+
+cdef inline bint reached(uint32_t count, uint32_t goal) noexcept nogil:
+    return <int32_t>(count - goal) >= 0  # the count wraps around
+
+
+cdef inline uint32_t micros(double moment) noexcept nogil:
+    return <uint32_t><int64_t>(1e6 * moment)
+
+
+cdef inline uint32_t asleep_after(uint32_t runs) noexcept nogil:
+    return 2 * runs + 1  # never 0
+
+
+cdef inline uint32_t sleeper_bit(Py_ssize_t worker) noexcept nogil:
+    return 1u << (worker % 32)
 
 
 cdef enum:
@@ -32,7 +229,7 @@ cdef double MESSAGE_POLL = 0.001
 
 @cython.final
 cdef class SharedMemory:
-    cdef Py_ssize_t signals_at, rings_at, mailboxes_at, nbytes
+    cdef Py_ssize_t signals_at, queues_at, mailboxes_at, nbytes
     cdef Py_ssize_t request_room, reply_room
     cdef Batches batches
     cdef Signals signals
@@ -45,8 +242,8 @@ cdef class SharedMemory:
         self.request_room = round_up(geometry.request_room, 256)
         self.reply_room = round_up(geometry.reply_room, 256) + 128
         self.signals_at = max(geometry.ends)
-        self.rings_at = self.signals_at + sizeof(CommonWords) + workers * sizeof(WorkerWords)
-        self.mailboxes_at = round_up(self.rings_at + num_envs * sizeof(Run), 128)
+        self.queues_at = self.signals_at + sizeof(CommonWords) + workers * sizeof(WorkerWords)
+        self.mailboxes_at = round_up(self.queues_at + num_envs * sizeof(Run), 128)
         self.nbytes = self.mailboxes_at + num_envs * (self.request_room + self.reply_room)
 
     cdef int attach(self, object geometry, MemoryFile file, object parent_bell) except -1:
@@ -76,7 +273,7 @@ cdef inline bytes contents(int64_t* box):
 
 
 @cython.final
-cdef class Ring:
+cdef class RunQueue:
     """One side's place in a worker's runs. Each of them has an unanswered environment, so they cannot overflow."""
 
     cdef Py_ssize_t worker
@@ -91,7 +288,7 @@ cdef class Ring:
     def __init__(self, SharedMemory memory, Py_ssize_t worker):
         env_ids = memory.batches.geometry.env_ranges[worker]
         self.worker, self.words, self.in_messages = worker, memory.signals.workers + worker, deque()
-        self.runs, self.length = <Run*>(memory.data + memory.rings_at) + <Py_ssize_t>env_ids.start, len(env_ids)
+        self.runs, self.length = <Run*>(memory.data + memory.queues_at) + <Py_ssize_t>env_ids.start, len(env_ids)
 
     cdef inline void push(self, const Run* run) noexcept:
         self.runs[self.tail] = run[0]
@@ -109,67 +306,67 @@ cdef class SharedTransport(Transport):
     cdef SharedMemory memory
     cdef Signals signals
     cdef SpinPolicy policy
-    cdef list rings
+    cdef list queues
     cdef list unpublished
     cdef Py_ssize_t in_messages
 
     def __init__(self, Channels channels, geometry, parent_bell):
-        self.messenger, self.memory = channels, SharedMemory(geometry)
+        self.messages, self.memory = channels, SharedMemory(geometry)
         self.policy = SpinPolicy(has_quota_for(len(geometry.env_ranges) + 1))
         self.file = new_memory(self.memory.nbytes)
         self.memory.attach(geometry, self.file, parent_bell)
         self.memory.signals.channels = channels
         self.batches, self.signals, self.unpublished = self.memory.batches, self.memory.signals, []
-        self.rings = [Ring(self.memory, worker) for worker in range(self.signals.count)]
+        self.queues = [RunQueue(self.memory, worker) for worker in range(self.signals.count)]
 
-    def dismiss(self):
-        self.signals.dismiss()
+    def ask_to_close(self):
+        self.signals.ask_to_close()
 
     def forget(self, Py_ssize_t worker):
-        self.messenger.forget(worker)
-        self.in_messages -= len((<Ring>self.rings[worker]).in_messages)
-        self.rings[worker] = Ring(self.memory, worker)
+        self.messages.forget(worker)
+        self.in_messages -= len((<RunQueue>self.queues[worker]).in_messages)
+        self.queues[worker] = RunQueue(self.memory, worker)
         memset(self.signals.workers + worker, 0, sizeof(WorkerWords))
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
-        cdef Ring ring = <Ring>self.rings[worker]
+        cdef RunQueue queue = <RunQueue>self.queues[worker]
         cdef Py_ssize_t env_id
         if run.request.has_payload:
             for env_id in range(run.first, run.first + run.count):
                 payload = self.batches.request_payloads[env_id]
                 if not fill(self.memory.request_box(env_id), self.memory.request_room, payload):
-                    self.messenger.outbox.append((worker, payload))
-        if ring.pushed == ring.published:
-            self.unpublished.append(ring)
-        ring.push(run)
+                    self.messages.outbox.append((worker, payload))
+        if queue.pushed == queue.published:
+            self.unpublished.append(queue)
+        queue.push(run)
         return 0
 
     cdef int flush(self) except -1:
-        cdef Ring ring
+        cdef RunQueue queue
         cdef double moment = now()
         cdef uint32_t sleepers = 0, may_spin = self.policy.allows_spinning(moment, load(&self.signals.common.stalls))
         if load(&self.signals.common.may_spin) != may_spin:
             store(&self.signals.common.may_spin, may_spin)
-        for ring in self.unpublished:
-            sleepers |= self.signals.publish_runs(ring.worker, ring.published, ring.pushed, moment)
-            ring.published = ring.pushed
+        for queue in self.unpublished:
+            sleepers |= self.signals.publish_runs(queue.worker, queue.published, queue.pushed, moment)
+            queue.published = queue.pushed
         del self.unpublished[:]
         if sleepers:
             self.signals.wake_workers(sleepers)
-        if self.messenger.outbox:
-            self.messenger.exchange(-1, 0)
+        if self.messages.outbox:
+            self.messages.exchange(-1, 0)
         return 0
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
         # Read before the workers' counts: each reply that they do not show yet will raise it, so we never oversleep.
         cdef uint32_t finished = load(&self.signals.common.finished.value)
         wanted -= self.scan(answered)
-        if self.in_messages or self.messenger.is_sending or self.messenger.outbox:
-            self.messenger.exchange(min(timeout, MESSAGE_POLL) if wanted > 0 else 0, 1)
+        if self.in_messages or self.messages.is_sending or self.messages.outbox:
+            self.messages.exchange(min(timeout, MESSAGE_POLL) if wanted > 0 else 0, 1)
             self.scan(answered)  # a message must not overtake its IN_MESSAGE
-            while self.messenger.inbox:
-                worker, payload = self.messenger.inbox.popleft()
-                env_id = (<Ring>self.rings[worker]).in_messages.popleft()
+            while self.messages.inbox:
+                worker, payload = self.messages.inbox.popleft()
+                env_id = (<RunQueue>self.queues[worker]).in_messages.popleft()
                 self.batches.reply_payloads[env_id] = bytes(payload)
                 self.in_messages -= 1
                 answered.append(env_id, env_id + 1)
@@ -181,19 +378,19 @@ cdef class SharedTransport(Transport):
 
     cdef Py_ssize_t scan(self, EnvIds answered) except -1:
         cdef Py_ssize_t before = answered.count
-        cdef Ring ring
+        cdef RunQueue queue
         cdef uint32_t count, step
-        for ring in self.rings:
-            count = 0 if ring.popped == ring.published else load(&ring.words.answered) - ring.answered
+        for queue in self.queues:
+            count = 0 if queue.popped == queue.published else load(&queue.words.answered) - queue.answered
             while count:
-                step = min(count, ring.runs[ring.head].count - ring.done)
-                self.take_replies(ring, ring.runs[ring.head].first + ring.done, step, answered)
-                count, ring.answered, ring.done = count - step, ring.answered + step, ring.done + step
-                if ring.done == ring.runs[ring.head].count:
-                    ring.pop()
+                step = min(count, queue.runs[queue.head].count - queue.done)
+                self.note_replies(queue, queue.runs[queue.head].first + queue.done, step, answered)
+                count, queue.answered, queue.done = count - step, queue.answered + step, queue.done + step
+                if queue.done == queue.runs[queue.head].count:
+                    queue.pop()
         return answered.count - before
 
-    cdef int take_replies(self, Ring ring, Py_ssize_t first, Py_ssize_t count, EnvIds answered) except -1:
+    cdef int note_replies(self, RunQueue queue, Py_ssize_t first, Py_ssize_t count, EnvIds answered) except -1:
         cdef const uint8_t* statuses = self.batches.statuses
         cdef Py_ssize_t env_id, end = first + count
         for env_id in range(first, end if bits_in(statuses, first, end) & Status.HAS_PAYLOAD else first):
@@ -203,7 +400,7 @@ cdef class SharedTransport(Transport):
                 self.batches.reply_payloads[env_id] = contents(self.memory.reply_box(env_id))
             else:
                 answered.append(first, env_id)
-                ring.in_messages.append(env_id)
+                queue.in_messages.append(env_id)
                 first, self.in_messages = env_id + 1, self.in_messages + 1
         return answered.append(first, end)
 
@@ -212,24 +409,24 @@ cdef class SharedTransport(Transport):
 cdef class SharedEnd(WorkerEnd):
     cdef SharedMemory memory
     cdef Channel channel
-    cdef Ring ring
+    cdef RunQueue queue
     cdef uint32_t unannounced
 
     def __init__(self, geometry, MemoryFile file not None, Channel channel, parent_bell, Py_ssize_t worker):
         self.memory, self.channel = SharedMemory(geometry), channel
         self.memory.attach(geometry, file, parent_bell)
         self.memory.signals.own_bell = channel.bell_handle
-        self.batches, self.ring = self.memory.batches, Ring(self.memory, worker)
+        self.batches, self.queue = self.memory.batches, RunQueue(self.memory, worker)
 
     cdef bint next_run(self, Run* run) except -1:
-        cdef Ring ring = self.ring
+        cdef RunQueue queue = self.queue
         cdef Py_ssize_t env_id
-        if ring.popped == ring.published:
-            if not self.memory.signals.await_work(ring.worker, ring.popped):
+        if queue.popped == queue.published:
+            if not self.memory.signals.await_work(queue.worker, queue.popped):
                 return False
-            ring.published = load(&ring.words.posted.value)
-        run[0] = ring.runs[ring.head]
-        ring.pop()
+            queue.published = load(&queue.words.posted.value)
+        run[0] = queue.runs[queue.head]
+        queue.pop()
         if run.request.has_payload:
             for env_id in range(run.first, run.first + run.count):
                 if self.memory.request_box(env_id)[0] != IN_MESSAGE:
@@ -245,8 +442,8 @@ cdef class SharedEnd(WorkerEnd):
         if self.batches.statuses[env_id] & Status.HAS_PAYLOAD:
             payload, self.batches.reply_payloads[env_id] = self.batches.reply_payloads[env_id], None
         cdef bint fits = payload is None or fill(self.memory.reply_box(env_id), self.memory.reply_room, payload)
-        self.ring.answered += 1
-        publish(&self.ring.words.answered, self.ring.answered)
+        self.queue.answered += 1
+        publish(&self.queue.words.answered, self.queue.answered)
         self.unannounced += 1 if fits else self.batches.num_envs  # enough to wake the parent, who must empty the pipe
         if run.request.report_each or not fits or env_id + 1 == run.first + run.count:
             self.memory.signals.announce(self.unannounced)

@@ -10,17 +10,14 @@ from typing import Any, NamedTuple
 
 from gymnasium.vector.utils import clear_mpi_env_vars
 
-from spacecodec._engine.protocol import farewells
-from spacecodec._engine.protocol.couriers import PicklingCourier
-from spacecodec._engine.protocol.handshake import EnvFn, receive, receive_greeting
-from spacecodec._engine.transport.channel import Channel
-from spacecodec._engine.transport.messages import MessageEnd
+from spacecodec._engine.protocol import exit_reports
+from spacecodec._engine.protocol.handshake import EnvFn, receive, receive_config
+from spacecodec._engine.protocol.serializers import Serializer
+from spacecodec._engine.transport.messages import Channel, MessageEnd
 from spacecodec._engine.transport.shared import SharedEnd
-from spacecodec._engine.worker.driver import Driver
-from spacecodec._engine.worker.server import Server
+from spacecodec._engine.worker.server import Driver, Server
 from spacecodec._os.cores import set_affinity
-from spacecodec._os.owner import die_in, is_orphaned
-from spacecodec._os.polling import has_hung_up
+from spacecodec._os.platform import die_in, has_hung_up, is_orphaned
 from spacecodec._os.processes import join_threads_since
 from spacecodec._os.system import Bell, NoteEnd, follow_parent, keep_from_programs
 from spacecodec._wire.pickling import unship
@@ -46,19 +43,19 @@ class Ends(NamedTuple):
     sock: socket.socket
     bell: Bell
     parent_bell: Bell
-    farewells: NoteEnd
+    exit_reports: NoteEnd
 
 
 def run(assignment: Assignment, env_fns: list[EnvFn] | tuple[Any, ...], ends: Ends) -> None:
     """`env_fns` is what a ShippedEnvFns has become."""
-    server = Server(assignment.driver_class, assignment.env_ids, PicklingCourier(is_local=True))
+    server = Server(assignment.driver_class, assignment.env_ids, Serializer(is_local=True))
     is_serving, has_served, failure = True, False, None
     with clear_mpi_env_vars():  # a fork server may have had them
         try:
             try:
                 keep_from_programs(ends)
                 follow_parent(lambda: sys.exit() if is_serving else None, lambda: has_hung_up(ends.sock), ends.bell)
-                farewells.begin(ends.farewells)
+                exit_reports.send_start_note(ends.exit_reports)
                 _set_up(server, assignment, env_fns, ends)
                 server.serve()
                 has_served = True  # it may have heard so before its socket has
@@ -69,26 +66,26 @@ def run(assignment: Assignment, env_fns: list[EnvFn] | tuple[Any, ...], ends: En
             sys.exit(1)
         finally:
             if not is_orphaned():
-                farewells.bid(ends.farewells, server.busy_id, failure)
-            _close(server, is_dismissed=has_served or has_hung_up(ends.sock))
+                exit_reports.send_exit_report(ends.exit_reports, server.busy_id, failure)
+            _close(server, must_close=has_served or has_hung_up(ends.sock))
 
 
 def _set_up(server: Server, assignment: Assignment, env_fns: list[EnvFn] | tuple[Any, ...], ends: Ends) -> None:
     set_affinity(assignment.affinity)
     channel = Channel(ends.sock, ends.bell, blocking=True)
-    greeted = receive_greeting(channel) if assignment.is_replacement else None
+    received = receive_config(channel) if assignment.is_replacement else None
     server.build(env_fns if isinstance(env_fns, list) else unship(receive(channel), env_fns))
-    if greeted is None:
+    if received is None:
         channel.send(pickle.dumps(server.describe()))
-    greeting, file = greeted or receive_greeting(channel)
+    config, file = received or receive_config(channel)
     if file is None:
-        server.configure(greeting, MessageEnd(greeting.geometry, channel, assignment.env_ids))
+        server.configure(config, MessageEnd(config.geometry, channel, assignment.env_ids))
     else:
-        server.configure(greeting, SharedEnd(greeting.geometry, file, channel, ends.parent_bell, assignment.worker))
+        server.configure(config, SharedEnd(config.geometry, file, channel, ends.parent_bell, assignment.worker))
 
 
-def _close(server: Server, is_dismissed: bool) -> None:
-    if is_dismissed and server.busy_id is not None:
+def _close(server: Server, must_close: bool) -> None:
+    if must_close and server.busy_id is not None:
         earlier = set(threading.enumerate())
         has_neighbours = server.close(spare=server.busy_id) > 0
         join_threads_since(earlier)
@@ -96,5 +93,5 @@ def _close(server: Server, is_dismissed: bool) -> None:
         server.close()
     else:
         server.close()
-        if not is_dismissed:
+        if not must_close:
             die_in(LINGER_SECONDS)

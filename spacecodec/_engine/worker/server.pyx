@@ -1,19 +1,138 @@
-"""A worker's environments, and the loop that serves requests for them. Every backend and transport runs this."""
+"""What runs in a worker: the loop that serves requests, the base of drivers, and the writer of their results.
+
+Every backend and transport runs this.
+"""
 
 cimport cython
 from libc.stdint cimport uint8_t
 
-from spacecodec._codec.custom cimport RegisteredLeaf
+from spacecodec._codec.layout cimport write_slot
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._engine.protocol.batches cimport Batches
-from spacecodec._engine.protocol.requests cimport Op, Request, Run, Status
+from spacecodec._codec.ragged cimport RegisteredLeaf
+from spacecodec._engine.protocol.batches cimport Batches, RowFormat, observation_layout, outcome_layout
+from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport WorkerEnd
-from spacecodec._engine.worker.driver cimport Driver, ResultWriter
 from spacecodec._os.platform cimport now, wall_time
-from spacecodec._wire.stream cimport Reader, Writer, reader
-from spacecodec._wire.values cimport unpack_value
+from spacecodec._wire.values cimport (
+    Reader, Writer, begin_block, end_block, pack_as_numpy, pack_value, put_byte, reader, unpack_value, writer,
+)
 
 import traceback
+from collections import namedtuple
+
+from spacecodec._engine.protocol.serializers import Copier
+from spacecodec._wire.pickling import UnportableError
+from spacecodec.errors import EncodeError
+
+Misfit = namedtuple("Misfit", ["observation", "info"], module=__name__)
+
+
+cdef class Driver:
+    """Drives one environment. Each method that is given a `result` ends with one call of its `write`."""
+
+    def __init__(self, env):
+        self.env = env
+
+    def describe(self, bint is_first):
+        """What the front end needs to know of the environment. `is_first` says that it is environment 0."""
+        raise NotImplementedError
+
+    def configure(self, dict options):
+        """Take the `driver_options` of the Setup, before any request."""
+
+    def take_over(self, seed):
+        """Learn that the environment replaces a lost one. `seed`, unless it is None, is for its first reset."""
+
+    cpdef reset(self, dict keywords, ResultWriter result):
+        raise NotImplementedError
+
+    cpdef reset_as_step(self, dict keywords, ResultWriter result):
+        """Reset, for a caller who will get the result in a batch of steps."""
+        raise NotImplementedError
+
+    cpdef step(self, action, ResultWriter result):
+        raise NotImplementedError
+
+    cpdef revive(self, observation, ResultWriter result):
+        """Answer a step that was meant for the lost environment, whose last observation this is."""
+        raise NotImplementedError
+
+    def call(self, function, arguments):
+        return function(self.env, *arguments)
+
+    def close(self):
+        self.env.close()
+
+
+@cython.final
+cdef class ResultWriter:
+    """Puts a result into its environment's rows, and what has no column into the payload."""
+
+    def __init__(self, Batches batches, setup, serializer):
+        self.batches, self.batch_infos, self.payload = batches, setup.batch_infos, writer(type(serializer) is Copier)
+        self.observations = observation_layout(setup.observations, batches.num_envs)
+        self.outcomes = outcome_layout(setup.outcomes, batches.num_envs)
+
+    cpdef write(self, observation, outcome, info):
+        """`outcome` is a value of the Setup's `outcomes`, and `info` a dict."""
+        cdef Batches batches = self.batches
+        cdef RowFormat format = None
+        write_slot(self.outcomes, batches.outcomes, outcome, self.env_id, None)
+        if type(info) is not dict or len(<dict>info):
+            self.pack_info(info)
+            if self.request.info_format and not self.status & Status.HAS_FINAL:
+                format = batches.info_formats.get(self.request.info_format)
+            if format is not None and format.fits(self.payload.data + 8, self.payload.size - 8):
+                format.store(self.env_id, self.payload.data + 8)
+                self.status, self.payload.size = self.status | Status.INFO_IN_COLUMNS, 0
+            else:
+                self.status |= Status.INFO_IN_PAYLOAD
+        # Last, when nothing else can fail: in place, the row holds the last observation.
+        if self.request.in_place:
+            batches.statuses[self.env_id] = Status.OVERWRITING
+        slot = self.request.buffer * batches.num_envs + self.env_id
+        write_slot(self.observations, batches.observations, observation, slot, self.payload)
+
+    def write_any(self, observation, outcome, info):
+        """Like `write`, but an observation that does not fit leaves a blank row, and a Misfit in place of the info."""
+        size, status = self.payload.size, self.status
+        try:
+            self.write(observation, outcome, info)
+        except EncodeError:
+            self.payload.size, self.status = size, status
+            self.write(self.observations.tree.blank(), outcome, Misfit(observation, info))
+
+    cpdef write_final(self, observation, info):
+        """Before `write`, keep the end of an episode. The environment may then reuse both objects."""
+        self.status |= Status.HAS_FINAL
+        self.pack_info(info)
+        cdef Py_ssize_t start = begin_block(self.payload)
+        slot = <Py_ssize_t>FINAL_BUFFER * self.batches.num_envs + self.env_id
+        try:
+            put_byte(self.payload, True)  # it fits
+            for part in self.observations.tree.split(observation):
+                put_byte(self.payload, type(part) is int)  # which is to stay one, as it is in no batch
+            write_slot(self.observations, self.batches.observations, observation, slot, self.payload)
+        except EncodeError:  # some environments end with None, which no other vector environment minds here
+            self.payload.size = start
+            put_byte(self.payload, False)
+            self.pack_as_given(observation)
+        end_block(self.payload, start)
+
+    cdef int pack_info(self, object info) except -1:
+        cdef Py_ssize_t start = begin_block(self.payload)
+        try:
+            self.pack_as_given(info)
+        except UnportableError as error:
+            error.path = ("info", *error.path)
+            error.args = (f"{error.args[0]}. Leave it out of the info, or put plain data in its place.",)
+            raise
+        end_block(self.payload, start)
+        return 0
+
+    cdef int pack_as_given(self, object value) except -1:
+        return pack_as_numpy(self.payload, value) if self.batch_infos else pack_value(self.payload, value)
+
 
 cdef str DAEMON_ADVICE = (
     "If the environment needs processes of its own, pass `daemon=False`. "
@@ -30,7 +149,7 @@ cdef class Server:
     cdef list drivers  # None for an environment that could not be made
     cdef Py_ssize_t first_id
     cdef Py_ssize_t current
-    cdef object courier
+    cdef object serializer
     cdef dict failures
     cdef dict makers  # by the id of each environment object, the id of the environment that it is
 
@@ -42,8 +161,8 @@ cdef class Server:
     cdef ResultWriter result
     cdef Writer action
 
-    def __init__(self, driver_class, env_ids, courier):
-        self.driver_class, self.first_id, self.courier, self.current = driver_class, env_ids.start, courier, -1
+    def __init__(self, driver_class, env_ids, serializer):
+        self.driver_class, self.first_id, self.serializer, self.current = driver_class, env_ids.start, serializer, -1
         self.drivers, self.failures, self.makers, self.action = [None] * len(env_ids), {}, {}, Writer()
 
     @property
@@ -68,7 +187,7 @@ cdef class Server:
         except Exception as error:
             if type(error) is AssertionError and str(error).startswith("daemonic processes are not allowed"):
                 error.args = (f"{error}. {DAEMON_ADVICE}",)
-            self.failures[env_id] = self.courier.capture(error)
+            self.failures[env_id] = self.serializer.pack_error(error)
         return 0
 
     def describe(self):
@@ -76,21 +195,22 @@ cdef class Server:
         for env_id, driver in enumerate(self.drivers, self.first_id):
             try:
                 failure = self.failures.get(env_id)
-                descriptions.append((failure is None, failure or self.courier.pack(driver.describe(env_id == 0))))
+                payload = self.serializer.pack(driver.describe(env_id == 0)) if failure is None else failure
+                descriptions.append((failure is None, payload))
             except MemoryError:  # the worker's failure, and not the environment's
                 raise
             except Exception as error:
-                descriptions.append((False, self.courier.capture(error)))
+                descriptions.append((False, self.serializer.pack_error(error)))
         return descriptions
 
-    def configure(self, greeting, WorkerEnd end):
-        self.end, self.batches, self.seeds = end, end.batches, greeting.seeds
+    def configure(self, config, WorkerEnd end):
+        self.end, self.batches, self.seeds = end, end.batches, config.seeds
         try:
-            self.setup = self.courier.unpack(greeting.packed_setup)
+            self.setup = self.serializer.unpack(config.packed_setup)
         except Exception as error:
-            self.failures = dict.fromkeys(self.env_fns, self.courier.capture(error))
+            self.failures = dict.fromkeys(self.env_fns, self.serializer.pack_error(error))
             return
-        self.actions, self.result = self.setup.actions, ResultWriter(self.batches, self.setup, self.courier)
+        self.actions, self.result = self.setup.actions, ResultWriter(self.batches, self.setup, self.serializer)
         for env_id in self.env_fns:
             self.configure_driver(env_id)
 
@@ -145,8 +265,8 @@ cdef class Server:
             except SystemExit:
                 raise
             except BaseException as error:
-                self.result.payload.clear()  # the garbage collector cannot see its parcels
-                payload = self.courier.capture(error)
+                self.result.payload.clear()  # the garbage collector cannot see its copies
+                payload = self.serializer.pack_error(error)
         if payload is not None:
             batches.reply_payloads[env_id], status = payload, status | Status.HAS_PAYLOAD
         if batches.statuses[env_id] != status:  # mostly it is the same, and other cores may keep the cache line
@@ -168,14 +288,14 @@ cdef class Server:
         if request.op == Op.STEP:
             driver.step(self.action_of(env_id, request, given), result)
         elif request.op == Op.RESET:
-            driver.reset(self.courier.unpack(given), result)
+            driver.reset(self.serializer.unpack(given), result)
         elif request.op == Op.RESET_AS_STEP:
-            driver.reset_as_step(self.courier.unpack(given), result)
+            driver.reset_as_step(self.serializer.unpack(given), result)
         elif request.op == Op.REVIVE:
             source = reader(given, len(given))
             driver.revive(result.observations.tree.unpack(&source), result)
         else:
-            return self.courier.pack_call(driver.call(*self.courier.unpack(given)))
+            return self.serializer.pack(driver.call(*self.serializer.unpack(given)), for_call=True)
         return result.payload.to_payload() if result.payload.size else None
 
     cdef object action_of(self, Py_ssize_t env_id, Request request, object given):

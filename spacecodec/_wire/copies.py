@@ -1,7 +1,6 @@
-"""What stands in for a pickle when the receiver is in the same process.
+"""Copies, which keep a caller and an environment in one process as far apart as a pickle keeps two processes.
 
-A parcel holds a copy, so that sender and receiver are as far apart as two processes would be. What cannot be copied
-goes as itself, and so does an environment, for a debugger to look into.
+What cannot be copied goes as itself, and so does an environment, for a debugger to look into.
 """
 
 from __future__ import annotations
@@ -9,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import itertools
 import random
 import sys
@@ -27,34 +27,27 @@ from spacecodec._wire.tensors import is_torch
 STATES = (np.ndarray, bytearray, np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
 
 _numbers = itertools.count()
-_parcels: WeakValueDictionary[int, Parcel] = WeakValueDictionary()
+_kept: WeakValueDictionary[int, Callable[[], Any]] = WeakValueDictionary()
 
 
-class Parcel:
-    __slots__ = ("__weakref__", "value")
+class BytesWithCopies(bytes):
+    """Packed values that have the numbers of copies among them. It keeps those alive."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-class Referring(bytes):
-    """Packed values that have the numbers of parcels among them. It keeps those alive."""
-
-    parcels: list[Parcel]
+    copies: list[object]
 
 
-def deposit(value: object, owner: list[Parcel]) -> int:
-    """The number of a new parcel, which lasts as long as it is in `owner`. No number is given twice."""
-    owner.append(Parcel(copy_all(value)))
-    _parcels[number := next(_numbers)] = owner[-1]
+def keep_copy(value: object, owner: list[object]) -> int:
+    """A number for `read_copy`, which is good for as long as `owner` lasts. No number is given twice."""
+    _kept[number := next(_numbers)] = read = functools.partial(copy_all, copy_all(value))
+    owner.append(read)
     return number
 
 
-def fetch(number: int) -> Any:
-    """Like a pickle, a parcel gives a new value each time."""
-    if (parcel := _parcels.get(number)) is None:
-        raise UnportableError("a value that was left in a parcel is gone")
-    return copy_all(parcel.value)
+def read_copy(number: int) -> Any:
+    """As from a pickle, each read gives a new value."""
+    if (read := _kept.get(number)) is None:
+        raise UnportableError("a value that was kept as a copy is gone")
+    return read()
 
 
 def copy_all(value: Any) -> Any:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from spacecodec._wire.parcels import copy_all, copy_data, deposit, fetch
+from spacecodec._wire.copies import copy_all, copy_data, keep_copy, read_copy
 from spacecodec._wire.pickling import UnportableError
 from tests.envs import Counter, Point
 
@@ -79,11 +79,11 @@ def test_a_random_generator_is_data(generator):
     assert copy_data(generator) is not generator
 
 
-def test_a_parcel_gives_a_new_copy_each_time_and_lasts_as_long_as_its_owner():
+def test_a_kept_copy_gives_a_new_value_each_time_and_lasts_as_long_as_its_owner():
     owner = []
-    number = deposit({1}, owner)
-    fetch(number).add(2)
-    assert fetch(number) == {1}
+    number = keep_copy({1}, owner)
+    read_copy(number).add(2)
+    assert read_copy(number) == {1}
     owner.clear()
     with pytest.raises(UnportableError, match="gone"):
-        fetch(number)
+        read_copy(number)

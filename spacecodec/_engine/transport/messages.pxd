@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from spacecodec._engine.transport.interface cimport Messenger
+from spacecodec._engine.transport.interface cimport MessageQueues
 from spacecodec._os.platform cimport Handle, Part
 
 
@@ -35,7 +35,7 @@ cdef class Channel:
 
 
 @cython.final
-cdef class Channels(Messenger):
+cdef class Channels(MessageQueues):
     cdef dict channels  # by worker
     cdef dict workers  # by descriptor, for the channels that are being watched
     cdef set sending  # the workers whose channels have bytes left to send

@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t
 from spacecodec._codec.layout cimport Layout
 from spacecodec._engine.protocol.batches cimport Batches
 from spacecodec._engine.protocol.requests cimport Request
-from spacecodec._wire.stream cimport Writer
+from spacecodec._wire.values cimport Writer
 
 
 @cython.final

@@ -16,38 +16,38 @@ from spacecodec._os.system import NoteEnd, note_pair, read_notes, send_note
 MAX_BYTES = 2048
 
 
-class Farewell(NamedTuple):
+class ExitReport(NamedTuple):
     interrupted: int | None
     """The environment that was cut short, if one was."""
     failure: str | None
     """What went wrong outside the environments, such as a lack of descriptors or memory."""
 
 
-def begin(end: NoteEnd) -> None:
+def send_start_note(end: NoteEnd) -> None:
     """Before the first constructor. Until then a worker has nothing to lose."""
     _send(end)
 
 
-def bid(end: NoteEnd, interrupted: int | None, failure: str | None) -> None:
+def send_exit_report(end: NoteEnd, interrupted: int | None, failure: str | None) -> None:
     _send(end, interrupted, failure and failure[: MAX_BYTES // 8])
 
 
-def _send(end: NoteEnd, *farewell: object) -> None:
+def _send(end: NoteEnd, *report: object) -> None:
     with contextlib.suppress(OSError):  # nobody is listening any more
-        send_note(end, pickle.dumps((os.getpid(), *farewell)))
+        send_note(end, pickle.dumps((os.getpid(), *report)))
 
 
-class Farewells:
+class ExitReports:
     """The parent's end. All workers share `theirs`."""
 
     def __init__(self) -> None:
         self._ours, self.theirs = note_pair()
-        self._by_pid: dict[int | None, Farewell | None] = {}
+        self._by_pid: dict[int | None, ExitReport | None] = {}
 
-    def by_pid(self) -> dict[int | None, Farewell | None]:
+    def by_pid(self) -> dict[int | None, ExitReport | None]:
         """The workers that have begun. Those that are still serving have None."""
         for pid, *rest in map(pickle.loads, read_notes(self._ours, MAX_BYTES)):
-            self._by_pid[pid] = Farewell(*rest) if rest else None
+            self._by_pid[pid] = ExitReport(*rest) if rest else None
         return self._by_pid
 
     def make_room_for(self, pids: Iterable[int | None]) -> None:

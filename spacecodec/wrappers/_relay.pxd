@@ -2,6 +2,13 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t
 
+from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.node cimport Tree
+
+
+cdef list unstack(Tree tree, object batch, Py_ssize_t count)
+cdef cnp.ndarray as_array_batch(ArrayLeaf leaf, object batch)
+
 
 cdef enum Mark:
     # What a row is. The rows that a partial reset leaves alone have no mark.
@@ -32,22 +39,6 @@ cdef class Results:
     cdef object final_rows(self)
     cdef object read_finals(self, object space, cnp.ndarray rows)
     cdef int write_finals(self, object space, cnp.ndarray rows, object finals) except -1
-
-
-@cython.final
-cdef class Episodes:
-    cdef bint resets_next_step
-    cdef bint resets_same_step
-    cdef bint may_restart
-    cdef readonly cnp.ndarray ended
-    cdef cnp.ndarray restarted
-    cdef cnp.ndarray resetting
-
-    cdef int mark_resets(self, Results results, object chosen) except -1
-    cdef int mark_steps(self, Results results) except -1
-
-
-cdef Results results_of(object given, cnp.ndarray env_ids, Py_ssize_t num_envs)
 
 
 cdef inline int64_t id_at(Results results, Py_ssize_t row) noexcept:

@@ -1,4 +1,4 @@
-"""Waiting for dismissed worker processes to close their environments, and cutting short those that are stuck."""
+"""Waiting for closing worker processes to close their environments, and cutting short those that are stuck."""
 
 from __future__ import annotations
 
@@ -7,40 +7,42 @@ from multiprocessing.process import BaseProcess
 from typing import cast
 
 from spacecodec._engine.parent.backend import GRACE
-from spacecodec._engine.protocol.farewells import Farewell, Farewells
+from spacecodec._engine.protocol.exit_reports import ExitReport, ExitReports
 from spacecodec._os.clock import now, wait_until
 from spacecodec._os.processes import SIGNAL_SECONDS, terminate
 from spacecodec._os.system import cut_short, has_ended
 
 
-def see_out(
+def wait_for_close(
     workers: dict[int, BaseProcess],
     env_ranges: Sequence[range],
-    farewells: Farewells,
+    exit_reports: ExitReports,
     stuck: set[int],
     is_overdue: Callable[[], bool],
 ) -> set[int]:
     """Returns the environments that were cut short, or whose workers have begun and are still there when overdue."""
 
     def have_ended() -> bool:
-        farewells.by_pid()  # or the last of very many workers would wait for room to say theirs
+        exit_reports.by_pid()  # or the last of very many workers would wait for room to say theirs
         return all(map(has_ended, workers.values()))
 
-    forced = _cut_short([workers[worker] for worker in stuck & workers.keys()], farewells, is_overdue)
+    forced = _cut_short([workers[worker] for worker in stuck & workers.keys()], exit_reports, is_overdue)
     wait_until(lambda: have_ended() or is_overdue())
     return {
         env_id
         for worker, process in workers.items()
-        if (process in forced or not has_ended(process)) and process.pid in farewells.by_pid()
-        for env_id in _harmed(process, env_ranges[worker], farewells.by_pid()[process.pid])
+        if (process in forced or not has_ended(process)) and process.pid in exit_reports.by_pid()
+        for env_id in _harmed(process, env_ranges[worker], exit_reports.by_pid()[process.pid])
     }
 
 
-def _cut_short(stuck: list[BaseProcess], farewells: Farewells, is_overdue: Callable[[], bool]) -> list[BaseProcess]:
+def _cut_short(
+    stuck: list[BaseProcess], exit_reports: ExitReports, is_overdue: Callable[[], bool]
+) -> list[BaseProcess]:
     """Stop what these workers are still doing after the grace. Returns those that were doing something."""
 
     def serving() -> list[BaseProcess]:
-        closing = farewells.by_pid()
+        closing = exit_reports.by_pid()
         return [process for process in stuck if closing.get(process.pid) is None and not has_ended(process)]
 
     wait_until(lambda: not serving() or is_overdue(), now() + GRACE)
@@ -52,7 +54,7 @@ def _cut_short(stuck: list[BaseProcess], farewells: Farewells, is_overdue: Calla
     return late
 
 
-def _harmed(process: BaseProcess, env_ids: range, farewell: Farewell | None) -> Iterable[int]:
-    if farewell is None or process.exitcode != 0:
+def _harmed(process: BaseProcess, env_ids: range, report: ExitReport | None) -> Iterable[int]:
+    if report is None or process.exitcode != 0:
         return env_ids
-    return () if farewell.interrupted is None else (farewell.interrupted,)
+    return () if report.interrupted is None else (report.interrupted,)

@@ -1,4 +1,0 @@
-from spacecodec._codec.node cimport Tree
-
-
-cdef Tree tree_of(object space)

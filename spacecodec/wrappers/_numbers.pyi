@@ -1,0 +1,36 @@
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, final
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import ArrayLike, NDArray
+
+from spacecodec._codec.messages import Path
+from spacecodec.wrappers._relay import Results
+
+@final
+class Normalizer:
+    def __init__(self, space: Space[Any], paths: Collection[Path]) -> None: ...
+    def __call__(
+        self,
+        batch: Any,
+        statistics: Any,
+        epsilon: float,
+        clip: float | None,
+        counted: NDArray[np.bool_] | slice | None,
+    ) -> Any: ...
+
+def count_steps(wrapper: object, results: Results) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]] | None: ...
+def scale_rewards(wrapper: object, results: Results) -> None: ...
+
+@final
+class Clip:
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None: ...
+    def __call__(self, rows: NDArray[Any]) -> NDArray[Any]: ...
+
+@final
+class BoxActions:
+    def __init__(
+        self, space: Space[Any], functions: Mapping[Path, Callable[[Any], Any]], keeps_dtype: bool
+    ) -> None: ...
+    def __call__(self, actions: Any) -> Any: ...

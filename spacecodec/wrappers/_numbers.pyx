@@ -1,0 +1,344 @@
+"""The wrappers' arithmetic: running means and variances, sums of rewards, and clipping.
+
+The statistics are kept in Gymnasium's `RunningMeanStd`. Users assign, share and pickle those objects, so their
+attributes are read at every step. All sums are in float64.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cython cimport floating
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int64_t, uint8_t
+
+from spacecodec._codec.leaves cimport ArrayLeaf
+from spacecodec._codec.node cimport LeafNode, Tree
+from spacecodec._wire.arrays cimport cast, new_array, new_scalar
+from spacecodec.wrappers._relay cimport (
+    AFTER_END, ENDED, FIRST, RESET, RESTARTED, TERMINATED, Results, as_array_batch, id_at, mark_at,
+)
+
+from time import perf_counter
+
+import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from spacecodec._codec.compile import compile_space
+from spacecodec._wire.tensors import to_numpy
+
+cnp.import_array()
+
+ctypedef fused number:
+    float
+    double
+    uint8_t
+
+cdef cnp.dtype FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
+cdef object RUNNING_MEAN_STD = RunningMeanStd
+
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class Normalizer:
+    """Normalises the leaves at `paths`. Their statistics nest as the space does."""
+
+    cdef Tree tree
+    cdef list chosen
+
+    def __init__(self, space, paths):
+        cdef LeafNode leaf
+        self.tree = compile_space(space)
+        self.chosen = [leaf.index for leaf in self.tree.leaves if leaf.path in paths]
+
+    def __call__(self, batch, statistics, double epsilon, clip, counted):
+        """`counted` is an index of the rows that first enter the statistics, or None for all."""
+        cdef list parts = self.tree.split(batch)
+        cdef double limit = INFINITY if clip is None else clip
+        cdef ArrayLeaf leaf
+        for index in self.chosen:
+            leaf, statistic = self.tree.leaves[index], statistics
+            for key in leaf.path:
+                statistic = statistic[key]
+            rows = in_loop_dtype(as_array_batch(leaf, parts[index]))
+            add_rows(statistic, rows if counted is None else rows[counted])
+            parts[index] = normalized(rows, statistic, epsilon, limit)
+        return self.tree.root.join(parts)
+
+
+cdef cnp.ndarray in_loop_dtype(cnp.ndarray rows):
+    """`rows` as a contiguous array of one of the dtypes that there are loops for."""
+    if cnp.PyArray_TYPE(rows) in (cnp.NPY_FLOAT32, cnp.NPY_UINT8) and cnp.PyArray_ISCARRAY_RO(rows):
+        return rows
+    return cast(rows, FLOAT64)
+
+
+cdef cnp.ndarray doubles(object statistic, str name, Py_ssize_t size):
+    cdef cnp.ndarray array
+    value = getattr(statistic, name)
+    if isinstance(value, float):  # NumPy is slow to make an array of one
+        array = new_array(FLOAT64, 0, NULL)
+        (<double*>array.data)[0] = value
+    else:
+        array = cast(value, FLOAT64)
+    if cnp.PyArray_SIZE(array) != size:
+        raise ValueError(f"the running `{name}` has the shape {np.shape(array)}, but the values have {size} numbers")
+    return array
+
+
+cdef int add_rows(object statistic, cnp.ndarray rows) except -1:
+    """`statistic.update(rows)`. As that does, it binds new arrays and leaves the old ones as they were."""
+    if rows.shape[0] == 0:
+        return 0
+    if type(statistic) is not RUNNING_MEAN_STD:
+        statistic.update(rows)
+        return 0
+    rows = in_loop_dtype(rows)
+    cdef Py_ssize_t i, width = cnp.PyArray_SIZE(rows) // rows.shape[0]
+    cdef cnp.ndarray old_means = doubles(statistic, "mean", width), old_variances = doubles(statistic, "var", width)
+    cdef cnp.ndarray means = new_array(FLOAT64, rows.ndim - 1, rows.shape + 1)
+    cdef cnp.ndarray variances = new_array(FLOAT64, rows.ndim - 1, rows.shape + 1)
+    cdef double* mean = <double*>means.data
+    cdef double* variance = <double*>variances.data
+    cdef double old_count = statistic.count, total = old_count + rows.shape[0], shift
+    cdef double old_share = old_count / total, new_share = rows.shape[0] / total
+    if cnp.PyArray_TYPE(rows) == cnp.NPY_FLOAT32:
+        find_moments(<float*>rows.data, rows.shape[0], width, mean, variance)
+    elif cnp.PyArray_TYPE(rows) == cnp.NPY_FLOAT64:
+        find_moments(<double*>rows.data, rows.shape[0], width, mean, variance)
+    else:
+        find_moments(<uint8_t*>rows.data, rows.shape[0], width, mean, variance)
+    for i in range(width):
+        shift = mean[i] - (<double*>old_means.data)[i]
+        mean[i] = (<double*>old_means.data)[i] + shift * new_share
+        variance[i] = (variance[i] + shift * shift * old_share) * new_share
+        variance[i] += (<double*>old_variances.data)[i] * old_share
+    statistic.mean, statistic.var, statistic.count = unboxed(means), unboxed(variances), total
+    return 0
+
+
+cdef inline object unboxed(cnp.ndarray array):
+    return array if array.ndim else new_scalar(array.data, FLOAT64, NULL)
+
+
+cdef void find_moments(number* rows, Py_ssize_t count, Py_ssize_t width, double* mean, double* variance) noexcept:
+    """Two passes, since the mean of the squares less the square of the mean loses the variance of large values."""
+    cdef Py_ssize_t row, i
+    cdef double deviation
+    for i in range(width):
+        mean[i] = variance[i] = 0
+    for row in range(count):
+        for i in range(width):
+            mean[i] += rows[row * width + i]
+    for i in range(width):
+        mean[i] /= count
+    for row in range(count):
+        for i in range(width):
+            deviation = rows[row * width + i] - mean[i]
+            variance[i] += deviation * deviation
+    for i in range(width):
+        variance[i] /= count
+
+
+cdef cnp.ndarray normalized(cnp.ndarray rows, object statistic, double epsilon, double limit):
+    cdef cnp.ndarray out = new_array(FLOAT32, rows.ndim, rows.shape)
+    cdef cnp.ndarray scales = new_array(FLOAT64, rows.ndim - 1, rows.shape + 1)
+    cdef Py_ssize_t i, width = cnp.PyArray_SIZE(scales)
+    cdef cnp.ndarray means = doubles(statistic, "mean", width), variances = doubles(statistic, "var", width)
+    for i in range(width):
+        (<double*>scales.data)[i] = 1 / sqrt((<double*>variances.data)[i] + epsilon)
+    if cnp.PyArray_TYPE(rows) == cnp.NPY_FLOAT32:
+        scale_rows(<float*>rows.data, out, means, scales, limit)
+    elif cnp.PyArray_TYPE(rows) == cnp.NPY_FLOAT64:
+        scale_rows(<double*>rows.data, out, means, scales, limit)
+    else:
+        scale_rows(<uint8_t*>rows.data, out, means, scales, limit)
+    return out
+
+
+cdef void scale_rows(number* rows, cnp.ndarray out, cnp.ndarray means, cnp.ndarray scales, double limit) noexcept:
+    cdef Py_ssize_t row, i, width = cnp.PyArray_SIZE(scales)
+    cdef double* mean = <double*>means.data
+    cdef double* scale = <double*>scales.data
+    cdef float* target = <float*>out.data
+    cdef double value
+    for row in range(out.shape[0]):
+        for i in range(width):
+            value = (rows[row * width + i] - mean[i]) * scale[i]
+            target[row * width + i] = <float>(-limit if value < -limit else limit if value > limit else value)
+
+
+def count_steps(wrapper, Results results not None):
+    """Update the wrapper's returns, lengths and start times. Returns any episodes that ended, and their mask."""
+    cdef cnp.ndarray rewards = rewards_of(results), returns = wrapper.episode_returns
+    if rewards is not None and rewards.ndim > 1 and returns.ndim == 1 and not returns.any():
+        wrapper.episode_returns = np.zeros((results.num_envs, *np.shape(rewards)[1:]))  # the first vectors
+        returns = wrapper.episode_returns
+    cdef cnp.ndarray lengths = wrapper.episode_lengths, starts = wrapper.episode_start_times
+    cdef Py_ssize_t row, env_id, i, width = cnp.PyArray_MultiplyList(returns.shape + 1, returns.ndim - 1)
+    if rewards is not None and cnp.PyArray_SIZE(rewards) != results.count * width:
+        raise ValueError(f"rewards of shape {np.shape(rewards)} do not fit returns of shape {np.shape(returns)}")
+    cdef double* total = <double*>numbers_in(returns, cnp.NPY_FLOAT64, results.num_envs * width)
+    cdef int64_t* length = <int64_t*>numbers_in(lengths, cnp.NPY_INT64, results.num_envs)
+    cdef double* start = <double*>numbers_in(starts, cnp.NPY_FLOAT64, results.num_envs)
+    cdef double now = perf_counter() if results.all_marks & (RESET | AFTER_END | ENDED) else 0
+    for row in range(results.count):
+        env_id = id_at(results, row)
+        if mark_at(results, row) & (RESET | AFTER_END):
+            begin(total + env_id * width, width, length + env_id, start + env_id, now)
+        elif rewards is not None:
+            length[env_id] += 1
+            for i in range(width):
+                total[env_id * width + i] += (<double*>rewards.data)[row * width + i]
+    if not results.all_marks & ENDED:
+        return None
+
+    cdef cnp.ndarray mask = np.zeros(results.count, bool)
+    cdef cnp.ndarray final_returns = np.zeros((results.count, *(<object>returns).shape[1:]), FLOAT64)
+    cdef cnp.ndarray final_lengths = np.zeros(results.count, np.int64), seconds = np.zeros(results.count, FLOAT64)
+    for row in range(results.count):
+        env_id, mark = id_at(results, row), mark_at(results, row)
+        if mark & ENDED and not (mark & RESTARTED and mark & AFTER_END):  # that restart struck between two episodes
+            mask.data[row], (<int64_t*>final_lengths.data)[row] = True, length[env_id]
+            (<double*>seconds.data)[row] = round(now - start[env_id], 6)
+            for i in range(width):
+                (<double*>final_returns.data)[row * width + i] = total[env_id * width + i]
+            if starts_over(mark):
+                begin(total + env_id * width, width, length + env_id, start + env_id, now)
+    return {"r": final_returns, "l": final_lengths, "t": seconds}, mask
+
+
+cdef inline void begin(double* total, Py_ssize_t width, int64_t* length, double* start, double now) noexcept:
+    for i in range(width):
+        total[i] = 0
+    length[0], start[0] = 0, now
+
+
+def scale_rewards(wrapper, Results results not None):
+    """Update the wrapper's discounted returns and their statistic, and divide the rewards by its deviation."""
+    cdef cnp.ndarray rewards = rewards_of(results), returns = wrapper.accumulated_reward
+    if rewards is not None and rewards.ndim > 1:
+        raise ValueError(
+            f"{type(wrapper).__name__} needs one number for each reward, got rewards of shape {np.shape(rewards)}. "
+            "Make numbers of them first, with TransformReward."
+        )
+    cdef double* total = <double*>numbers_in(returns, cnp.NPY_FLOAT64, results.num_envs)
+    cdef cnp.ndarray counted = new_array(FLOAT64, 1, results.env_ids.shape)
+    cdef double gamma = wrapper.gamma, reward
+    cdef Py_ssize_t row, env_id, count = 0
+    cdef uint8_t mark
+    for row in range(results.count):
+        env_id, mark = id_at(results, row), mark_at(results, row)
+        if rewards is not None and not mark & (RESET | AFTER_END):
+            reward = (<double*>rewards.data)[row]
+            total[env_id] = reward if mark & TERMINATED else total[env_id] * gamma + reward
+            (<double*>counted.data)[count], count = total[env_id], count + 1
+        if mark & RESET or starts_over(mark):
+            total[env_id] = 0
+    if rewards is not None:
+        if wrapper.update_running_mean:
+            add_rows(wrapper.return_rms, counted if count == results.count else counted[:count])
+        results.rewards = divided(rewards, doubles(wrapper.return_rms, "var", 1), wrapper.epsilon)
+
+
+cdef cnp.ndarray divided(cnp.ndarray rewards, cnp.ndarray variance, double epsilon):
+    cdef cnp.ndarray scaled = new_array(FLOAT64, 1, rewards.shape)
+    cdef double deviation = sqrt((<double*>variance.data)[0] + epsilon)
+    cdef Py_ssize_t row
+    for row in range(rewards.shape[0]):
+        (<double*>scaled.data)[row] = (<double*>rewards.data)[row] / deviation
+    return scaled
+
+
+cdef inline bint starts_over(uint8_t mark) noexcept:
+    """Whether a row ends one episode and begins the next, as under same-step autoreset."""
+    return mark & (ENDED | FIRST) == ENDED | FIRST
+
+
+cdef cnp.ndarray rewards_of(Results results):
+    """The rewards as contiguous float64, or None for a reset."""
+    if results.rewards is None:
+        return None
+    cdef cnp.ndarray rewards = cast(
+        results.rewards if cnp.PyArray_Check(results.rewards) else to_numpy(results.rewards), FLOAT64)
+    if rewards.ndim == 0 or rewards.shape[0] != results.count:
+        raise ValueError(f"expected a reward for each of {results.count} environments, got shape {np.shape(rewards)}")
+    return rewards
+
+
+cdef char* numbers_in(cnp.ndarray array, int typenum, Py_ssize_t size) except NULL:
+    """The memory of an array that the user can reach, and so replace."""
+    cdef bint is_usable = cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), typenum) and cnp.PyArray_ISCARRAY(array)
+    if not is_usable or cnp.PyArray_SIZE(array) != size:
+        raise ValueError(f"a wrapper's state must be writable, with a row for each environment; got {np.shape(array)}")
+    return array.data
+
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class Clip:
+    """`np.clip` of a batch, without its overhead. The bounds have the shape of a row, or are one number each."""
+
+    cdef cnp.ndarray low
+    cdef cnp.ndarray high
+
+    def __init__(self, low, high):
+        low, high = np.broadcast_arrays(low, high)
+        self.low, self.high = [np.array(bound.reshape(()) if bound.size == 1 else bound) for bound in (low, high)]
+
+    def __call__(self, cnp.ndarray rows not None):
+        cdef cnp.ndarray low = self.low, high = self.high, clipped
+        if low.ndim and (<object>rows).shape[1:] != (<object>low).shape:
+            raise ValueError(f"bounds of shape {(<object>low).shape} cannot clip values of shape {np.shape(rows)[1:]}")
+        if not (is_single_or_double(rows) and is_single_or_double(low) and is_single_or_double(high)):
+            return np.clip(rows, low, high)
+        cdef bint is_single = cnp.PyArray_TYPE(rows) == cnp.PyArray_TYPE(low) == cnp.NPY_FLOAT32
+        cdef cnp.dtype dtype = FLOAT32 if is_single else FLOAT64
+        rows, low, high = cast(rows, dtype), cast(low, dtype), cast(high, dtype)
+        clipped = new_array(dtype, rows.ndim, rows.shape)
+        if is_single:
+            clip_rows(<float*>clipped.data, rows, low, high)
+        else:
+            clip_rows(<double*>clipped.data, rows, low, high)
+        return clipped
+
+
+cdef inline bint is_single_or_double(cnp.ndarray array) noexcept:
+    return cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64)
+
+
+cdef void clip_rows(floating* out, cnp.ndarray rows, cnp.ndarray low, cnp.ndarray high) noexcept:
+    cdef Py_ssize_t i, column = 0, width = cnp.PyArray_SIZE(low)
+    cdef floating value, least, most
+    for i in range(cnp.PyArray_SIZE(rows)):
+        value, least, most = (<floating*>rows.data)[i], (<floating*>low.data)[column], (<floating*>high.data)[column]
+        out[i] = least if value < least else most if value > most else value  # NaN stays NaN
+        column = column + 1 if column + 1 < width else 0
+
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class BoxActions:
+    """Applies each of `functions` to the batch of the leaf at its path, and leaves the others as they are.
+
+    A result has its space's dtype, or with `keeps_dtype` that of the floats which came.
+    """
+
+    cdef Tree tree
+    cdef list functions
+    cdef bint keeps_dtype
+
+    def __init__(self, space, functions, bint keeps_dtype):
+        self.tree, self.keeps_dtype = compile_space(space), keeps_dtype
+        self.functions = [functions.get((<LeafNode>leaf).path) for leaf in self.tree.leaves]
+
+    def __call__(self, actions):
+        cdef list parts = self.tree.split(actions)
+        cdef ArrayLeaf leaf
+        cdef Py_ssize_t i
+        for i in range(len(parts)):
+            if self.functions[i] is not None:
+                leaf = self.tree.leaves[i]
+                rows = as_array_batch(leaf, parts[i])
+                keeps_dtype = self.keeps_dtype and cnp.PyArray_ISFLOAT(rows) and cnp.PyArray_Check(parts[i])
+                result = self.functions[i](rows)
+                parts[i] = cast(result, rows.descr) if keeps_dtype else leaf.convert(result)
+        return self.tree.root.join(parts)
