@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-import atexit
-import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
+from spacecodec._engine import Options, count
 from spacecodec._extras import needing
+from spacecodec.vector.base.arguments import EnvFn
+from spacecodec.vector.base.front_end import FrontEnd
+from spacecodec.vector.base.spaces import ObservationMode
 
 with needing("ray", __name__):
-    from spacecodec._engine.backends.actors import ActorBackend
-from spacecodec.vector._arguments import EnvFn, count
-from spacecodec.vector._driver import GymnasiumDriver
-from spacecodec.vector._front_end import FrontEnd
-from spacecodec.vector._kinds import check_env_fns
-from spacecodec.vector._spaces import ObservationMode
+    import ray  # noqa: F401
 
 __all__ = ["RayVectorEnv"]
-
-_made: weakref.WeakSet[FrontEnd] = weakref.WeakSet()
-
-
-@atexit.register  # after Ray has registered its shutdown, and so ahead of that
-def _close_at_exit() -> None:
-    for envs in list(_made):
-        envs._close_unattended()
-        envs._engine.close_unattended()
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
@@ -59,9 +47,6 @@ class RayVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore[o
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:
-        check_env_fns(env_fns)
-        self.env_fns = env_fns
-        num_actors = len(env_fns) if num_actors is None else count("num_actors", num_actors, 1)
-        actors = ActorBackend(GymnasiumDriver, env_fns, num_actors, dict(actor_options or {}), placement_timeout)
-        self._open(actors, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
-        _made.add(self)
+        num_workers = None if num_actors is None else count("num_actors", num_actors, 1)
+        options = Options.among(locals(), num_workers=num_workers, actor_options=actor_options or {})
+        self._open(options, observation_mode, autoreset_mode)

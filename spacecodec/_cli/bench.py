@@ -17,8 +17,8 @@ from gymnasium.vector import VectorEnv
 from spacecodec._cli.subject import Subject
 from spacecodec._os.cores import usable_cores
 from spacecodec.vector import AsyncVectorEnv
-from spacecodec.vector._arguments import EnvFn
-from spacecodec.vector._spaces import defines_equality
+from spacecodec.vector.base.arguments import EnvFn
+from spacecodec.vector.base.spaces import defines_equality
 
 TURNS = 3
 CHECK_STEPS = 200

@@ -15,8 +15,8 @@ from typing import Any
 import gymnasium
 
 from spacecodec._codec.messages import show
-from spacecodec.vector._arguments import EnvFn
-from spacecodec.vector._make import env_fn, find_spec
+from spacecodec.vector.base.arguments import EnvFn
+from spacecodec.vector.base.specs import env_fn, find_spec
 
 
 @dataclass(frozen=True)

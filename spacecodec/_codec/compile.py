@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,17 +118,18 @@ def map_leaves(function: Callable[[Any, Any], Any], space: Any, value: Any) -> A
     return members if isinstance(space, spaces.Dict) else tuple(members.values())
 
 
-def snapshot(space: Any, ordered_as: Any = None) -> Any:
+def snapshot(space: Any, ordered_as: Any = None, leaves: Mapping[Path, Any] | None = None, path: Path = ()) -> Any:
     """`space` with copies of its Dicts and Tuples, so that later changes to their members do not show.
 
-    The keys take their order from `ordered_as`, if that is given, which must nest in the same way.
+    The keys take their order from `ordered_as`, if that is given, which must nest in the same way. `leaves` has, by
+    their paths, spaces to put in place of some leaves.
     """
     nested = children(space)
     if nested is None:
-        return space
+        return (leaves or {}).get(path, space)
     result = copy.copy(space)
     model = nested if ordered_as is None else children(ordered_as) or nested
-    members = {key: snapshot(nested[key], like) for key, like in model.items()}
+    members = {key: snapshot(nested[key], like, leaves, (*path, key)) for key, like in model.items()}
     result.spaces = members if isinstance(space, spaces.Dict) else tuple(members.values())
     return result
 

@@ -1,7 +1,5 @@
 from typing import final
 
-# Everything here is for Cython: see shapes.pxd.
-
 class IndexTypeError(IndexError, TypeError): ...
 
 @final

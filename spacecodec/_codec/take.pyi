@@ -1,3 +1,6 @@
-# Everything here is for Cython: see trees.pxd.
+from collections.abc import Callable
+from typing import Any
 
-# Everything here is for Cython: see take.pxd.
+from spacecodec._codec.node import Tree
+
+def map_rows(tree: Tree, function: Callable[..., Any], *batches: Any) -> Any: ...

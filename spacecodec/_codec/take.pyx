@@ -232,3 +232,16 @@ cdef int depth_of(object part) except -1:
         depth += not isinstance(part, dict)
         part = part[min(part, key=repr)] if isinstance(part, dict) else part[0]
     return depth + getattr(part, "ndim", 0)
+
+
+def map_rows(Tree tree not None, function, *batches):
+    """The batch that has, for each leaf, `function` of its rows in each of `batches`. Nothing is converted.
+
+    `function` gets arrays or tensors as they are, and any other rows as lists, for which it returns a list.
+    """
+    cdef list parts = []
+    cdef LeafNode leaf
+    for leaf, *given in zip(tree.leaves, *[tree.split(batch) for batch in batches]):
+        rows = function(*[part if leaf.is_array and hasattr(part, "ndim") else leaf.unbatch(part) for part in given])
+        parts.append(leaf.rebatch(rows) if type(rows) is list else rows)
+    return tree.root.join(parts)

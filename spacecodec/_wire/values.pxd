@@ -141,8 +141,7 @@ cdef struct Numbers:
     const char* data
 
 
-cdef int pack_value(Writer out, object value) except -1
-cdef int pack_as_numpy(Writer out, object value) except -1
+cdef int pack_value(Writer out, object value, bint as_numpy=*) except -1
 cdef bint is_plain_array(object value) noexcept
 cdef int pack_row(Writer out, cnp.ndarray batch, Py_ssize_t row) except -1
 cdef object unpack_value(Reader* source)

@@ -121,13 +121,9 @@ for _type, _typenum in scalar_types.items():
     itemsizes[_typenum] = np.dtype(_type).itemsize
 
 
-cdef int pack_value(Writer out, object value) except -1:
-    return pack(out, value, False, 0)
-
-
-cdef int pack_as_numpy(Writer out, object value) except -1:
-    """Like `pack_value`, except that tensors become arrays, and dicts of any class become plain ones."""
-    return pack(out, value, True, 0)
+cdef int pack_value(Writer out, object value, bint as_numpy=False) except -1:
+    """With `as_numpy`, tensors become arrays, and dicts of any class become plain ones."""
+    return pack(out, value, as_numpy, 0)
 
 
 cdef int pack(Writer out, object value, bint as_numpy, int depth) except -1:

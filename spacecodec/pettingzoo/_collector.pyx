@@ -2,20 +2,21 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from spacecodec._codec.node cimport LeafNode, Tree, has_members
 from spacecodec._codec.ragged cimport CustomLeaf, writable_blank
-from spacecodec._engine.parent.rows cimport Rows
+from spacecodec._engine cimport RowKind, Rows
 from spacecodec._wire.arrays cimport new_array
 
-import threading
 from copy import deepcopy
 
 import numpy as np
 
 from spacecodec._codec.messages import misfit, show
-from spacecodec._engine.parent.merge import merge
+from spacecodec._codec.take import map_rows
+from spacecodec._engine import merge
 from spacecodec._wire.tensors import is_tensor
 
 cnp.import_array()
@@ -30,23 +31,31 @@ cdef class ParallelCollector:
     cdef list agents
     cdef Tree states
     cdef bint reuses_batches
-    cdef object latest  # has the `flags` of each thread's latest steps
 
-    def __init__(self, agents, Tree states, bint copy):
+    # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the RowKind.
+    cdef readonly cnp.ndarray agent_flags
+    cdef readonly bytearray agent_kinds
+
+    def __init__(self, agents, Py_ssize_t num_envs, Tree states, bint copy):
         self.agents, self.states, self.reuses_batches = list(agents), states, not copy
-        self.latest = threading.local()
+        self.agent_flags = np.zeros((num_envs, 2, len(agents)), bool)
+        self.agent_kinds = bytearray(num_envs * len(agents))
 
     def steps(self, Rows rows not None):
         rewards, flags, done = rows.outcomes()
-        observations, infos = self.resets(rows)
-        infos["done"], self.latest.flags = done, flags
+        observations, infos = self.observations_and_infos(rows, flags)
+        infos["done"] = done
         if finals := rows.final_observations():
             self.add_finals(infos, finals, len(done))
         return observations, self.by_agent(rewards, 0), self.by_agent(flags, 0), self.by_agent(flags, 1), infos
 
     def resets(self, Rows rows not None):
+        return self.observations_and_infos(rows, rows.outcomes()[1])
+
+    cdef tuple observations_and_infos(self, Rows rows, cnp.ndarray flags):
         observations, infos = rows.observations(), rows.infos(UNBATCHED)
         roster = observations.pop("present")
+        self.note_agents(rows, flags, roster)
         self.add_agents(infos, len(roster))
         infos["present"], infos["acting"] = self.by_agent(roster, 0), self.by_agent(roster, 1)
         infos["done"] = cnp.PyArray_NewCopy(observations.pop("done"), cnp.NPY_CORDER)
@@ -55,11 +64,21 @@ cdef class ParallelCollector:
             infos["state"] = deepcopy(states) if self.reuses_batches else states
         return observations, infos
 
-    @property
-    def endings(self):
-        """For AgentsAsEnvs: the two flags that it shows for the latest steps, each by row and agent."""
-        flags = self.latest.flags
-        return flags[:, 2], flags[:, 3]
+    cdef int note_agents(self, Rows rows, cnp.ndarray flags, cnp.ndarray roster) except -1:
+        """A row is a transition if its agent has acted, and a first if the agent's next action begins a run of them."""
+        cdef cnp.ndarray env_ids = rows.env_ids()
+        cdef Py_ssize_t row, i, env_id, count = len(self.agents)
+        cdef uint8_t kind, own
+        for row, kind in enumerate(rows.kinds()):
+            if kind:
+                env_id, has_acted = (<int64_t*>env_ids.data)[row], flags.data + (5 * row + 4) * count
+                memcpy(self.agent_flags.data + 2 * env_id * count, flags.data + (5 * row + 2) * count, 2 * count)
+                for i in range(count):
+                    own = RowKind.IS_TRANSITION if has_acted[i] else 0
+                    if roster.data[(4 * row + 1) * count + i] and (kind & RowKind.IS_FIRST or not has_acted[i]):
+                        own |= RowKind.IS_FIRST
+                    self.agent_kinds[env_id * count + i] = kind & ~(RowKind.IS_FIRST | RowKind.IS_TRANSITION) | own
+        return 0
 
     cdef dict by_agent(self, cnp.ndarray batch, Py_ssize_t kind):
         """New arrays, from a contiguous batch whose rows have, for each kind, a number for each agent."""
@@ -105,20 +124,10 @@ cdef class ParallelCollector:
 cdef str ADVICE = "Pass one action for each agent of each environment"
 
 
-def interleave(Tree tree not None, list batches):
-    """One batch, of the first row of each of `batches`, then their second rows, and so on."""
-    cdef list split = [tree.split(batch) for batch in batches], parts = []
-    cdef LeafNode leaf
-    for leaf in tree.leaves:
-        columns = [each[leaf.index] for each in split]
-        if leaf.is_array:
-            parts.append(interleave_arrays(columns))
-        else:
-            parts.append(leaf.rebatch([value for row in zip(*[leaf.unbatch(c) for c in columns]) for value in row]))
-    return tree.root.join(parts)
-
-
-cpdef object interleave_arrays(list arrays):
+def interleave(*arrays):
+    """The first row of each of some arrays or lists, then their second rows, and so on."""
+    if type(arrays[0]) is list:
+        return [value for row in zip(*arrays) for value in row]
     shape = arrays[0].shape
     batch = np.empty((shape[0], len(arrays), *shape[1:]), np.result_type(*{array.dtype for array in arrays}))
     for i, array in enumerate(arrays):
@@ -126,7 +135,7 @@ cpdef object interleave_arrays(list arrays):
     return batch.reshape(shape[0] * len(arrays), *shape[1:])
 
 
-def deal(Tree tree not None, object actions, list agents, Py_ssize_t count):
+def split_by_agent(Tree tree not None, object actions, list agents, Py_ssize_t count):
     """The inverse, for `count` rows of actions. They keep their type and dtype."""
     cdef list parts = tree.split(actions)
     cdef LeafNode leaf
@@ -160,13 +169,13 @@ def infos_by_row(dict infos, list agents, Tree states, object is_real):
         if key in skipped:
             continue
         if key in ("present", "acting"):
-            rows[key] = interleave_arrays([value[agent] for agent in agents])
+            rows[key] = interleave(*[value[agent] for agent in agents])
         elif key == "final_obs":
             rows[key] = objects([None if final is None else final[agent] for final in value for agent in agents])
         elif key == "final_info":
             rows[key] = infos_by_row(value, agents, states, infos["_final_info"])
         elif key == "state" and states is not None:
-            rows[key] = interleave(states, [value] * len(agents))
+            rows[key] = map_rows(states, interleave, *[value] * len(agents))
         else:
             rows[key] = repeated(value, len(agents))
         if key in ("present", "acting", "state") and f"_{key}" not in infos:
@@ -199,7 +208,7 @@ cdef dict interleave_dicts(list dicts, Py_ssize_t count):
             infos[key] = interleave_dicts([each.get(key, {}) for each in dicts], count)
         elif are_alike(given):
             blank = np.full_like(given[0], None) if given[0].dtype == object else np.zeros_like(given[0])
-            infos[key] = interleave_arrays([each.get(key, blank) for each in dicts])
+            infos[key] = interleave(*[each.get(key, blank) for each in dicts])
         else:
             infos[key] = objects([row_of(each, key, row) for row in range(count) for each in dicts])
     return infos

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from spacecodec._codec.compile import kind
-from spacecodec.vector._spaces import Description
+from spacecodec.vector.base.spaces import Description
 
 INFO_KEYS = ("present", "acting", "done", "state", "final_obs", "final_info", "restarted")
 
@@ -36,8 +36,8 @@ def observation_layout(agents: spaces.Dict, state: Space[Any] | None) -> spaces.
 
 
 def outcome_layout(count: int) -> Space[Any]:
-    """The rewards; the two flags, and the two that `AgentsAsEnvs` shows; and whether the episode has ended."""
-    return spaces.Tuple([spaces.Box(-np.inf, np.inf, (count,), np.float64), _booleans(4, count), _booleans()])
+    """The rewards; the two flags, the two that `AgentsAsEnvs` shows, and who acted; and whether the episode ended."""
+    return spaces.Tuple([spaces.Box(-np.inf, np.inf, (count,), np.float64), _booleans(5, count), _booleans()])
 
 
 def as_member(space: Any, blank: Any) -> Any:

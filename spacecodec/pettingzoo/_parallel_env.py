@@ -3,41 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
-import numpy as np
 from gymnasium.vector import AutoresetMode
-from numpy.typing import NDArray
 
 from spacecodec._codec.compile import compile_space
 from spacecodec._codec.messages import show
-from spacecodec._engine.protocol.handshake import Setup
+from spacecodec._engine import NumWorkers, Options, Setup
 from spacecodec.pettingzoo._collector import ParallelCollector
 from spacecodec.pettingzoo._driver import ParallelDriver
 from spacecodec.pettingzoo._layout import INFO_KEYS, by_agent, observation_layout, outcome_layout
-from spacecodec.vector._arguments import Ids, refuse_worker
-from spacecodec.vector._front_end import FrontEnd
-from spacecodec.vector._kinds import check_env_fns
-from spacecodec.vector._overrides import overrides
-from spacecodec.vector._spaces import ObservationMode
-from spacecodec.vector._workers import NumWorkers, choose_backend
+from spacecodec.vector.base.arguments import Ids, refuse_worker
+from spacecodec.vector.base.front_end import FrontEnd
+from spacecodec.vector.base.overrides import overrides
+from spacecodec.vector.base.spaces import ObservationMode
 
 if TYPE_CHECKING:
-    _Rewards = dict[Any, NDArray[np.float64]]
-    _Flags = dict[Any, NDArray[np.bool_]]
-    _Step = tuple[dict[Any, Any], _Rewards, _Flags, _Flags, dict[Any, Any]]
-
-    class _Steps(NamedTuple):
-        observations: dict[Any, Any]
-        rewards: _Rewards
-        terminations: _Flags
-        truncations: _Flags
-        infos: dict[Any, Any]
-        env_ids: NDArray[np.int64]
+    from spacecodec.pettingzoo._collector import ResultsByAgent as _Base
+else:
+    _Base = FrontEnd
 
 
-class ParallelVectorEnv(FrontEnd):
+class ParallelVectorEnv(_Base):
     """`spacecodec.vector.AsyncVectorEnv` for PettingZoo's `ParallelEnv`s.
 
     Actions, observations, rewards, terminations and truncations are dicts by agent, of batches with a row for each
@@ -50,6 +38,8 @@ class ParallelVectorEnv(FrontEnd):
 
     The other arguments are those of `AsyncVectorEnv`.
     """
+
+    _driver_class = ParallelDriver
 
     def __init__(
         self,
@@ -69,31 +59,27 @@ class ParallelVectorEnv(FrontEnd):
         step_timeout: float | None = None,
     ) -> None:
         refuse_worker(worker)
-        check_env_fns(env_fns)
-        self.env_fns, self.context, self.daemon, self._has_state = env_fns, context, daemon, bool(state)
-        backend = choose_backend(ParallelDriver, env_fns, num_workers, context, daemon, shared_memory)
-        self._open(backend, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
-        self.shared_memory = backend.shared_memory
-        self.processes: list[Any] = backend.processes
+        self._has_state = bool(state)
+        self._open(Options.among(locals()), observation_mode, autoreset_mode)
 
-    def _plan(self, described: list[Any]) -> tuple[Setup, ParallelCollector]:
-        setup, _ = super()._plan([each.common for each in described])
+    def _plan(self, options: Options, described: list[Any]) -> tuple[Setup, ParallelCollector]:
+        setup, _ = super()._plan(options, [each.common for each in described])
         agents = self.possible_agents = list(described[0].common.action_space)
         for name in ("single_observation_space", "observation_space", "action_space"):  # batching may sort the keys
             setattr(self, name, by_agent(agents, getattr(self, name).__getitem__))
-        self._state_space = described[0].state_space
         # With no space to go by, a state crosses as it is.
-        state = gymnasium.Space[Any]() if self._state_space is None else self._state_space
+        state = gymnasium.Space[Any]() if described[0].state_space is None else described[0].state_space
+        self._states = compile_space(state) if self._has_state else None
+        self._has_state_space = described[0].state_space is not None
         observations: Any = self.single_observation_space
-        is_used = {"state": self._has_state, "restarted": self._may_restart}
+        is_used = {"state": self._has_state, "restarted": options.max_restarts}
         own_keys = frozenset(key for key in INFO_KEYS if is_used.get(key, True))
         setup = setup._replace(
             observations=compile_space(observation_layout(observations, state if self._has_state else None)),
             outcomes=compile_space(outcome_layout(len(agents))),
-            driver_options={**setup.driver_options, "agents": agents, "state": self._has_state, "own_keys": own_keys},
+            driver_options=(agents, own_keys),
         )
-        self._collector = ParallelCollector(agents, compile_space(state) if self._has_state else None, self.copy)
-        return setup, self._collector
+        return setup, ParallelCollector(agents, self.num_envs, self._states, self.copy)
 
     def step_async(self, actions: Any) -> None:
         """Start a `step` and return at once. `actions` has a batch for every agent, absent ones included."""
@@ -102,16 +88,6 @@ class ParallelVectorEnv(FrontEnd):
     def send(self, actions: Any, env_ids: Ids = None) -> None:
         """Start a step in the environments `env_ids`, or in all. Row `i` of each agent's batch is for `env_ids[i]`."""
         super().send(self._checked(actions), env_ids)
-
-    if TYPE_CHECKING:  # the inherited methods, whose results are by agent here
-
-        def step(self, actions: Any) -> _Step: ...  # type: ignore[override]
-
-        def step_wait(self, timeout: float | None = None) -> _Step: ...  # type: ignore[override]
-
-        def recv(  # type: ignore[override]
-            self, batch_size: int | None = None, timeout: float | None = None, *, env_ids: Ids = None
-        ) -> _Steps: ...
 
     def _checked(self, actions: Any) -> Any:
         agents = self.possible_agents

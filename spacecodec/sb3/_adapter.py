@@ -21,7 +21,7 @@ from spacecodec._codec.messages import show
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.sb3 import _calls
 from spacecodec.sb3._infos import LastInfos, unbatched
-from spacecodec.wrappers._chain import autoreset_mode
+from spacecodec.vector.base.layer import autoreset_mode
 
 
 def as_vec_env(envs: VectorEnv[Any, Any, Any]) -> VecEnv:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
-from spacecodec.vector._calls import layers_of
+from spacecodec.vector.base.calls import layers_of
 
 
 def chosen(indices: Any, num_envs: int) -> list[int]:

@@ -12,10 +12,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from spacecodec._codec.compile import children, compile_space, leaves
 from spacecodec._codec.messages import Path, misfit, show, within
-from spacecodec._engine.parent.rows import Rows
-from spacecodec._engine.worker.server import Misfit
+from spacecodec._engine import Misfit, RowKind, Rows
 from spacecodec.errors import EncodeError
-from spacecodec.vector import _rewards
+from spacecodec.vector.base.driver import GymnasiumCollector
 
 
 class Sb3Collector:
@@ -24,7 +23,7 @@ class Sb3Collector:
     def __init__(self, observation_space: Space[Any]) -> None:
         self._space = observation_space
         self._may_have_strings = any(leaf.dtype is None for leaf in leaves(observation_space))
-        self._rewards = _rewards.RewardShape()
+        self._rewards = GymnasiumCollector().rewards
         self._misfits: dict[int, Any] = {}
         """By environment, its last observation if that did not fit the space. The engine then has a blank one."""
         self._warned: set[Path] = set()
@@ -35,12 +34,10 @@ class Sb3Collector:
         earlier, pairs = self._misfits, self._note_misfits(rows)
         infos, reset_infos = [info if final is None else final for info, final in pairs], {}
         for row, observation in rows.final_observations():
-            is_blank = row in earlier and infos[row].get("restarted")
+            is_blank = row in earlier and rows.kinds()[row] & RowKind.RESTARTED
             infos[row]["terminal_observation"] = earlier[row] if is_blank else observation
             reset_infos[row] = pairs[row][0]
-        vectors = {row: info.pop(_rewards.KEY) for row, info in enumerate(infos) if _rewards.KEY in info}
-        if vectors or self._rewards.shape != ():
-            rewards = self._rewards.batch(rows, rewards, vectors)
+        rewards = self._rewards(rows, rewards)
         return (self._observations(rows), rewards.astype(np.float32), terminations | truncations, infos), reset_infos
 
     def resets(self, rows: Rows) -> tuple[VecEnvObs, list[Any]]:

@@ -8,36 +8,29 @@ from typing import Any
 import gymnasium
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
-from spacecodec._engine.worker.server import ResultWriter
-from spacecodec.vector import _kinds, _rewards
-from spacecodec.vector._driver import GymnasiumDriver
+from spacecodec.vector.base.driver import GymnasiumDriver
+from spacecodec.vector.base.env_checks import check_env
 
 
 class Sb3Driver(GymnasiumDriver):
-    """An episode that ends is reset at once, and its last info says whether a time limit ended it."""
+    """A step's info says whether a time limit ended the episode."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        _kinds.check_env(env)
+        check_env(env)
         super().__init__(_patch_env(env))
 
     def describe(self, is_first: bool) -> Any:
         return (self.env.observation_space, self.env.action_space) if is_first else None
 
-    def configure(self, options: dict[str, Any]) -> None:
-        """There is one autoreset mode only."""
+    def step(self, action: Any) -> tuple[Any, ...]:
+        return _with_time_limit(*super().step(action))
 
-    def reset(self, keywords: dict[str, Any], result: ResultWriter) -> None:
-        observation, info = self.start_episode(keywords)
-        result.write_any(observation, (0.0, False, False), info)
+    def truncate(self, observation: Any) -> tuple[Any, ...]:
+        return _with_time_limit(*super().truncate(observation))
 
-    def conclude(
-        self, observation: Any, reward: Any, terminated: bool, truncated: bool, info: Any, result: ResultWriter
-    ) -> None:
-        info = copy.copy(info)  # the environment may return the same dict from `reset`
-        info["TimeLimit.truncated"] = truncated and not terminated
-        if not isinstance(reward, float):
-            reward, info[_rewards.KEY] = 0.0, reward
-        if terminated or truncated:
-            result.write_final(observation, info)
-            observation, info = self.start_episode({})
-        result.write_any(observation, (reward, terminated, truncated), info)
+
+def _with_time_limit(observation: Any, outcome: Any, vector: Any, info: Any, has_ended: bool) -> tuple[Any, ...]:
+    _, terminated, truncated = outcome
+    info = copy.copy(info)  # the environment may return the same dict from `reset`
+    info["TimeLimit.truncated"] = truncated and not terminated
+    return observation, outcome, vector, info, has_ended

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spacecodec.wrappers._chain import Env, is_from_a_library, layers
+from spacecodec.vector.base.layer import Env, is_from_a_library, layers
 
 
 class LastInfos:

@@ -9,21 +9,18 @@ from typing import Any, cast
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from spacecodec._codec.compile import ARRAYS, compile_space, kind
-from spacecodec._engine.parent.launch import launch, starting
-from spacecodec._engine.protocol.batches import ids_of
-from spacecodec._engine.protocol.handshake import Setup
+from spacecodec._engine import NumWorkers, Options, Setup, check_ids, open_engine
 from spacecodec.sb3 import _calls
 from spacecodec.sb3._collector import Sb3Collector
 from spacecodec.sb3._driver import Sb3Driver
-from spacecodec.vector import _arguments, _kinds
-from spacecodec.vector._arguments import EnvFn
-from spacecodec.vector._driver import OUTCOME_SPACE
-from spacecodec.vector._workers import NumWorkers, choose_backend
+from spacecodec.vector.base.arguments import EnvFn
+from spacecodec.vector.base.driver import OUTCOME_SPACE
 
 
 # The original is a base because VecVideoRecorder looks for it. None of its code runs.
@@ -44,21 +41,24 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:
-        _kinds.check_env_fns(env_fns)
         if start_method is None:
             start_method = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-        backend = choose_backend(Sb3Driver, env_fns, num_workers, start_method, daemon, shared_memory)
-        policy = _arguments.restart_policy(max_restarts, step_timeout, backend)
-        self.closed = False
-        with starting(backend) as described:
-            observation_space, action_space = described[0]
-            # Here a batch of nested actions is a list with one for each environment, as for a custom space.
-            actions = action_space if kind(action_space) in ARRAYS else gymnasium.Space()
-            observations, outcomes = compile_space(observation_space), compile_space(OUTCOME_SPACE)
-            setup = Setup(observations, outcomes, compile_space(actions), {}, batch_infos=False)
-            self._engine = launch(backend, setup, Sb3Collector(observation_space), **policy)
-            VecEnv.__init__(self, len(env_fns), observation_space, action_space)
-        self.processes: list[Any] = backend.processes
+        options = Options.among(locals(), context=start_method)
+        self._engine, self.closed = open_engine(options, Sb3Driver, self._plan), False
+        self.processes = self._engine.backend.processes
+        try:
+            VecEnv.__init__(self, len(env_fns), self.observation_space, self.action_space)
+        except BaseException:
+            self._engine.close_unattended()
+            raise
+
+    def _plan(self, described: list[Any]) -> tuple[Setup, Sb3Collector]:
+        self.observation_space, self.action_space = described[0]
+        # Here a batch of nested actions is a list with one for each environment, as for a custom space.
+        actions = self.action_space if kind(self.action_space) in ARRAYS else gymnasium.Space()
+        observations, outcomes = compile_space(self.observation_space), compile_space(OUTCOME_SPACE)
+        setup = Setup(observations, outcomes, compile_space(actions), AutoresetMode.SAME_STEP, keeps_misfits=True)
+        return setup, Sb3Collector(self.observation_space)
 
     @property
     def waiting(self) -> bool:
@@ -135,6 +135,6 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
 
     def _run(self, indices: VecEnvIndices, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         def call(ids: list[int]) -> Any:
-            return self._engine.call(function, [arguments] * len(ids), ids_of(ids), function.__name__)
+            return self._engine.call(function, [arguments] * len(ids), check_ids(ids, self.num_envs), function.__name__)
 
         return _calls.once_each(_calls.chosen(indices, self.num_envs), call)

@@ -10,65 +10,47 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.vector import AutoresetMode
 
 from spacecodec._codec.compile import ARRAYS, compile_space, kind, map_leaves
-from spacecodec._engine.parent.rows import Rows
-from spacecodec._engine.protocol.handshake import Setup
-from spacecodec._engine.worker.server import Driver, ResultWriter
-from spacecodec.vector import _kinds
+from spacecodec._engine import Driver, Rows, Setup
+from spacecodec.vector.base.env_checks import check_env, wrong_result
 
 
-def setup_for(action_space: Any, casts: bool) -> Setup:
+def plan(casts: bool, described: list[Any]) -> tuple[Setup, TianshouCollector]:
     """A batch of actions that are not arrays is a list with one for each environment."""
-    actions = action_space if kind(action_space) in ARRAYS else Space[Any]()
+    actions = compile_space(described[0] if kind(described[0]) in ARRAYS else Space[Any]())
     observations, outcomes = compile_space(Space[Any]()), compile_space(spaces.Tuple([]))
-    return Setup(observations, outcomes, compile_space(actions), {"casts": casts}, batch_infos=False)
+    return Setup(observations, outcomes, actions, AutoresetMode.DISABLED, driver_options=casts), TianshouCollector()
 
 
 class TianshouDriver(Driver):
-    """Nothing is reset but by the caller."""
+    """Nothing is reset but by the caller, so no step needs to say that it has ended an episode."""
 
     def __init__(self, env: Any) -> None:
-        _kinds.check_env(env)
+        check_env(env)
         super().__init__(env)
-        self._is_fresh, self._seed = False, None
 
     def describe(self, is_first: bool) -> Any:
         return self.env.action_space if is_first else None
 
-    def configure(self, options: dict[str, Any]) -> None:
-        self._casts = options["casts"]
-
-    def take_over(self, seed: Any) -> None:
-        self._is_fresh, self._seed = True, seed
-
-    def reset_as_step(self, keywords: dict[str, Any], result: ResultWriter) -> None:
-        self._write(*self._reset(keywords), result=result)
-
-    def step(self, action: Any, result: ResultWriter) -> None:
-        if self._is_fresh:
-            self._reset({})
-        returned = self.env.step(action)
-        if not isinstance(returned, (tuple, list)) or len(returned) != 5:
-            raise _kinds.wrong_result("step", returned)
-        self._write(*returned, result=result)
-
-    def revive(self, observation: Any, result: ResultWriter) -> None:
-        self._write(observation, 0.0, False, True, {"restarted": True}, result=result)
-
-    def _reset(self, keywords: dict[str, Any]) -> Any:
-        if self._seed is not None and keywords.get("seed") is None:
-            keywords["seed"] = self._seed
+    def reset(self, keywords: dict[str, Any]) -> tuple[Any, Any]:
         returned = self.env.reset(**keywords)
         if not isinstance(returned, (tuple, list)) or len(returned) != 2 or not isinstance(returned[1], dict):
-            raise _kinds.wrong_result("reset", returned)
-        self._is_fresh, self._seed = False, None
-        return returned
+            raise wrong_result("reset", returned)
+        return self._observed(returned[0]), (returned[1],)
 
-    def _write(self, observation: Any, *rest: Any, result: ResultWriter) -> None:
-        if self._casts:
-            observation = map_leaves(_cast, self.env.observation_space, observation)
-        result.write(observation, (), rest)
+    def step(self, action: Any) -> tuple[Any, ...]:
+        returned = self.env.step(action)
+        if not isinstance(returned, (tuple, list)) or len(returned) != 5:
+            raise wrong_result("step", returned)
+        return self._observed(returned[0]), (), None, tuple(returned[1:]), False
+
+    def truncate(self, observation: Any) -> tuple[Any, ...]:
+        return observation, (), None, (0.0, False, True, {"restarted": True}), False
+
+    def _observed(self, observation: Any) -> Any:
+        return map_leaves(_cast, self.env.observation_space, observation) if self.setup.driver_options else observation
 
 
 def _cast(space: Any, value: Any) -> Any:

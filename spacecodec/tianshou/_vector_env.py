@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import multiprocessing
 from collections.abc import Callable, Sequence
+from functools import partial
 from multiprocessing.context import BaseContext
 from numbers import Integral
 from typing import Any
@@ -14,12 +13,10 @@ from numpy.typing import NDArray
 from tianshou import env as original
 from tianshou.env.venvs import GYM_RESERVED_KEYS
 
-from spacecodec._engine.parent.launch import launch, starting
-from spacecodec._engine.protocol.batches import EnvIds, check_ids, ids_of
+from spacecodec._engine import EnvIds, NumWorkers, Options, check_ids, open_engine
 from spacecodec._wire.tensors import is_tensor
-from spacecodec.tianshou._driver import TianshouCollector, TianshouDriver, setup_for
-from spacecodec.vector import _arguments, _kinds
-from spacecodec.vector._workers import NumWorkers, choose_backend
+from spacecodec.tianshou._driver import TianshouDriver, plan
+from spacecodec.vector.base.arguments import seeds_for
 
 Id = int | Sequence[int] | NDArray[Any] | None
 
@@ -47,19 +44,14 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:
-        _kinds.check_env_fns(env_fns)
+        method = context.get_start_method() if isinstance(context, BaseContext) else context
+        options = Options.among(locals(), context=method)
         self.env_num, self.wait_num, self.timeout = len(env_fns), wait_num or len(env_fns), timeout
         _require(1 <= self.wait_num <= self.env_num, f"wait_num should be in [1, {self.env_num}], but got {wait_num}")
         _require(timeout is None or timeout > 0, f"timeout is {timeout}, it should be positive if provided!")
         self.is_async, self.is_closed = self.wait_num != self.env_num or timeout is not None, False
-        method = context.get_start_method() if isinstance(context, BaseContext) else context
-        backend = choose_backend(TianshouDriver, env_fns, num_workers, method, daemon, shared_memory)
-        policy = _arguments.restart_policy(max_restarts, step_timeout, backend)
-        if max_concurrency is not None:
-            policy["max_concurrency"] = _arguments.count("max_concurrency", max_concurrency, 1)
-        with starting(backend) as described:
-            self._engine = launch(backend, setup_for(described[0], share_memory), TianshouCollector(), **policy)
-        self.processes: list[Any] = backend.processes
+        self._engine = open_engine(options, TianshouDriver, partial(plan, share_memory))
+        self.processes = self._engine.backend.processes
 
     # The original's runs Python code for every attribute.
     __getattribute__: Any = object.__getattribute__
@@ -82,12 +74,12 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
 
     def reset(self, env_id: Id = None, **kwargs: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         """Reset those environments, or all, each with the same `kwargs`. Returns their observations and infos."""
-        ids = self._ids(env_id) if self._engine.failed_ids else self._idle(self._ids(env_id))
-        for each in set(self.waiting_id).intersection(ids):  # what a step that raised has left behind
-            with contextlib.suppress(Exception):
-                self._engine.finish_chosen_steps(ids_of([each]), None, "reset")
-        self._engine.start_resets_as_steps(dict.fromkeys(ids, kwargs), "reset")
-        results, _ = self._engine.finish_chosen_steps(ids, None, "reset")
+        ids = self._ids(env_id)
+        if not self.is_async:  # so any step that is pending was interrupted
+            self._engine.give_up()
+        self._engine.discard_outlasted(ids, "reset")
+        self._engine.start_resets(dict.fromkeys(self._idle(ids), kwargs), "reset", as_steps=True)
+        results, _ = self._engine.finish_steps(None, ids, None, "reset")
         if results and isinstance(results[0][0], tuple):
             raise TypeError("Tianshou takes no Tuple observation space. Change it to an array or a Dict.")
         return _stacked([observation for observation, _ in results]), _stacked([info for _, info in results])
@@ -103,7 +95,7 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
         if not self.is_async:
             results, env_ids = self._step_all(action, ids)
         elif action is None and id is not None and sorted(ids) == self.waiting_id:
-            results, env_ids = self._engine.finish_steps(None, None, "step")  # as AsyncCollector asks before a reset
+            results, env_ids = self._engine.finish_steps(None, None, None, "step")  # as AsyncCollector asks to reset
         else:
             if action is not None:
                 self._engine.start_steps(_rows(action, ids), self._idle(ids), "step")
@@ -117,22 +109,19 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
             self._engine.start_steps(_rows(action, ids), None, "step")
             return self._engine.finish_lock_step(None, "step"), np.arange(self.env_num)
         self._engine.start_steps(_rows(action, ids), ids, "step")
-        return self._engine.finish_chosen_steps(ids, None, "step")
+        return self._engine.finish_steps(None, ids, None, "step")
 
     def _finish_enough(self) -> tuple[Any, NDArray[np.int64]]:
         """`wait_num` of the steps, or fewer after `timeout`, but at least one and all that have finished."""
-        wanted = max(min(self.wait_num, len(self.waiting_id)), len(self._engine.ready_ids()), 1)
-        try:
-            return self._engine.finish_steps(wanted, self.timeout, "step")
-        except multiprocessing.TimeoutError:
-            if self._engine.failed_ids:  # an environment's own
-                raise
-        return self._engine.finish_steps(max(len(self._engine.ready_ids()), 1), None, "step")
+        waiting = len(self.waiting_id)
+        wanted = max(min(self.wait_num, waiting), len(self._engine.ready_ids()), 1)
+        if not self._engine.poll(self.timeout, "step", spare=waiting - wanted):
+            wanted = max(len(self._engine.ready_ids()), 1)
+        return self._engine.finish_steps(wanted, None, None, "step")
 
     def seed(self, seed: int | Sequence[int | None] | None = None) -> list[Any]:
         """Seed environment `i` with `seed + i`, or with `seed[i]`."""
-        seeds = _arguments.reset_keywords(seed, None, self.env_num).values()
-        return self._run(self._ids(None), _seed, [(each["seed"],) for each in seeds])
+        return self._run(self._ids(None), _seed, [(own,) for own in seeds_for(seed, range(self.env_num), "num_envs")])
 
     def get_env_attr(self, key: str, id: Id = None) -> list[Any]:
         """The attribute `key` of those environments, or of all; None where there is none."""

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-from spacecodec.vector._arguments import EnvFn, refuse_worker
-from spacecodec.vector._driver import GymnasiumDriver
-from spacecodec.vector._front_end import FrontEnd
-from spacecodec.vector._kinds import check_env_fns
-from spacecodec.vector._spaces import ObservationMode
-from spacecodec.vector._workers import NumWorkers, choose_backend
+from spacecodec._engine import NumWorkers, Options
+from spacecodec.vector.base.arguments import EnvFn, refuse_worker
+from spacecodec.vector.base.front_end import FrontEnd
+from spacecodec.vector.base.spaces import ObservationMode
 
 
 # Gymnasium's class is a base only so that other libraries recognise this one. None of its code runs.
@@ -54,9 +51,4 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
         step_timeout: float | None = None,
     ) -> None:
         refuse_worker(worker)
-        check_env_fns(env_fns)
-        self.env_fns, self.context, self.daemon, self.worker = env_fns, context, daemon, worker
-        backend = choose_backend(GymnasiumDriver, env_fns, num_workers, context, daemon, shared_memory)
-        self._open(backend, copy, observation_mode, autoreset_mode, max_concurrency, max_restarts, step_timeout)
-        self.shared_memory = backend.shared_memory
-        self.processes: list[Any] = backend.processes
+        self._open(Options.among(locals()), observation_mode, autoreset_mode)

@@ -2,11 +2,10 @@
 
 from spacecodec.wrappers._actions import ClipAction, RescaleAction
 from spacecodec.wrappers._episode_statistics import RecordEpisodeStatistics
-from spacecodec.wrappers._flatten import FlattenObservation
 from spacecodec.wrappers._frame_stack import FrameStackObservation
 from spacecodec.wrappers._normalize import NormalizeObservation
 from spacecodec.wrappers._rewards import ClipReward, NormalizeReward
-from spacecodec.wrappers._transform import TransformAction, TransformObservation, TransformReward
+from spacecodec.wrappers._transform import FlattenObservation, TransformAction, TransformObservation, TransformReward
 from spacecodec.wrappers._wrapper import Wrapper
 
 __all__ = [

@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import InvalidBound
 
-from spacecodec._codec.compile import Leaf, kind, leaves
+from spacecodec._codec.compile import Leaf, kind, leaves, snapshot
 from spacecodec._codec.messages import located, show
 from spacecodec._wire.tensors import to_numpy
-from spacecodec.wrappers._chain import Env
-from spacecodec.wrappers._leaves import is_floating, require_any, with_leaves
+from spacecodec.vector.base.layer import Env
+from spacecodec.wrappers._checks import is_floating, require_any
 from spacecodec.wrappers._numbers import BoxActions, Clip
 from spacecodec.wrappers._wrapper import Wrapper
 
@@ -25,7 +25,7 @@ class _BoxWrapper(Wrapper):
     def _map_boxes(self, mapped: Mapping[Any, tuple[spaces.Box, Any]]) -> None:
         """`mapped` has, by path, the space that a leaf's actions now come from and the function that converts them."""
         inner = self.env.single_action_space
-        self.single_action_space = with_leaves(inner, {path: box for path, (box, _) in mapped.items()})
+        self.single_action_space = snapshot(inner, leaves={path: box for path, (box, _) in mapped.items()})
         # Where the space is unchanged, Gymnasium's writes into the caller's array, so its dtype is what goes on.
         functions = {path: function for path, (_, function) in mapped.items()}
         self._convert = BoxActions(inner, functions, keeps_dtype=self.single_action_space == inner)

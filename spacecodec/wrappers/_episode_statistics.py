@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spacecodec.wrappers._chain import Env
+from spacecodec._engine import RowKind
+from spacecodec.vector.base.layer import Env
+from spacecodec.vector.base.steps import has_kind
 from spacecodec.wrappers._numbers import count_steps
 from spacecodec.wrappers._relay import Results
 from spacecodec.wrappers._wrapper import PerEnvironment, Wrapper
@@ -43,11 +45,11 @@ class RecordEpisodeStatistics(Wrapper):
     @property
     def prev_dones(self) -> NDArray[np.bool_]:
         """Whether each environment's last step ended an episode."""
-        return self._relay.episodes.ended.copy()
+        return has_kind(self._row_kinds, RowKind.ENDS_EPISODE)
 
     @prev_dones.setter
     def prev_dones(self, dones: ArrayLike) -> None:
-        self._relay.episodes.ended[:] = dones
+        np.frombuffer(self._row_kinds, np.uint8)[self.prev_dones != dones] ^= int(RowKind.ENDS_EPISODE)
 
     def _update(self, results: Results) -> None:
         if ended := count_steps(self, results):

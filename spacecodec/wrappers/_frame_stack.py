@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import create_zero_array
 
 from spacecodec._codec.messages import show
-from spacecodec.wrappers._chain import Env
+from spacecodec.vector.base.layer import Env
 from spacecodec.wrappers._frames import FrameStacks, as_stored
 from spacecodec.wrappers._relay import Results
 from spacecodec.wrappers._wrapper import Wrapper

@@ -8,7 +8,8 @@ from libc.string cimport memcpy
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
-from spacecodec.wrappers._relay cimport FIRST, NEW, Results, unstack
+from spacecodec._engine cimport RowKind
+from spacecodec.wrappers._relay cimport Results, unstack
 
 from collections import deque
 from copy import deepcopy
@@ -59,27 +60,29 @@ cdef class FrameStacks:
             raise ValueError(f"the frames are those of {self.num_envs} environments, not of {results.num_envs}")
         rows = results.final_rows() if self.has_finals and results.rewards is not None else None
         if rows is not None:
-            finals = self.add(results.read_finals(self.space, rows), results.env_ids[rows], results.marks[rows] & NEW)
-        results.observations = self.add(results.observations, results.env_ids, results.marks)
+            kinds = results.kinds[rows] & <uint8_t>~RowKind.STARTS_EPISODE
+            finals = self.add(results.read_finals(self.space, rows), results.env_ids[rows], kinds)
+        results.observations = self.add(results.observations, results.env_ids, results.kinds)
         if rows is not None:
             results.write_finals(self.stacked_space, rows, finals)
 
-    cdef object add(self, object batch, cnp.ndarray env_ids, cnp.ndarray marks):
+    cdef object add(self, object batch, cnp.ndarray env_ids, cnp.ndarray kinds):
         cdef list parts = self.tree.split(batch)
         cdef LeafNode leaf
         if self.is_empty is not None:
-            marks, self.is_empty[env_ids] = np.where(self.is_empty[env_ids], np.uint8(FIRST), marks), False
+            kinds = np.where(self.is_empty[env_ids], np.uint8(RowKind.STARTS_EPISODE), kinds)
+            self.is_empty[env_ids] = False
             self.is_empty = self.is_empty if self.is_empty.any() else None
         for leaf in self.tree.leaves:
             parts[leaf.index] = (<Frames>self.frames[leaf.index]).add(
-                leaf, parts[leaf.index], <int64_t*>env_ids.data, <uint8_t*>marks.data, env_ids.shape[0])
+                leaf, parts[leaf.index], <int64_t*>env_ids.data, <uint8_t*>kinds.data, env_ids.shape[0])
         return self.tree.root.join(parts)
 
 
 @cython.auto_pickle(True)
 cdef class Frames:
-    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* marks, Py_ssize_t count):
-        """Take in the rows that are NEW, clearing first the stacks of those that are FIRST. Returns the stacks."""
+    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* kinds, Py_ssize_t count):
+        """Take in the rows that are new, into a cleared stack where they start an episode. Returns the stacks."""
         raise NotImplementedError
 
 
@@ -97,7 +100,7 @@ cdef class ArrayFrames(Frames):
         if padding is not None:
             self.padding = leaf.fit(padding).reshape(leaf.shape).copy()
 
-    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* marks, Py_ssize_t count):
+    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* kinds, Py_ssize_t count):
         cdef Shape shape
         cdef cnp.ndarray rows = (<ArrayLeaf>leaf).fit_batch(batch, one_axis(&shape, count))
         cdef Py_ssize_t row, position, size = self.rings.shape[1], width = leaf.packed_size
@@ -107,9 +110,9 @@ cdef class ArrayFrames(Frames):
         for row in range(count):
             ring, oldest = self.rings.data + env_ids[row] * size * width, <Py_ssize_t*>self.oldest.data + env_ids[row]
             frame, stack = rows.data + row * width, stacks.data + row * size * width
-            for position in range(size if marks[row] & FIRST else 0):
+            for position in range(size if kinds[row] & RowKind.STARTS_EPISODE else 0):
                 memcpy(ring + position * width, frame if self.padding is None else self.padding.data, width)
-            if marks[row] & (NEW | FIRST):
+            if is_new(kinds[row]):
                 memcpy(ring + oldest[0] * width, frame, width)
                 oldest[0] = (oldest[0] + 1) % size
             memcpy(stack, ring + oldest[0] * width, (size - oldest[0]) * width)
@@ -130,16 +133,21 @@ cdef class ValueFrames(Frames):
         self.padding, self.stacked = deepcopy(padding), compile_space(batch_space(space, size))
         self.queues = [deque(maxlen=size) for _ in range(num_envs)]
 
-    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* marks, Py_ssize_t count):
+    cdef object add(self, LeafNode leaf, object batch, int64_t* env_ids, uint8_t* kinds, Py_ssize_t count):
         cdef list values = deepcopy(leaf.unbatch(batch)), stacks = []
         cdef Py_ssize_t row
         if len(values) != count:
             raise ValueError(f"expected an observation for each of {count} environments, got {len(values)}")
         for row in range(count):
             queue = self.queues[env_ids[row]]
-            if marks[row] & FIRST:
+            if kinds[row] & RowKind.STARTS_EPISODE:
                 queue.extend([values[row] if self.padding is None else self.padding] * queue.maxlen)
-            if marks[row] & (NEW | FIRST):
+            if is_new(kinds[row]):
                 queue.append(values[row])
             stacks.append(leaf.rebatch(list(queue)))
         return self.stacked.stack(stacks)  # which copies the values
+
+
+cdef inline bint is_new(uint8_t kind) noexcept:
+    """Whether a row's observation has not been given before, as a restart's has."""
+    return kind & RowKind.STARTS_EPISODE or kind & (RowKind.STEPPED | RowKind.RESTARTED) == RowKind.STEPPED

@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from gymnasium.error import InvalidBound
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from spacecodec._codec.compile import Leaf, children, leaves
+from spacecodec._codec.compile import Leaf, children, leaves, snapshot
 from spacecodec._codec.flatten import Keys, assemble
 from spacecodec._codec.messages import located, show
 from spacecodec._codec.node import normalize_keys, resolve
-from spacecodec._wire.tensors import to_numpy
 from spacecodec.errors import LayoutError
-from spacecodec.wrappers._chain import Env
-from spacecodec.wrappers._leaves import is_floating, require_any, with_leaves
+from spacecodec.vector.base.layer import Env
+from spacecodec.wrappers._checks import is_floating, positive, require_any
 from spacecodec.wrappers._numbers import Normalizer
 from spacecodec.wrappers._relay import NO_ROWS
 from spacecodec.wrappers._wrapper import Wrapper
@@ -44,7 +42,7 @@ class NormalizeObservation(Wrapper):
         advice = " Leaves of integers are normalised only if `keys` names them."
         chosen = require_any(_chosen(space, keys), self, space, "Box of floats", advice)
         boxes = {leaf.path: spaces.Box(-limit, limit, leaf.shape, np.float32) for leaf in chosen}
-        self.single_observation_space = with_leaves(space, boxes)
+        self.single_observation_space = snapshot(space, leaves=boxes)
         self.obs_rms: Any = assemble(space, (), {leaf.path: RunningMeanStd(shape=leaf.shape) for leaf in chosen})
         self.update_running_mean = True
         self._normalize = Normalizer(space, boxes)
@@ -53,19 +51,6 @@ class NormalizeObservation(Wrapper):
         """A batch, normalised. Unless the statistics are frozen, its rows enter them first."""
         counted = self._relay.new_rows if self.update_running_mean else NO_ROWS
         return self._normalize(observations, self.obs_rms, self.epsilon, self.clip, counted)
-
-
-def number(name: str, value: Any) -> float:
-    array = to_numpy(value)
-    if array.size != 1 or array.dtype.kind not in "iuf":
-        raise TypeError(f"`{name}` must be a number, got {show(value)}")
-    return float(array.item())
-
-
-def positive(name: str, value: Any) -> float:
-    if not number(name, value) > 0:
-        raise InvalidBound(f"`{name}` should be strictly positive. Received {value}")
-    return number(name, value)
 
 
 def _chosen(space: Space[Any], keys: Keys) -> list[Leaf]:

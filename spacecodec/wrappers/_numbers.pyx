@@ -12,10 +12,9 @@ from libc.stdint cimport int64_t, uint8_t
 
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
+from spacecodec._engine cimport RowKind
 from spacecodec._wire.arrays cimport cast, new_array, new_scalar
-from spacecodec.wrappers._relay cimport (
-    AFTER_END, ENDED, FIRST, RESET, RESTARTED, TERMINATED, Results, as_array_batch, id_at, mark_at,
-)
+from spacecodec.wrappers._relay cimport Results, as_array_batch, id_at, kind_at
 
 from time import perf_counter
 
@@ -167,7 +166,10 @@ cdef void scale_rows(number* rows, cnp.ndarray out, cnp.ndarray means, cnp.ndarr
 
 
 def count_steps(wrapper, Results results not None):
-    """Update the wrapper's returns, lengths and start times. Returns any episodes that ended, and their mask."""
+    """Update the wrapper's returns, lengths and start times. Returns any episodes that ended, and their mask.
+
+    Like `scale_rewards` it follows Gymnasium, which counts no row that comes after an end without a reset between.
+    """
     cdef cnp.ndarray rewards = rewards_of(results), returns = wrapper.episode_returns
     if rewards is not None and rewards.ndim > 1 and returns.ndim == 1 and not returns.any():
         wrapper.episode_returns = np.zeros((results.num_envs, *np.shape(rewards)[1:]))  # the first vectors
@@ -179,29 +181,29 @@ def count_steps(wrapper, Results results not None):
     cdef double* total = <double*>numbers_in(returns, cnp.NPY_FLOAT64, results.num_envs * width)
     cdef int64_t* length = <int64_t*>numbers_in(lengths, cnp.NPY_INT64, results.num_envs)
     cdef double* start = <double*>numbers_in(starts, cnp.NPY_FLOAT64, results.num_envs)
-    cdef double now = perf_counter() if results.all_marks & (RESET | AFTER_END | ENDED) else 0
+    cdef double now = perf_counter() if results.all_kinds & ~(RowKind.IS_TRANSITION | RowKind.STEPPED) else 0
     for row in range(results.count):
         env_id = id_at(results, row)
-        if mark_at(results, row) & (RESET | AFTER_END):
+        if is_asked_reset(kind_at(results, row)) or kind_at(results, row) & RowKind.AFTER_END:
             begin(total + env_id * width, width, length + env_id, start + env_id, now)
         elif rewards is not None:
             length[env_id] += 1
             for i in range(width):
                 total[env_id * width + i] += (<double*>rewards.data)[row * width + i]
-    if not results.all_marks & ENDED:
+    if not results.all_kinds & RowKind.ENDS_EPISODE:
         return None
 
     cdef cnp.ndarray mask = np.zeros(results.count, bool)
     cdef cnp.ndarray final_returns = np.zeros((results.count, *(<object>returns).shape[1:]), FLOAT64)
     cdef cnp.ndarray final_lengths = np.zeros(results.count, np.int64), seconds = np.zeros(results.count, FLOAT64)
     for row in range(results.count):
-        env_id, mark = id_at(results, row), mark_at(results, row)
-        if mark & ENDED and not (mark & RESTARTED and mark & AFTER_END):  # that restart struck between two episodes
+        env_id, kind = id_at(results, row), kind_at(results, row)
+        if kind & RowKind.ENDS_EPISODE and kind & RowKind.STEPPED:  # and is no restart between two episodes
             mask.data[row], (<int64_t*>final_lengths.data)[row] = True, length[env_id]
             (<double*>seconds.data)[row] = round(now - start[env_id], 6)
             for i in range(width):
                 (<double*>final_returns.data)[row * width + i] = total[env_id * width + i]
-            if starts_over(mark):
+            if starts_over(kind):
                 begin(total + env_id * width, width, length + env_id, start + env_id, now)
     return {"r": final_returns, "l": final_lengths, "t": seconds}, mask
 
@@ -224,14 +226,14 @@ def scale_rewards(wrapper, Results results not None):
     cdef cnp.ndarray counted = new_array(FLOAT64, 1, results.env_ids.shape)
     cdef double gamma = wrapper.gamma, reward
     cdef Py_ssize_t row, env_id, count = 0
-    cdef uint8_t mark
+    cdef uint8_t kind
     for row in range(results.count):
-        env_id, mark = id_at(results, row), mark_at(results, row)
-        if rewards is not None and not mark & (RESET | AFTER_END):
+        env_id, kind = id_at(results, row), kind_at(results, row)
+        if rewards is not None and kind & (RowKind.STEPPED | RowKind.AFTER_END) == RowKind.STEPPED:
             reward = (<double*>rewards.data)[row]
-            total[env_id] = reward if mark & TERMINATED else total[env_id] * gamma + reward
+            total[env_id] = reward if results.terminated.data[row] else total[env_id] * gamma + reward
             (<double*>counted.data)[count], count = total[env_id], count + 1
-        if mark & RESET or starts_over(mark):
+        if is_asked_reset(kind) or starts_over(kind):
             total[env_id] = 0
     if rewards is not None:
         if wrapper.update_running_mean:
@@ -248,9 +250,14 @@ cdef cnp.ndarray divided(cnp.ndarray rewards, cnp.ndarray variance, double epsil
     return scaled
 
 
-cdef inline bint starts_over(uint8_t mark) noexcept:
+cdef inline bint starts_over(uint8_t kind) noexcept:
     """Whether a row ends one episode and begins the next, as under same-step autoreset."""
-    return mark & (ENDED | FIRST) == ENDED | FIRST
+    return kind & RowKind.ENDS_EPISODE and kind & RowKind.STARTS_EPISODE
+
+
+cdef inline bint is_asked_reset(uint8_t kind) noexcept:
+    """Whether a row is of a reset that the caller asked for, and not of an autoreset."""
+    return kind & (RowKind.STARTS_EPISODE | RowKind.STEPPED | RowKind.AFTER_END) == RowKind.STARTS_EPISODE
 
 
 cdef cnp.ndarray rewards_of(Results results):

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from spacecodec._codec.messages import show
 from spacecodec._wire.tensors import to_numpy
-from spacecodec.wrappers._chain import Env
-from spacecodec.wrappers._normalize import number, positive
+from spacecodec.vector.base.layer import Env
+from spacecodec.wrappers._checks import number, positive
 from spacecodec.wrappers._numbers import Clip, scale_rewards
 from spacecodec.wrappers._relay import Results
 from spacecodec.wrappers._wrapper import PerEnvironment, Wrapper

@@ -15,7 +15,7 @@ from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import Path, show
 from spacecodec._codec.node import spelling
 from spacecodec._wire.tensors import to_numpy
-from spacecodec.wrappers._chain import Env, is_from_a_library, layers
+from spacecodec.vector.base.layer import Env, is_from_a_library, layers
 
 VERSION = 1
 _HEADER = ("version", "wrappers", "spaces")

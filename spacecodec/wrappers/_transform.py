@@ -1,4 +1,4 @@
-"""A function of the user's, applied to each batch."""
+"""A function of each batch: the user's, or the one that flattens observations."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 
 from gymnasium import Space
 
+from spacecodec._codec.flatten import FlatForm, Keys
 from spacecodec._codec.messages import show
-from spacecodec.wrappers._chain import Env
+from spacecodec.vector.base.layer import Env
 from spacecodec.wrappers._wrapper import Wrapper
 
 Function = Callable[[Any], Any]
@@ -85,3 +86,16 @@ def _set_spaces(wrapper: Wrapper, name: str, batched: Space[Any] | None, single:
             message = f"`{name}` is {batched}, but `single_{name}` batches to {getattr(wrapper, name)}."
             warnings.warn(f"{message} Other wrappers go by the single space.", stacklevel=3)
         setattr(wrapper, name, batched)
+
+
+class FlattenObservation(Wrapper):
+    """Gives observations as one `(n, total)` array, as `flatten_batch` does with these `keys` and `one_hot`."""
+
+    def __init__(self, env: Env, keys: Keys = None, one_hot: bool = True) -> None:
+        super().__init__(env)
+        self._form = FlatForm(self.env.single_observation_space, keys, one_hot)
+        self.single_observation_space = self._form.flat_space()
+
+    def observations(self, observations: Any) -> Any:
+        """The flat form of a batch, with a row for each environment."""
+        return self._form.flatten(observations)

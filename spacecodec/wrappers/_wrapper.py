@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space
@@ -13,18 +13,15 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from spacecodec.vector import Steps
-from spacecodec.vector._arguments import Ids
-from spacecodec.wrappers import _chain, _state
-from spacecodec.wrappers._chain import Env
-from spacecodec.wrappers._relay import Relay, Results, Stepping
-
-_Self = TypeVar("_Self")
-_Result = TypeVar("_Result")
+from spacecodec.vector.base.arguments import Ids
+from spacecodec.vector.base.layer import Env, Layer, autoreset_mode, obstacle
+from spacecodec.wrappers import _state
+from spacecodec.wrappers._relay import Results, WrapperRelay
 
 _HOOKS = ("actions", "observations", "rewards", "infos", "on_reset", "on_step", "_update")
 
 
-class Wrapper(Stepping, VectorWrapper):
+class Wrapper(Layer, VectorWrapper):
     """Passes on every call of a vector environment. A subclass overrides only what it changes.
 
     `actions`, `observations`, `rewards` and `infos` each take a batch and return a new one. The batch may have any
@@ -34,12 +31,15 @@ class Wrapper(Stepping, VectorWrapper):
     A subclass that changes a space sets `single_observation_space` or `single_action_space`; the batched one follows.
     """
 
+    _relay: WrapperRelay
+
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        mode = _chain.autoreset_mode(env)
+        mode = autoreset_mode(env)
         self.autoreset_mode = mode or AutoresetMode.NEXT_STEP
         overridden = [name for name in _HOOKS if getattr(type(self), name) is not getattr(Wrapper, name)]
-        self._relay = Relay(env, self.autoreset_mode, overridden)
+        self._relay = WrapperRelay(env, self.autoreset_mode, overridden)
+        self._row_kinds = self._relay.row_kinds
         if mode is None and self._relay.follows_episodes:
             message = f"{env} has no `autoreset_mode` in its metadata, so {type(self).__name__} takes it for next-step."
             warnings.warn(message, stacklevel=3)
@@ -99,90 +99,19 @@ class Wrapper(Stepping, VectorWrapper):
 
     def state_dict(self) -> dict[str, Any]:
         """The running statistics of this wrapper and all beneath it, as a flat dict of numbers, strings and lists."""
-        return self._alone(_state.save)
+        with self._relay.enter("state_dict"):
+            return _state.save(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the statistics of a `state_dict`. If it is another stack's, raise ValueError and change nothing."""
-        self._alone(_state.load, state)
-
-    @property
-    def pending_ids(self) -> NDArray[np.int64]:
-        """The environments that have been sent a step or a reset which `recv` has not yet given, in ascending order."""
-        return np.asarray(self._inner("pending_ids"))
-
-    @property
-    def ready_ids(self) -> NDArray[np.int64]:
-        """Those of `pending_ids` for which `recv` would not wait."""
-        return np.asarray(self._inner("ready_ids"))
-
-    @property
-    def step_seconds(self) -> NDArray[np.float64]:
-        """How long each environment's last step took in its worker, or NaN."""
-        return np.asarray(self._inner("step_seconds"))
-
-    def apply(self, function: Callable[..., _Result], *args: Any, env_ids: Ids = None) -> tuple[_Result, ...]:
-        """The result of `function(env, *args)` for each of `env_ids`, or of all. It runs where the environment is."""
-        return tuple(self._inner("apply")(function, *args, env_ids=env_ids))
-
-    def call(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`call(name, *args, **kwargs)` calls the method `name` of every environment, or gets that attribute."""
-        return tuple(self._inner("call")(*args, **kwargs))
-
-    def call_async(self, /, *args: Any, **kwargs: Any) -> None:
-        """Start a `call` and return at once. `call_wait` gives its result."""
-        self._inner("call_async")(*args, **kwargs)
-
-    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
-        """The result of `call_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
-        return tuple(self._inner("call_wait")(timeout))
-
-    def call_each(
-        self,
-        name: str,
-        args_list: Sequence[Sequence[Any]] | None = None,
-        kwargs_list: Sequence[Mapping[str, Any]] | None = None,
-        *,
-        env_ids: Ids = None,
-    ) -> tuple[Any, ...]:
-        """Like `call`, with a tuple of arguments and a dict of keywords for each of `env_ids`, or of all."""
-        return tuple(self._inner("call_each")(name, args_list, kwargs_list, env_ids=env_ids))
-
-    def get_attr(self, name: str, *, env_ids: Ids = None) -> tuple[Any, ...]:
-        """The attribute `name` of each of `env_ids`, or of all."""
-        return tuple(self._inner("get_attr")(name, **_given(env_ids=env_ids)))
-
-    def set_attr(self, name: str, values: Any, *, env_ids: Ids = None) -> None:
-        """Set an attribute of each of `env_ids`, or of all. A list or a tuple has one value for each."""
-        self._inner("set_attr")(name, values, **_given(env_ids=env_ids))
+        with self._relay.enter("load_state_dict"):
+            _state.load(self, state)
 
     def render(self, *, env_ids: Ids = None) -> Any:
         """The rendered frame of each of `env_ids`, or of all."""
-        if env_ids is not None and (obstacle := _chain.obstacle(self, "apply")):
-            raise AttributeError(f"`render` takes `env_ids` only where `apply` works. {obstacle}")
-        return self.env.render(**_given(env_ids=env_ids))
-
-    def close(self, timeout: float | None = None, terminate: bool | None = None, **kwargs: Any) -> None:
-        """Close what this wraps, with the arguments that are given."""
-        self.env.close(**_given(timeout=timeout, terminate=terminate), **kwargs)
-
-    def _inner(self, name: str) -> Any:
-        return self._relay.inner(self, name)
-
-    def __enter__(self: _Self) -> _Self:
-        return self
-
-    def __exit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
-        if exc_type is not None:
-            _chain.give_up(self)
-        self.close()
-
-    def __del__(self) -> None:
-        """Under Gymnasium 1.1 a wrapper that is dropped, or whose arguments are refused, would close what it wraps."""
-
-
-def _given(**keywords: Any) -> dict[str, Any]:
-    """Without those that are None, which another library's class may not take."""
-    return {name: value for name, value in keywords.items() if value is not None}
+        if env_ids is not None and (reason := obstacle(self, "apply")):
+            raise AttributeError(f"`render` takes `env_ids` only where `apply` works. {reason}")
+        return super().render(env_ids=env_ids)
 
 
 class PerEnvironment:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from spacecodec._engine.parent.clock import LATE, StepClock
+from spacecodec._engine.parent.supervisor import LATE, StepClock
 
 
 def test_time_in_a_wait_counts_and_no_stop_does():

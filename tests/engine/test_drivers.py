@@ -5,13 +5,10 @@ from functools import partial
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
 
 from spacecodec._codec.compile import compile_space
-from spacecodec._engine.backends.processes import ProcessBackend
-from spacecodec._engine.parent.launch import launch, starting
-from spacecodec._engine.protocol.batches import ids_of
-from spacecodec._engine.protocol.handshake import Setup
-from spacecodec._engine.worker.server import Driver
+from spacecodec._engine import Driver, Options, RowKind, Setup, check_ids, open_engine
 from tests.helpers import assert_same
 from tests.systems import QUICK, kill_self
 
@@ -33,24 +30,24 @@ class NimDriver(Driver):
     def describe(self, is_first):
         return self.env.start
 
-    def configure(self, options):
-        self.stake = options["stake"]
-
-    def reset(self, keywords, result):
+    def reset(self, keywords):
         self.env.deal()
-        self.report(result, {})
+        return self.observe(), {}
 
-    def step(self, action, result):
+    def step(self, action):
         self.env.take(action)
-        self.report(result, {"taken": action})
+        stake, is_over = self.setup.driver_options, self.env.heap == 0
+        payoffs = np.roll([-stake, stake], self.env.player) * is_over
+        return self.observe(), {"payoffs": payoffs}, None, {"taken": action}, is_over
 
-    def revive(self, observation, result):
-        self.env.heap, self.env.player = observation["heap"], int(observation["to_move"])
-        self.report(result, {"resumed": True})
+    def truncate(self, observation):
+        return observation, self.blank_outcome(), None, {"adjourned": True}, True
 
-    def report(self, result, info):
-        payoffs = np.roll([-self.stake, self.stake], self.env.player) * (self.env.heap == 0)
-        result.write({"heap": self.env.heap, "to_move": str(self.env.player)}, {"payoffs": payoffs}, info)
+    def blank_outcome(self):
+        return {"payoffs": [0, 0]}
+
+    def observe(self):
+        return {"heap": self.env.heap, "to_move": str(self.env.player)}
 
     def close(self):
         pass
@@ -64,24 +61,31 @@ class NimCollector:
         return rows.observations()["heap"]
 
 
+def plan(heaps):
+    board = spaces.Dict(heap=spaces.Discrete(max(heaps) + 1), to_move=spaces.Text(1))
+    trees = map(compile_space, [board, spaces.Dict(payoffs=spaces.Box(-9, 9, (2,), int)), spaces.Discrete(4)])
+    return Setup(*trees, AutoresetMode.NEXT_STEP, driver_options=3), NimCollector()
+
+
 @pytest.mark.parametrize("shared_memory", [True, False])
-def test_a_board_game_runs_through_the_engine(shared_memory):
-    backend = ProcessBackend(NimDriver, [partial(Nim, heap) for heap in (2, 5, 7)], 2, QUICK, True, shared_memory)
-    with starting(backend) as heaps:
-        board = spaces.Dict(heap=spaces.Discrete(max(heaps) + 1), to_move=spaces.Text(1))
-        trees = map(compile_space, [board, spaces.Dict(payoffs=spaces.Box(-9, 9, (2,), int)), spaces.Discrete(4)])
-        engine = launch(backend, Setup(*trees, {"stake": 3}, batch_infos=False), NimCollector(), max_restarts=1)
+def test_a_board_game_runs_through_the_engine_and_gets_autoreset_and_restarts_from_it(shared_memory):
+    env_fns = [partial(Nim, heap) for heap in (2, 5, 7)]
+    options = Options(env_fns=env_fns, num_workers=2, context=QUICK, shared_memory=shared_memory, max_restarts=1)
+    engine = open_engine(options, NimDriver, plan)
     try:
         engine.start_resets({0: {}, 1: {}, 2: {}}, "deal")
         assert engine.finish_resets(None, "deal").tolist() == [2, 5, 7]
-        engine.start_steps([3, 2], ids_of([2, 0]), "move")
-        moved, env_ids = engine.finish_steps(None, None, "move")
+        engine.start_steps([3, 2], check_ids([2, 0], 3), "move")
+        moved, env_ids = engine.finish_steps(None, None, None, "move")
         expected = {"heap": np.array([0, 4]), "to_move": ("1", "1"), "payoffs": np.array([[3, -3], [0, 0]])}
         assert_same((moved, env_ids), ({**expected, "notes": [{"taken": 2}, {"taken": 3}]}, np.array([0, 2])))
-        engine.call(lambda game: setattr(game, "take", lambda _: kill_self()), [()], ids_of([2]), "sabotage")
+        engine.call(lambda game: setattr(game, "take", lambda _: kill_self()), [()], check_ids([2], 3), "sabotage")
         engine.start_steps(np.array([0, 1, 1]), None, "move")
         with pytest.warns(RuntimeWarning, match="replaced"):
             moved = engine.finish_lock_step(None, "move")
-        assert (moved["heap"].tolist(), moved["notes"][2]) == ([0, 4, 4], {"resumed": True})
+        assert (moved["heap"].tolist(), moved["notes"]) == ([2, 4, 4], [{}, {"taken": 1}, {"adjourned": True}])
+        shown = RowKind.IS_FIRST | RowKind.IS_TRANSITION | RowKind.RESTARTED
+        kinds = [kind & shown for kind in engine.row_kinds]
+        assert kinds == [RowKind.IS_FIRST, RowKind.IS_TRANSITION, RowKind.RESTARTED]
     finally:
         engine.close()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from spacecodec._engine.parent.dispatcher import TRANSITIONS, Event, RequestTable, State
+from spacecodec._engine.parent.dispatcher import TRANSITIONS, Event, Mark, RequestTable, State
 from spacecodec._engine.protocol.batches import ids_of
 
 STEP, RESET, CALL = range(3)
@@ -37,6 +37,34 @@ def test_losing_a_worker_frees_an_abandoned_request_and_keeps_an_answer():
     assert after(Event.ASK, Event.POST, Event.ANSWER, Event.LOSE)[0] == State.ANSWERED
 
 
+def marks(table):
+    return {mark for mark in Mark if len(table.with_marks(mark))}
+
+
+RUNNING = Event.ASK, Event.POST
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ((Event.GIVE_UP,), set()),
+        ((*RUNNING, Event.GIVE_UP), {Mark.OUTLASTED, Mark.GIVEN_UP}),
+        ((*RUNNING, Event.GIVE_UP, Event.ANSWER), {Mark.OUTLASTED, Mark.GIVEN_UP}),
+        ((*RUNNING, Event.GIVE_UP, Event.TIME_OUT), {Mark.OUTLASTED}),
+        ((*RUNNING, Event.GIVE_UP, Event.RESUME), {Mark.OUTLASTED}),
+        ((*RUNNING, Event.GIVE_UP, Event.ANSWER, Event.SETTLE), set()),
+        # The new request has outlasted nothing, but its worker is still busy with what was given up.
+        ((*RUNNING, Event.GIVE_UP, Event.SETTLE, Event.ASK), {Mark.GIVEN_UP}),
+        ((*RUNNING, Event.TIME_OUT, Event.WITHDRAW, Event.LOSE, Event.ASK), {Mark.OUTLASTED}),
+        ((Event.KEEP, *RUNNING, Event.ANSWER, Event.SETTLE), {Mark.KEPT}),
+        ((Event.KEEP, Event.FAIL, Event.DROP), {Mark.FAILED}),
+        ((Event.FAIL, Event.FORGET_FAILURE), set()),
+    ],
+)
+def test_a_mark_lasts_as_long_as_what_it_is_about(events, expected):
+    assert marks(after(*events)) == expected
+
+
 @pytest.mark.parametrize("state", TRANSITIONS)
 def test_settling_and_then_losing_ends_any_request(state):
     assert TRANSITIONS[TRANSITIONS[state][Event.SETTLE]][Event.LOSE] == State.IDLE
@@ -46,15 +74,14 @@ def test_runs_of_environments_move_and_are_counted_as_single_ones_are():
     random, table = np.random.default_rng(0), RequestTable(12)
     states, kinds, seen = [State.IDLE] * 12, [STEP] * 12, set()
     for _ in range(3000):
-        event, kind = Event(int(random.integers(5))), int(random.integers(3))
+        event, kind = Event(int(random.integers(Event.LOSE + 1))), int(random.integers(3))
         order = range(12) if random.random() < 0.7 else random.permutation(12).tolist()
         ids = [i for i in order if event in TRANSITIONS[states[i]] and random.random() < 0.8]
         table.fire(ids_of(ids), event, *[kind] * (event == Event.ASK))
         for i in ids:
             states[i], kinds[i] = TRANSITIONS[states[i]][event], kind if event == Event.ASK else kinds[i]
-        awaited = [
-            kind for state, kind in zip(states, kinds, strict=True) if state not in (State.IDLE, State.ABANDONED)
-        ]
+        unawaited = State.IDLE, State.ABANDONED, State.WITHDRAWN
+        awaited = [kind for state, kind in zip(states, kinds, strict=True) if state not in unawaited]
         assert [table[i] for i in range(12)] == states
         assert [table.awaited(kind) for kind in (STEP, RESET, CALL)] == [awaited.count(kind) for kind in range(3)]
         assert table.running() == sum(state in (State.RUNNING, State.ABANDONED, State.BLOCKED) for state in states)

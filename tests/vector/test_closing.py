@@ -209,7 +209,7 @@ def test_a_stuck_thread_and_a_stuck_close_cost_the_neighbours_nothing_and_do_not
     assert names(tmp_path) == ["0"]
 
 
-def test_a_dismissed_worker_starts_no_further_step(make, tmp_path):
+def test_a_closing_worker_starts_no_further_step(make, tmp_path):
     gate = Gate(tmp_path)
     envs = make([partial(Counter, traps={"step": trap}) for trap in (gate, hang)], num_workers=1)
     give_up_on_a_step(envs, gate)

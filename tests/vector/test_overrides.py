@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from spacecodec._engine.parent.engine import Engine
 from spacecodec.vector import AsyncVectorEnv
-from spacecodec.vector._overrides import HOOKS
+from spacecodec.vector.base.overrides import HOOKS
 from tests.envs import Counter, Gate, Sampler, counters, fail
 from tests.helpers import assert_same_rollout, run_python, script
 from tests.systems import QUICK

@@ -7,7 +7,7 @@ from gymnasium import wrappers
 from gymnasium.vector import SyncVectorEnv
 
 from spacecodec.vector import AsyncVectorEnv, make_vec
-from spacecodec.vector._make import find_spec
+from spacecodec.vector.base.specs import find_spec
 from tests.envs import Counter
 from tests.helpers import assert_same, assert_same_rollout, game
 

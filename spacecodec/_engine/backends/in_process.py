@@ -4,29 +4,24 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Sequence
-from multiprocessing.process import BaseProcess
+from collections.abc import Callable
 from typing import Any
 
-from spacecodec._engine.parent.backend import GRACE, Backend, Loss
+from spacecodec._engine.parent.backend import GRACE, Backend
 from spacecodec._engine.protocol.batches import plan
-from spacecodec._engine.protocol.handshake import EnvFn, Setup, WorkerConfig
+from spacecodec._engine.protocol.handshake import Setup, WorkerConfig
 from spacecodec._engine.protocol.serializers import Copier
 from spacecodec._engine.transport.interface import DirectEnd, DirectTransport, Transport
-from spacecodec._engine.worker.server import Driver, Server
+from spacecodec._engine.worker.server import Server
 from spacecodec._os.clock import now, wait_until
 
 
 class InProcessBackend(Backend):
     serializer = Copier()
-    has_workers = shared_memory = False
-
-    def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn]) -> None:
-        super().__init__(driver_class, env_fns, 1)
-        self.processes: list[BaseProcess] = []
-        self._server: Server | None = None
-        self._end: DirectEnd | None = None
-        self._closes_late = False
+    has_workers = False
+    _server: Server | None = None
+    _end: DirectEnd | None = None
+    _closes_late = False
 
     def start(self) -> list[Any]:
         self._server = Server(self.driver_class, self.env_ranges[0], self.serializer)
@@ -39,15 +34,6 @@ class InProcessBackend(Backend):
         self._end = transport.end
         self._server.configure(WorkerConfig(setup, transport.batches.geometry, {}), self._end)
         return transport
-
-    def losses(self) -> dict[int, Loss]:
-        return {}
-
-    def kill(self, worker: int) -> None:
-        raise AssertionError("this process cannot be lost")
-
-    def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
-        raise AssertionError("this process cannot be lost")
 
     def ask_to_close(self) -> None:
         self.force()

@@ -56,7 +56,6 @@ class ProcessBackend(Backend):
         shared_memory: bool,
     ) -> None:
         super().__init__(driver_class, env_fns, count)
-        self.processes: list[BaseProcess] = []
         self.shared_memory = shared_memory
         self._method = processes.start_method(context)
         self._context: Any = multiprocessing.get_context(self._method)

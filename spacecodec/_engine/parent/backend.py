@@ -33,12 +33,14 @@ class Backend(ABC):
     serializer: Serializer
     has_workers = True
     """If not, nothing can be stopped, lost or replaced."""
+    shared_memory = False
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
         self.driver_class, self.env_fns = driver_class, list(env_fns)
         unpack = self.serializer.unpack  # equal pickles give one object, which needs no comparing
         self._load_description = functools.lru_cache(2)(unpack) if self.has_workers else unpack
         self.created_at = now()
+        self.processes: list[Any] = []
         count = min(count, len(env_fns))
         size, extra = divmod(len(env_fns), count)
         starts = [worker * size + min(worker, extra) for worker in range(count + 1)]
@@ -76,21 +78,21 @@ class Backend(ABC):
     def connect(self, setup: Setup) -> Transport:
         """Configure the workers, and return the transport to them."""
 
-    @abstractmethod
     def losses(self) -> dict[int, Loss]:
         """The workers that have died and have not been passed to `kill`."""
+        return {}
 
     def last_traffic(self, worker: int) -> float:
         """The moment, by `now`, at which part of a message last moved, where messages move in parts."""
         return 0.0
 
-    @abstractmethod
     def kill(self, worker: int) -> None:
         """Make sure that the worker will write nothing more."""
+        raise NotImplementedError
 
-    @abstractmethod
     def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
         """Start a worker in place of a killed one, without waiting for its environments."""
+        raise NotImplementedError
 
     @abstractmethod
     def ask_to_close(self) -> None:

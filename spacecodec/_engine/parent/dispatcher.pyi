@@ -13,23 +13,41 @@ class State(IntFlag):
     ANSWERED = 3
     ABANDONED = 4
     BLOCKED = 5
+    WITHDRAWN = 6
+
+class Mark(IntFlag):
+    OUTLASTED = 8
+    GIVEN_UP = 16
+    KEPT = 32
+    FAILED = 64
 
 class Event(IntFlag):
     ASK = 0
     POST = 1
     ANSWER = 2
     SETTLE = 3
-    LOSE = 4
+    WITHDRAW = 4
+    LOSE = 5
+    TIME_OUT = 6
+    GIVE_UP = 7
+    RESUME = 8
+    KEEP = 9
+    DROP = 10
+    FAIL = 11
+    FORGET_FAILURE = 12
 
 TRANSITIONS: dict[State, dict[Event, State]]
+MARKINGS: dict[Event, tuple[int, int]]
+UNMARKED: dict[State, int]
 
 @final
 class RequestTable:
     def __init__(self, size: int) -> None: ...
     def __getitem__(self, env_id: int, /) -> State: ...
-    def fire(self, ids: EnvIds, event: Event, kind: int = ...) -> int: ...
-    def awaited(self, kind: int) -> int: ...
-    def unanswered(self, kind: int) -> int: ...
+    def fire(self, ids: EnvIds, event: Event, op: int = ...) -> int: ...
+    def with_marks(self, marks: int, op: int = ...) -> EnvIds: ...
+    def awaited(self, op: int) -> int: ...
+    def unanswered(self, op: int) -> int: ...
     def running(self) -> int: ...
 
 @final

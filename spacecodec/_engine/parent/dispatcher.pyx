@@ -13,99 +13,130 @@ from libc.string cimport memset
 
 from spacecodec._engine.parent.results cimport LastResults
 from spacecodec._engine.protocol.batches cimport EnvIds, alike, ids_of
-from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, OP_COUNT, Op, Request, Run, Status, kind_of
+from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, OP_COUNT, Op, Request, Run, Status, awaited_as
 from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.platform cimport now
-from spacecodec._wire.values cimport Writer
+from spacecodec._wire.values cimport Writer, put_byte
+
+from itertools import product
 
 from gymnasium.error import ClosedEnvironmentError
 
 TRANSITIONS = {
     State.IDLE: {Event.ASK: State.HELD, Event.SETTLE: State.IDLE, Event.LOSE: State.IDLE},
-    State.HELD: {Event.POST: State.RUNNING, Event.SETTLE: State.IDLE},
-    State.RUNNING: {Event.ANSWER: State.ANSWERED, Event.SETTLE: State.ABANDONED},
-    State.ANSWERED: {Event.SETTLE: State.IDLE, Event.LOSE: State.ANSWERED},
+    State.HELD: {Event.POST: State.RUNNING, Event.SETTLE: State.IDLE, Event.WITHDRAW: State.WITHDRAWN},
+    State.RUNNING: {Event.ANSWER: State.ANSWERED, Event.SETTLE: State.ABANDONED, Event.WITHDRAW: State.WITHDRAWN},
+    State.ANSWERED: {Event.SETTLE: State.IDLE, Event.WITHDRAW: State.WITHDRAWN, Event.LOSE: State.ANSWERED},
     State.ABANDONED: {
         Event.ASK: State.BLOCKED, Event.ANSWER: State.IDLE, Event.SETTLE: State.ABANDONED, Event.LOSE: State.IDLE,
     },
-    State.BLOCKED: {Event.ANSWER: State.HELD, Event.SETTLE: State.ABANDONED},
+    State.BLOCKED: {Event.ANSWER: State.HELD, Event.SETTLE: State.ABANDONED, Event.WITHDRAW: State.WITHDRAWN},
+    State.WITHDRAWN: {Event.ASK: State.HELD, Event.SETTLE: State.IDLE, Event.LOSE: State.WITHDRAWN},
 }
+# The marks that each of the other events sets and clears, and those that a state cannot have.
+MARKINGS = {
+    Event.TIME_OUT: (Mark.OUTLASTED, Mark.GIVEN_UP),
+    Event.GIVE_UP: (Mark.OUTLASTED | Mark.GIVEN_UP, 0),
+    Event.RESUME: (0, Mark.GIVEN_UP),
+    Event.KEEP: (Mark.KEPT, 0),
+    Event.DROP: (0, Mark.KEPT),
+    Event.FAIL: (Mark.FAILED, 0),
+    Event.FORGET_FAILURE: (0, Mark.FAILED),
+}
+UNMARKED = {State.IDLE: Mark.OUTLASTED | Mark.GIVEN_UP, State.ABANDONED: Mark.OUTLASTED}
 
 cdef uint8_t IMPOSSIBLE = 255
-cdef uint8_t next_states[<int>EVENT_COUNT][<int>STATE_COUNT]
+cdef EnvIds NOBODY = EnvIds()
+cdef double CHECK_INTERVAL = 0.05  # how often a wait looks for dead and stuck workers
 
-for _event in range(<int>EVENT_COUNT):
-    for _state in range(<int>STATE_COUNT):
-        next_states[_event][_state] = TRANSITIONS[_state].get(_event, IMPOSSIBLE)
+cdef struct Effect:
+    uint8_t state
+    uint8_t sets
+    uint8_t keeps
+
+cdef struct Finish:
+    double time
+    Py_ssize_t env_id
+
+cdef Effect effects[<int>EVENT_COUNT][<int>STATE_COUNT]
+for _event, _state in product(range(<int>EVENT_COUNT), range(<int>STATE_COUNT)):
+    _next = _state if _event in MARKINGS else TRANSITIONS[_state].get(_event, IMPOSSIBLE)
+    _sets, _clears = map(int, MARKINGS.get(_event, (0, 0)))
+    effects[_event][_state] = Effect(_next, _sets, 255 & ~(STATE_BITS | _clears | int(UNMARKED.get(_next, 0))))
 
 
 @cython.final
 cdef class RequestTable:
     def __init__(self, Py_ssize_t size):
-        self.storage, self.size = bytearray(2 * size), size
+        self.storage, self.everyone = bytearray(2 * size), ids_of(range(size))
         self.states = <uint8_t*><char*>self.storage
-        self.kinds = self.states + size
+        self.ops = self.states + size
         self.counts[0][<int>IDLE] = size
 
     def __getitem__(self, Py_ssize_t env_id):
-        return State(self.storage[:self.size][env_id])
+        return State(self.storage[:self.everyone.count][env_id] & STATE_BITS)
 
-    cpdef int fire(self, EnvIds ids, Event event, int kind=-1) except -1:
-        """Move each of `ids` on to its next state. ASK also gives the `kind` of the new request."""
-        cdef uint8_t state, old_kind, new_kind, new_state
+    cpdef int fire(self, EnvIds ids, Event event, int op=-1) except -1:
+        """Move each of `ids` on to its next state. ASK also gives the `op` that the new request is awaited as."""
+        cdef uint8_t state, old_op, new_op, marks
         cdef Py_ssize_t start, stop
-        for span in ids.spans[:ids.length]:
-            stop = span.start
-            while stop < span.stop:
-                start, stop = stop, end_of_alike(self, stop, span.stop)
-                state, old_kind = self.states[start], self.kinds[start]
-                new_state, new_kind = next_states[<int>event][state], old_kind if kind < 0 else kind
-                if new_state == IMPOSSIBLE:
-                    raise AssertionError(f"environment {start} cannot {Event(event).name} while {State(state).name}")
-                with cython.critical_section(self):  # for a thread that asks what is pending
-                    memset(self.states + start, new_state, stop - start)
-                    memset(self.kinds + start, new_kind, stop - start)
-                self.counts[old_kind][state] -= stop - start
-                self.counts[new_kind][new_state] += stop - start
+        cdef Effect effect
+        with cython.critical_section(self):  # another thread may give up, or ask what is pending
+            for span in ids.spans[:ids.length]:
+                stop = span.start
+                while stop < span.stop:
+                    start, stop = stop, end_of_alike(self, stop, span.stop)
+                    state, old_op = self.states[start] & STATE_BITS, self.ops[start]
+                    effect, new_op = effects[<int>event][state], old_op if op < 0 else op
+                    if effect.state == IMPOSSIBLE:
+                        raise impossible(start, event, state)
+                    marks = (self.states[start] | effect.sets) & effect.keeps
+                    self.marked += ((marks != 0) - (self.states[start] != state)) * (stop - start)
+                    memset(self.states + start, effect.state | marks, stop - start)
+                    memset(self.ops + start, new_op, stop - start)
+                    self.counts[old_op][state] -= stop - start
+                    self.counts[new_op][effect.state] += stop - start
         return 0
 
-    cdef EnvIds pick(self, EnvIds ids, int states, int kind=-1):
-        """Those of `ids` whose state has its bit in `states`, and whose request is of a `kind` if one is given."""
+    cdef EnvIds pick(self, EnvIds ids, int states, int op=-1, int marks=0):
+        """Those of `ids` whose state has its bit in `states`, and that have the `op` and the `marks`, if given."""
         cdef EnvIds picked = EnvIds.__new__(EnvIds)
         cdef Py_ssize_t start, stop
         for span in ids.spans[:ids.length]:
             stop = span.start
             while stop < span.stop:
                 start, stop = stop, end_of_alike(self, stop, span.stop)
-                if states >> self.states[start] & 1 and kind in (-1, self.kinds[start]):
+                state = self.states[start]
+                if states >> (state & STATE_BITS) & 1 and state & marks == marks and op in (-1, self.ops[start]):
                     picked.append(start, stop)
         return picked
 
-    cpdef Py_ssize_t awaited(self, int kind) noexcept:
-        """How many requests of a kind the caller has asked for and not yet been given."""
-        return self.unanswered(kind) + self.counts[kind][<int>ANSWERED]
+    cpdef EnvIds with_marks(self, int marks, int op=-1):
+        """The environments that have all of `marks`. With an `op`, only those that are awaited as that."""
+        return self.pick(self.everyone, AWAITED if op >= 0 else -1, op, marks) if self.marked else NOBODY
 
-    cpdef Py_ssize_t unanswered(self, int kind) noexcept:
-        return self.counts[kind][<int>HELD] + self.counts[kind][<int>RUNNING] + self.counts[kind][<int>BLOCKED]
+    cpdef Py_ssize_t awaited(self, int op) noexcept:
+        """How many requests for `op` the caller has asked for and not yet been given."""
+        return self.unanswered(op) + self.counts[op][<int>ANSWERED]
+
+    cpdef Py_ssize_t unanswered(self, int op) noexcept:
+        return self.counts[op][<int>HELD] + self.counts[op][<int>RUNNING] + self.counts[op][<int>BLOCKED]
 
     cpdef Py_ssize_t running(self) noexcept:
         """How many requests the workers have, abandoned ones included."""
-        cdef Py_ssize_t kind, count = 0
-        for kind in range(<int>OP_COUNT):
-            count += self.counts[kind][<int>RUNNING] + self.counts[kind][<int>ABANDONED]
-            count += self.counts[kind][<int>BLOCKED]
+        cdef Py_ssize_t op, count = 0
+        for op in range(<int>OP_COUNT):
+            count += self.counts[op][<int>RUNNING] + self.counts[op][<int>ABANDONED]
+            count += self.counts[op][<int>BLOCKED]
         return count
 
 
+cdef object impossible(Py_ssize_t env_id, Event event, int state):
+    return AssertionError(f"environment {env_id} cannot {Event(event).name} while {State(state).name}")
+
+
 cdef inline Py_ssize_t end_of_alike(RequestTable table, Py_ssize_t start, Py_ssize_t stop) noexcept:
-    return alike(table.kinds, start, alike(table.states, start, stop, 1), 1)
-
-
-cdef double CHECK_INTERVAL = 0.05  # how often a wait looks for dead and stuck workers
-
-cdef struct Finish:
-    double time
-    Py_ssize_t env_id
+    return alike(table.ops, start, alike(table.states, start, stop, 1), 1)
 
 
 @cython.final
@@ -132,13 +163,12 @@ cdef class Dispatcher:
         """Start requests whose actions or payloads have been written. None of `ids` is awaited."""
         cdef Py_ssize_t env_id
         cdef Writer packed
-        cdef Op kind = kind_of(op)
         cdef Request request = Request(
             op=op, buffer=0, in_place=False, action_format=action_format, info_format=0,
             has_payload=action_format == 0, in_lock_step=in_lock_step,
             report_each=not in_lock_step or self.timed is not None or self.max_running > 0,
         )
-        if kind == Op.CALL:
+        if op == Op.CALL:
             for env_id in ids:
                 self.requests[env_id] = request
         else:
@@ -146,11 +176,12 @@ cdef class Dispatcher:
         if self.lost and op == Op.STEP:
             for env_id in self.lost.keys() & ids:
                 packed = Writer()
+                put_byte(packed, self.results.row_kinds[env_id])
                 self.results.observations.tree.pack(self.results.observation(env_id), packed)
                 self.batches.request_payloads[env_id] = packed.to_bytes()
-                self.requests[env_id].op, self.requests[env_id].has_payload = Op.REVIVE, True
-        self.table.fire(ids, Event.ASK, kind)
-        if not (self.max_running or self.held.count or self.table.counts[<int>kind][<int>State.BLOCKED]):
+                self.requests[env_id].op, self.requests[env_id].has_payload = Op.RESTART, True
+        self.table.fire(ids, Event.ASK, awaited_as(request))
+        if not (self.max_running or self.held.count or self.table.counts[<int>awaited_as(request)][<int>State.BLOCKED]):
             return self.post(ids)
         if self.max_running:  # take from each worker in turn, or one would use up the limit on a queue of its own
             ranks = {env_id: env_id - self.env_ranges[self.workers[env_id]].start for env_id in ids}
@@ -164,8 +195,8 @@ cdef class Dispatcher:
         cdef Py_ssize_t env_id, room = self.max_running - self.table.running()
         for span in self.held.spans[:self.held.length]:
             for env_id in range(span.start, span.stop):
-                is_limited = self.max_running and going.count >= room and self.table.kinds[env_id] != Op.CALL
-                may_go = self.table.states[env_id] == State.HELD and not is_limited
+                is_limited = self.max_running and going.count >= room and self.table.ops[env_id] != Op.CALL
+                may_go = self.table.states[env_id] & STATE_BITS == State.HELD and not is_limited
                 (going if may_go else staying).append(env_id, env_id + 1)
         self.held = staying
         return self.post(going) if going.count else 0
@@ -195,7 +226,7 @@ cdef class Dispatcher:
                 self.collect(0, 0)
 
     cdef int settle(self, EnvIds ids) except -1:
-        """Stop awaiting `ids`. A reply that has yet to come will be dropped."""
+        """Stop awaiting `ids`, and take all that are not awaited out of the queues. A late reply will be dropped."""
         self.table.fire(ids, Event.SETTLE)
         if self.held.count:
             self.held = self.table.pick(self.held, AWAITED)
@@ -205,30 +236,30 @@ cdef class Dispatcher:
             self.answered_steps.clear()
         return 0
 
-    cdef bint wait(self, Op kind, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
-        """Wait until at most `spare` requests of a kind are unanswered, among `chosen` or else among all.
+    cdef bint wait(self, Op op, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
+        """Wait until at most `spare` requests for `op` are unanswered, among `chosen` or else among all.
 
         Returns False if time ran out.
         """
         cdef double moment = now(), deadline = INFINITY if timeout is None else moment + <double>timeout
-        cdef Py_ssize_t wanted = self.missing(kind, spare, chosen)
+        cdef Py_ssize_t wanted = self.missing(op, spare, chosen)
         while wanted > 0 or moment >= self.next_check and self.table.running():
             self.collect(min(wanted, 1) if self.held.count else wanted, max(min(deadline, self.next_check) - moment, 0))
             moment = now()
             if moment >= self.next_check and self.table.running():
                 self.next_check = moment + CHECK_INTERVAL
                 self.supervisor.check(self, moment)
-            wanted = self.missing(kind, spare, chosen)
+            wanted = self.missing(op, spare, chosen)
             if wanted > 0:
                 PyErr_CheckSignals()
                 if moment >= deadline:
                     return False
         return True
 
-    cdef Py_ssize_t missing(self, Op kind, Py_ssize_t spare, EnvIds chosen) except? -1:
+    cdef Py_ssize_t missing(self, Op op, Py_ssize_t spare, EnvIds chosen) except? -1:
         if chosen is None:
-            return max(self.table.unanswered(kind) - spare, 0)
-        return max(self.table.pick(chosen, UNANSWERED, kind).count - spare, 0)
+            return max(self.table.unanswered(op) - spare, 0)
+        return max(self.table.pick(chosen, UNANSWERED, op).count - spare, 0)
 
     cdef set look(self):
         """Take in the replies that have come, and replace lost workers, so that a caller who only looks gets on.
@@ -266,7 +297,7 @@ cdef class Dispatcher:
 
     def busy_workers(self):
         cdef Py_ssize_t env_id
-        return {self.workers[env_id] for env_id in self.table.pick(ids_of(range(self.table.size)), WITH_WORKER)}
+        return {self.workers[env_id] for env_id in self.table.pick(self.table.everyone, WITH_WORKER)}
 
     def steps_under_way(self):
         """For each worker that is in the middle of a step, the latest time at which that can have begun, and whether
@@ -274,8 +305,8 @@ cdef class Dispatcher:
         """
         current = {worker: next(iter(posted.values())) for worker, posted in enumerate(self.timed) if posted}
         return {
-            worker: (max(posted_at, self.progress_at[worker]), op == Op.REVIVE)
-            for worker, (op, posted_at) in current.items() if op == Op.STEP or op == Op.REVIVE
+            worker: (max(posted_at, self.progress_at[worker]), op == Op.RESTART)
+            for worker, (op, posted_at) in current.items() if op == Op.STEP or op == Op.RESTART
         }
 
     def withdraw(self, Py_ssize_t worker):
@@ -288,17 +319,18 @@ cdef class Dispatcher:
         cdef Request request
         withdrawn = {}
         for env_id in self.env_ranges[worker]:
-            request, state = self.requests[env_id], self.table.states[env_id]
+            request, state = self.requests[env_id], self.table.states[env_id] & STATE_BITS
             has_failed = self.batches.statuses[env_id] & Status.FAILED
             if AWAITED >> state & 1 and (state != State.ANSWERED or request.in_lock_step and not has_failed):
-                op = Op.STEP if request.op == Op.REVIVE else <Op>request.op
+                op = Op.STEP if request.op == Op.RESTART else <Op>request.op
                 withdrawn[env_id] = op, request.in_lock_step, request.action_format
             self.results.blank_if_torn(env_id)
             has_result = state == State.ANSWERED and not (request.in_lock_step or has_failed)
             if has_result or self.results.last_buffers[env_id] != BLANK_BUFFER:  # the caller has, or will have, an episode
                 self.lost[env_id] = False
-        self.settle(ids_of(withdrawn))
+        self.table.fire(ids_of(withdrawn), Event.WITHDRAW)
         self.table.fire(ids_of(self.env_ranges[worker]), Event.LOSE)
+        self.settle(NOBODY)
         self.transport.forget(worker)
         if self.timed is not None:
             self.timed[worker].clear()

@@ -6,17 +6,18 @@ It also enforces their order. No front end keeps that state, so an interruption 
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.string cimport memcpy
 
 from spacecodec._codec.node cimport Tree
-from spacecodec._engine.parent.dispatcher cimport AWAITED, UNANSWERED, Dispatcher, RequestTable, State
+from spacecodec._engine.parent.dispatcher cimport AWAITED, UNANSWERED, Dispatcher, Event, Mark, RequestTable, State
 from spacecodec._engine.parent.results cimport LastResults
 from spacecodec._engine.parent.rows cimport Rows, new_rows, reading_errors
-from spacecodec._engine.protocol.batches cimport Batches, EnvIds, ids_of, write_actions
-from spacecodec._engine.protocol.requests cimport OP_COUNT, Op, Status, kind_of
+from spacecodec._engine.protocol.batches cimport MISSED, Batches, EnvIds, ids_of, write_actions
+from spacecodec._engine.protocol.requests cimport Op, Status
 from spacecodec._wire.values cimport Writer, writer
 
 import multiprocessing
-import sys
 from threading import get_ident
 
 import numpy as np
@@ -44,25 +45,45 @@ def _count_fork():
 at_fork(after_in_child=_count_fork)
 
 
+cdef class Guard:
+    """Admits one thread at a time to the block of `with guard.enter(caller)`. That thread may enter it again."""
+
+    cpdef Guard enter(self, str caller):
+        cdef size_t thread = PyThread_get_thread_ident()
+        with cython.critical_section(self):
+            if self.depth and self.thread != thread:
+                raise in_use(caller, "another thread's call")
+            self.thread, self.depth = thread, self.depth + 1
+        return self
+
+    def __enter__(self):
+        pass
+
+    cdef void leave(self) noexcept:
+        """For a subclass's `__exit__`."""
+        with cython.critical_section(self):
+            self.depth -= 1
+
+
 @cython.final
-cdef class Engine:
+cdef class Engine(Guard):
     """`collector.steps` and `collector.resets` make Rows into results. `caller` is the public method, for messages.
 
-    Every entry runs inside `with self.guard(caller)`, which admits one caller at a time. `close` alone may come
-    between, from a thread or a signal handler, so nothing is let go of until the last user has left. `pending_ids`
-    and `step_seconds` need no guard, as they only read. Without the GIL, an attribute cannot be read while another
-    thread replaces it: so what such callers use is changed in place, or under a critical section.
+    Each method enters the guard alone, so that not even a signal handler can use the engine meanwhile. A front end
+    enters it too, to keep other threads out between two of them. Only `close` may come between, so nothing is let go
+    of until both have left. `pending_ids` and `step_seconds` need no guard, as they only read. Without the GIL, an
+    attribute cannot be read while another thread replaces it: so what such callers use is under a critical section.
     """
 
     cdef readonly object backend
-    cdef public object collector
+    cdef readonly object collector
+    cdef readonly bytearray row_kinds  # for each environment, the RowKind of the last row that the caller was given
     cdef object serializer
     cdef object supervisor
     cdef dict losses
     cdef Tree actions
     cdef EnvIds everyone
     cdef Writer scratch
-
     cdef RequestTable table
 
     # None once released.
@@ -70,37 +91,30 @@ cdef class Engine:
     cdef LastResults results
     cdef Batches batches
 
-    cdef str caller  # None unless one is inside
-    cdef object holder  # the thread that is between the halves of a call, in `holds` calls
-    cdef int holds
-    cdef int users  # that one, and `close`
+    cdef str caller  # the one that has entered alone, at `caller_depth`, or None
+    cdef int caller_depth
     cdef readonly bint closed
+    cdef bint is_closing
     cdef object closing
     cdef Py_ssize_t forks
-
-    cdef bint gave_up  # the latest wait ended in Ctrl-C, an error or a timeout above zero
-    cdef set outlasted  # the environments whose requests have outlasted a wait
-    cdef Py_ssize_t[<int>OP_COUNT] asked  # how many of a kind were awaited after the last was asked for
-    cdef EnvIds called
-    cdef readonly object failed_ids  # the environments whose failure the latest entry raised, or None
-    cdef readonly list survivors  # steps that succeeded in a lock step that failed: `recv` can have them, but need not
     cdef object __weakref__
 
-    def __init__(self, backend, setup, collector, copy=True, max_concurrency=None, max_restarts=0, step_timeout=None):
+    def __init__(self, backend, setup, collector, options):
         transport = backend.connect(setup)
         self.backend, self.collector, self.actions, self.forks = backend, collector, setup.actions, forks
-        self.supervisor, self.closing = Supervisor(backend, max_restarts, step_timeout), Closing(backend)
+        self.supervisor = Supervisor(backend, options.max_restarts, options.step_timeout)
+        self.closing, self.losses, self.batches = Closing(backend), self.supervisor.losses, transport.batches
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
-        self.results = LastResults(transport, setup, copy or max_restarts)
-        self.dispatcher = Dispatcher(transport, self.results, self.supervisor, max_concurrency)
-        self.table, self.batches, self.losses = self.dispatcher.table, transport.batches, self.supervisor.losses
-        self.everyone, self.survivors, self.outlasted = ids_of(range(self.table.size)), [], set()
-        self.serializer, self.scratch = backend.serializer, writer(not backend.has_workers)
+        self.results = LastResults(transport, setup, options.copy or options.max_restarts)
+        self.dispatcher = Dispatcher(transport, self.results, self.supervisor, options.max_concurrency)
+        self.table, self.row_kinds = self.dispatcher.table, self.results.row_kinds
+        self.everyone, self.serializer = self.table.everyone, backend.serializer
+        self.scratch = writer(not backend.has_workers)
 
     def start_steps(self, actions, EnvIds env_ids, str caller):
         """`env_ids` is None for a lock step."""
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
-        with self.guard(caller):
+        with self.enter_alone(caller):
             self.admit(ids, Op.STEP)
             if ids.count:
                 action_format = write_actions(self.actions, actions, ids, self.batches, self.scratch)
@@ -110,7 +124,7 @@ cdef class Engine:
 
     def finish_lock_step(self, timeout, str caller):
         """What the collector makes of a step in every environment."""
-        with self.guard(caller):
+        with self.enter_alone(caller):
             self.expect(Op.STEP)
             if self.table.awaited(Op.STEP) != self.everyone.count:
                 self.supervisor.refuse_lost(self.losses)
@@ -118,66 +132,29 @@ cdef class Engine:
                 raise NoAsyncCallError(message, "step")
             self.wait(Op.STEP, 0, None, timeout)
             if failures := self.accept(self.everyone):
-                self.survivors[:] = [env_id for env_id in self.everyone if env_id not in failures]
-                raise self.failure(failures, self.serializer.unpack_error(failures))
+                raise self.failure(failures, self.serializer.unpack_error(failures), self.everyone)
             return self.collect(Op.STEP, self.everyone, self.everyone, True)
 
-    def finish_steps(self, count, timeout, str caller):
-        """The same and their ids, for the first `count` environments to finish, or all that are stepping."""
-        cdef Py_ssize_t stepping, wanted
+    def finish_steps(self, count, EnvIds chosen, timeout, str caller):
+        """The same and their ids: for the `chosen` environments, or the first `count` to finish, or all pending."""
         cdef EnvIds ids
-        with self.guard(caller):
-            stepping = self.table.awaited(Op.STEP) + len(self.survivors)
-            wanted = stepping if count is None else count
-            if wanted > stepping:
-                raise NoAsyncCallError(f"`{caller}` was asked for {wanted} steps, but {stepping} are pending.", "step")
-            self.wait(Op.STEP, stepping - wanted, None, timeout)
-            ids = self.dispatcher.answered_steps.head(wanted - len(self.survivors))
-            self.accept_all_or_one_failure(ids)
-            if self.survivors or count is None:
-                chosen, self.survivors[:] = self.survivors[:wanted] + list(ids), self.survivors[wanted:]
-                ids = ids_of(sorted(chosen) if count is None else chosen)
+        with self.enter_alone(caller):
+            ids = self.accept_first(count, timeout) if chosen is None else self.accept_chosen(chosen, timeout)
             return self.collect(Op.STEP, ids, ids, False), ids.to_array()
 
-    def finish_chosen_steps(self, EnvIds ids not None, timeout, str caller):
-        """The same for exactly these environments, in this order."""
-        cdef EnvIds awaited
-        with self.guard(caller):
-            awaited = self.table.pick(ids, AWAITED, Op.STEP)
-            if awaited.count < ids.count and (idle := set(ids).difference(awaited, self.survivors)):
-                self.supervisor.refuse_lost({self.dispatcher.workers[<Py_ssize_t>each] for each in idle})
-                message = f"`{caller}` was asked for environments {sorted(idle)}, which have nothing pending."
-                raise NoAsyncCallError(message, "step")
-            self.wait(Op.STEP, 0, awaited, timeout)
-            self.accept_all_or_one_failure(awaited)
-            self.drop_survivors(ids)
-            return self.collect(Op.STEP, ids, ids, False), ids.to_array()
-
-    def start_resets_as_steps(self, dict keywords, str caller):
-        """Like `start_resets`, but these are finished as steps are, and beside them."""
+    def start_resets(self, dict keywords, str caller, bint as_steps=False):
+        """`keywords` maps each environment's id to the arguments of its `reset`. `as_steps` is for `finish_steps`."""
         cdef EnvIds ids = ids_of(keywords)
-        with self.guard(caller):
+        with self.enter_alone(caller):
             payloads = [self.serializer.pack(arguments) for arguments in keywords.values()]
-            self.admit(ids, Op.STEP)
-            if ids.count:
-                self.supervisor.note_seeds(keywords)
-                self.ask_with(ids, Op.RESET_AS_STEP, payloads)
-
-    def start_resets(self, dict keywords, str caller):
-        """`keywords` maps the id of each environment to reset to the arguments of its `reset`."""
-        cdef EnvIds ids = ids_of(keywords)
-        with self.guard(caller):
-            payloads = [self.serializer.pack(arguments) for arguments in keywords.values()]
-            if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it struck between two halves, in the caller's code
-                self.give_up()
-            self.admit(ids, Op.RESET)
+            self.admit(ids, Op.STEP if as_steps else Op.RESET)
             self.supervisor.note_seeds(keywords)
             self.dispatcher.settle(ids)
-            self.ask_with(ids, Op.RESET, payloads)
+            self.ask(ids, Op.RESET, not as_steps, 0, payloads)
 
     def finish_resets(self, timeout, str caller):
         """What the collector makes of all environments, of which those that were reset have infos."""
-        with self.guard(caller):
+        with self.enter_alone(caller):
             self.expect(Op.RESET)
             self.wait(Op.RESET, 0, None, timeout)
             ids = self.table.pick(self.everyone, AWAITED, Op.RESET)
@@ -188,23 +165,24 @@ cdef class Engine:
     def start_calls(self, function, arguments, EnvIds env_ids, str caller):
         """Run `function(env, *arguments[i])` for the `i`th of `env_ids`, or of all."""
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
-        with self.guard(caller):
+        with self.enter_alone(caller):
             payloads = [self.serializer.pack((function, own), for_call=True) for own in arguments]
             self.admit(ids, Op.CALL)
-            self.called = ids
-            self.ask_with(ids, Op.CALL, payloads)
+            self.ask(ids, Op.CALL, True, 0, payloads)
 
-    def finish_calls(self, timeout, str caller):
+    def finish_calls(self, timeout, str caller, EnvIds ids=None):
+        """The results, in the order of the `ids` that were called, or else by id."""
         cdef Py_ssize_t env_id
-        with self.guard(caller):
+        with self.enter_alone(caller):
             self.expect(Op.CALL)
             self.wait(Op.CALL, 0, None, timeout)
-            self.dispatcher.settle(self.called)
+            ids = ids or self.table.pick(self.everyone, AWAITED, Op.CALL)
+            self.dispatcher.settle(ids)
             replies, failures, results = {}, {}, []
-            for env_id in self.called:
-                has_payload = self.batches.statuses[env_id] & Status.HAS_PAYLOAD
-                has_failed = self.batches.statuses[env_id] & Status.FAILED
-                (failures if has_failed else replies)[env_id] = self.batches.reply_payloads[env_id] if has_payload else None
+            for env_id in ids:
+                status = self.batches.statuses[env_id]
+                payload = self.batches.reply_payloads[env_id] if status & Status.HAS_PAYLOAD else None
+                (failures if status & Status.FAILED else replies)[env_id] = payload
                 self.batches.request_payloads[env_id] = self.batches.reply_payloads[env_id] = None
             if failures:
                 raise self.failure(failures, self.serializer.unpack_error(failures))
@@ -212,49 +190,41 @@ cdef class Engine:
                 try:
                     results.append(self.serializer.unpack(reply))
                 except UnportableError as error:
-                    raise self.failure([env_id], unreadable([env_id], error)) from error
+                    raise self.failure([env_id], unreadable([env_id], error))
             return tuple(results)
 
-    def hold(self, str caller):
-        """Keep other threads out between the two halves of a call, until `let_go`."""
-        thread = get_ident()
-        with cython.critical_section(self):
-            if self.holds and self.holder != thread:
-                raise in_use(caller, "another thread's call")
-            self.holder, self.holds = thread, self.holds + 1
-
-    def let_go(self):
-        with cython.critical_section(self):
-            self.holds -= 1
-
     def call(self, function, arguments, EnvIds env_ids, str caller):
-        self.hold(caller)
-        try:
+        with self.enter(caller):
             self.start_calls(function, arguments, env_ids, caller)
-            return self.finish_calls(None, caller) if env_ids.count else ()
-        except KeyboardInterrupt:
-            self.give_up()
-            raise
-        finally:
-            self.let_go()
+            return self.finish_calls(None, caller, env_ids) if env_ids.count else ()
 
-    def poll(self, timeout, str caller):
-        """Wait until all that is pending has been answered, and return False if that takes over `timeout` seconds."""
-        with self.guard(caller):
-            return all([self.wait_up_to(kind, 0, None, timeout) for kind in NAMES if self.table.awaited(kind)])
+    def poll(self, timeout, str caller, Py_ssize_t spare=0):
+        """Wait until at most `spare` requests are unanswered, and return False if that takes over `timeout` seconds."""
+        with self.enter_alone(caller):
+            return all([self.wait_up_to(op, spare, None, timeout) for op in NAMES if self.table.awaited(op)])
 
     def time_out(self, timeout, str caller, EnvIds chosen=None):
         """The error for a wait, for the `chosen` environments or for any, that has run out of time."""
-        self.note_unfinished_wait(timeout is None or timeout > 0)
+        self.table.fire(self.everyone, Event.GIVE_UP if timeout is None or timeout > 0 else Event.TIME_OUT)
         late = [] if self.closed else list(self.table.pick(chosen or self.everyone, UNANSWERED))
         return multiprocessing.TimeoutError(
             f"The call to `{caller}` has timed out after {timeout} second(s). Environments {late} have not answered. "
             "Wait again, or call `reset()` or `close()`."
         )
 
+    cpdef give_up(self):
+        """Note that the caller was interrupted, and may not come back for what is pending."""
+        self.table.fire(self.everyone, Event.GIVE_UP)
+
+    def discard_outlasted(self, EnvIds ids not None, str caller):
+        """Stop awaiting what a wait that did not finish has left behind in those environments."""
+        with self.enter_alone(caller):
+            self.dispatcher.settle(self.table.pick(ids, AWAITED, Op.STEP, Mark.OUTLASTED))
+            self.table.fire(ids, Event.DROP)
+
     def observations(self):
         """A copy of every environment's last observation."""
-        with self.guard("observations"):
+        with self.enter_alone("observations"):
             return self.results.batch(self.everyone, False)
 
     def step_seconds(self):
@@ -267,27 +237,28 @@ cdef class Engine:
         """The environments whose steps `finish_steps` has yet to give."""
         self.require_open("pending_ids")
         with cython.critical_section(self.table):
-            ids = self.table.pick(self.everyone, AWAITED, Op.STEP)
-        return ascending(ids, self.survivors)
+            ids, kept = self.table.pick(self.everyone, AWAITED, Op.STEP), self.table.with_marks(Mark.KEPT)
+        return ascending(ids, kept)
 
     def ready_ids(self):
         """Those of them for which it would not wait, be it to give a result or to raise."""
-        with self.guard("ready_ids"):
-            doomed = self.dispatcher.look()
-            late = self.table.pick(self.everyone, UNANSWERED, Op.STEP) if doomed else ()
-            lost = [env_id for env_id in late if self.dispatcher.workers[<Py_ssize_t>env_id] in doomed]
-            return ascending(self.table.pick(self.everyone, 1 << State.ANSWERED, Op.STEP), self.survivors + lost)
+        with self.enter_alone("ready_ids"):
+            ready, doomed = self.table.with_marks(Mark.KEPT), self.dispatcher.look()
+            if doomed:
+                late = self.table.pick(self.everyone, UNANSWERED, Op.STEP)
+                ready = [*ready, *[each for each in late if self.dispatcher.workers[<Py_ssize_t>each] in doomed]]
+            return ascending(self.table.pick(self.everyone, 1 << State.ANSWERED, Op.STEP), ready)
+
+    def failed_ids(self):
+        """The environments whose error the latest call raised."""
+        return set(self.table.with_marks(Mark.FAILED))
 
     def pending(self):
         """The name of what is pending and not given up, or None."""
-        for kind, name in () if self.closed else NAMES.items():
-            if self.table.awaited(kind) and not (self.gave_up and self.has_outlasted(kind)):
+        for op, name in () if self.closed else NAMES.items():
+            if self.table.awaited(op) and not self.table.with_marks(Mark.OUTLASTED | Mark.GIVEN_UP, op):
                 return name
         return None
-
-    def give_up(self):
-        """Note that the caller was interrupted, and may not come back for what is pending."""
-        self.note_unfinished_wait(True)
 
     def close(self, timeout=None, terminate=False):
         """Without a timeout, a worker has only a moment to finish what the caller has given up on.
@@ -296,33 +267,33 @@ cdef class Engine:
         """
         if self.forks != forks or self.dispatcher is None:
             return
-        closing = self.closing
         if terminate or timeout is not None:
-            closing.limit(0 if terminate else timeout)
+            self.closing.limit(0 if terminate else timeout)
         with cython.critical_section(self):
-            was_closed, self.closed = self.closed, True
-            has_given_up = timeout is None and (self.gave_up or self.caller is not None or self.holds)
-            self.users += not was_closed
+            was_closed, is_in_use = self.closed, self.depth > 0
+            self.closed, self.is_closing = True, self.is_closing or not was_closed
         if was_closed:
-            return closing.join()
+            return self.closing.join()
         try:
-            self.dispatcher.closed, closing.thread = True, get_ident()
-            closing.run(self.dispatcher.busy_workers() if has_given_up else set())
+            self.dispatcher.closed, self.closing.thread = True, get_ident()
+            has_given_up = timeout is None and (is_in_use or self.table.with_marks(Mark.GIVEN_UP))
+            self.closing.run(self.dispatcher.busy_workers() if has_given_up else set())
         finally:
-            self.leave()
+            self.is_closing = False
+            self.release_if_unused()
 
-    def limit_closing(self):
-        """Note that no caller is there to say how long `close` may take."""
-        if self.closing is not None:
+    def close_unattended(self, close=None):
+        """Where no caller is there to say how long it may take. `close` is a front end's own, which comes first."""
+        if self.dispatcher is not None and self.forks == forks:
             self.closing.limit()
-
-    def close_unattended(self):
-        self.limit_closing()
-        self.close()
+            try:
+                if close is not None and not self.closed:
+                    close()
+            finally:
+                self.close()
 
     def __del__(self):
-        if not self.closed and self.forks == forks:  # else it may be so late that no module is left to close with
-            self.close_unattended()
+        self.close_unattended()
 
     cdef int require_open(self, str caller) except -1:
         if self.closed:
@@ -331,129 +302,124 @@ cdef class Engine:
             raise RuntimeError("a vector environment works only in the process that made it, and not in a fork of it")
         return 0
 
-    cdef Engine guard(self, str caller):
+    cdef Engine enter_alone(self, str caller):
         with cython.critical_section(self):
             self.require_open(caller)
             if self.caller is not None:
                 raise in_use(caller, f"`{self.caller}`")
-            if self.holds and self.holder != get_ident():
-                raise in_use(caller, "another thread's call")
-            self.caller, self.users, self.failed_ids = caller, self.users + 1, None
+            self.enter(caller)
+            self.caller, self.caller_depth = caller, self.depth
+        if self.table.marked:
+            self.table.fire(self.everyone, Event.FORGET_FAILURE)
         return self
 
-    def __enter__(self):
-        pass
-
     def __exit__(self, error_type, error, traceback):
-        if error is not None and not isinstance(error, Exception):
+        cdef bint is_interrupted = error is not None and not isinstance(error, Exception)
+        cdef str caller = None
+        if is_interrupted:
             self.give_up()
         with cython.critical_section(self):
-            caller, self.caller = self.caller, None
-        self.leave()
-        if self.closed and (error is None or isinstance(error, Exception)):
-            raise ClosedEnvironmentError(f"the vector environment was closed during `{caller}`") from error
+            if self.depth == self.caller_depth:
+                caller, self.caller = self.caller, None
+            self.leave()
+        if self.closed and caller is not None:
+            self.release_if_unused()
+            if not is_interrupted:
+                raise ClosedEnvironmentError(f"the vector environment was closed during `{caller}`") from error
 
-    cdef int leave(self) except -1:
+    cdef int release_if_unused(self) except -1:
         with cython.critical_section(self):
-            self.users -= 1
-            if not self.closed or self.users:
+            if self.is_closing or self.caller is not None or self.dispatcher is None:
                 return 0
             self.dispatcher = self.results = self.batches = None
         self.backend.release()
         return 0
 
-    cdef object failure(self, object env_ids, object error):
-        with cython.critical_section(self):
-            self.failed_ids = set(env_ids)
-        self.note_unfinished_wait(True)
-        return error
-
-    cdef int note_unfinished_wait(self, bint gave_up) except -1:
-        self.gave_up = gave_up
-        self.outlasted.update(range(self.everyone.count))
-        return 0
-
-    cdef bint has_outlasted(self, Op kind) except -1:
-        """Whether a request of this kind is still awaited after a wait that did not finish."""
-        return bool(self.outlasted) and not self.outlasted.isdisjoint(self.table.pick(self.everyone, AWAITED, kind))
-
-    cdef int admit(self, EnvIds ids, Op kind) except -1:
+    cdef int admit(self, EnvIds ids, Op op) except -1:
         """Raise unless a request may start in `ids` now. A reset may replace what has outlasted a wait."""
-        cdef bint is_full_reset = kind == Op.RESET and ids.count == self.everyone.count
+        cdef bint is_full_reset = op == Op.RESET and ids.count == self.everyone.count
         cdef Py_ssize_t env_id
         if self.losses:
             self.supervisor.refuse_lost({self.dispatcher.workers[<Py_ssize_t>each] for each in ids})
+            self.dispatcher.settle(self.table.pick(self.everyone, 1 << State.WITHDRAWN, op))
         if self.table.awaited(Op.CALL):
-            if not self.has_outlasted(Op.CALL):
+            if not self.table.with_marks(Mark.OUTLASTED, Op.CALL):
                 raise self.already_pending(Op.CALL, "")
-            self.dispatcher.settle(self.called)
-        if self.table.awaited(Op.RESET) and not (kind == Op.RESET and self.has_outlasted(Op.RESET)):
+            self.dispatcher.settle(self.table.pick(self.everyone, AWAITED, Op.CALL))
+        if self.table.awaited(Op.RESET) and not (op == Op.RESET and self.table.with_marks(Mark.OUTLASTED, Op.RESET)):
             raise self.already_pending(Op.RESET, "")
-        if self.table.awaited(Op.STEP) and not (kind == Op.RESET and self.has_outlasted(Op.STEP)):
+        if self.table.awaited(Op.STEP) and not (op == Op.RESET and self.table.with_marks(Mark.OUTLASTED, Op.STEP)):
             for env_id in self.table.pick(ids, AWAITED, Op.STEP) or ():
                 if self.dispatcher.requests[env_id].in_lock_step or not is_full_reset:
-                    doing = "resetting" if self.dispatcher.requests[env_id].op == Op.RESET_AS_STEP else "stepping"
+                    doing = "resetting" if self.dispatcher.requests[env_id].op == Op.RESET else "stepping"
                     raise self.already_pending(Op.STEP, f" Environment {env_id} is still {doing}.")
         return 0
 
-    cdef object already_pending(self, Op kind, str detail):
-        message = f"Calling `{self.caller}` while waiting for a pending call to `{NAMES[kind]}` to complete.{detail}"
-        return AlreadyPendingCallError(message, NAMES[kind])
+    cdef object already_pending(self, Op op, str detail):
+        message = f"Calling `{self.caller}` while waiting for a pending call to `{NAMES[op]}` to complete.{detail}"
+        return AlreadyPendingCallError(message, NAMES[op])
 
-    cdef int ask_with(self, EnvIds ids, Op op, list payloads) except -1:
-        for env_id, payload in zip(ids, payloads, strict=True):
+    cdef int ask(self, EnvIds ids, Op op, bint in_lock_step, int action_format, list payloads=None) except -1:
+        for env_id, payload in () if payloads is None else zip(ids, payloads, strict=True):
             self.batches.request_payloads[env_id] = payload
-        return self.ask(ids, op, op != Op.RESET_AS_STEP, 0)
-
-    cdef int ask(self, EnvIds ids, Op op, bint in_lock_step, int action_format) except -1:
-        cdef Op kind = kind_of(op)
-        if kind != Op.CALL:
-            self.drop_survivors(ids)
-        if not (self.table.running() or self.table.awaited(Op.STEP) or self.table.awaited(Op.RESET)):
-            self.gave_up = False  # nothing is left that an earlier wait was for
-            self.outlasted.clear()
-        elif self.outlasted:
-            self.outlasted.difference_update(ids)
-        self.asked[<int>kind] = self.table.awaited(kind) + ids.count
+        if self.table.marked and op != Op.CALL:
+            self.table.fire(ids, Event.DROP)
         try:
             self.dispatcher.ask(ids, op, in_lock_step, action_format)
         except BaseException:  # where the environments are in this process, to ask is to wait
-            self.note_unfinished_wait(True)
+            self.give_up()
             raise
         return PyErr_CheckSignals()  # here, where an interruption is noted, rather than in the caller's code
 
-    cdef int drop_survivors(self, EnvIds ids) except -1:
-        if self.survivors:
-            dropped = set(ids)
-            self.survivors[:] = [env_id for env_id in self.survivors if env_id not in dropped]
-        return 0
-
-    cdef int expect(self, Op kind) except -1:
-        cdef Py_ssize_t awaited = self.table.awaited(kind)
-        if awaited == 0 or kind != Op.STEP and awaited < self.asked[<int>kind]:
+    cdef int expect(self, Op op) except -1:
+        """Raise unless there is something to wait for. Resets and calls are given whole, or not at all."""
+        if not self.table.awaited(op) or op != Op.STEP and self.table.counts[<int>op][<int>State.WITHDRAWN]:
             self.supervisor.refuse_lost(self.losses)
-            name = NAMES[kind]
+            name = NAMES[op]
             raise NoAsyncCallError(f"Calling `{self.caller}` without any prior call to `{name}_async`.", name)
         return 0
 
-    cdef int wait(self, Op kind, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
-        if not self.wait_up_to(kind, spare, chosen, timeout):
+    cdef int wait(self, Op op, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
+        if not self.wait_up_to(op, spare, chosen, timeout):
             raise self.time_out(timeout, self.caller, chosen)
         return 0
 
-    cdef bint wait_up_to(self, Op kind, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
+    cdef bint wait_up_to(self, Op op, Py_ssize_t spare, EnvIds chosen, object timeout) except -1:
         try:
-            is_done = self.dispatcher.wait(kind, spare, chosen, timeout)
+            is_done = self.dispatcher.wait(op, spare, chosen, timeout)
         except BaseException:
-            self.note_unfinished_wait(True)
+            self.give_up()
             raise
-        if is_done:
-            self.gave_up = False
+        if is_done and self.table.marked:
+            self.table.fire(self.everyone, Event.RESUME)
         return is_done
 
     cdef dict accept(self, EnvIds ids):
+        """Make the replies of `ids` their last results. Returns the failures by id, or None."""
         self.dispatcher.settle(ids)
         return self.results.accept(ids, self.dispatcher.requests)
+
+    cdef EnvIds accept_first(self, object count, object timeout):
+        cdef EnvIds kept = self.table.with_marks(Mark.KEPT), ids
+        cdef Py_ssize_t pending = self.table.awaited(Op.STEP) + kept.count, wanted = pending if count is None else count
+        if wanted > pending:
+            raise NoAsyncCallError(f"`{self.caller}` was asked for {wanted} steps, but {pending} are pending.", "step")
+        self.wait(Op.STEP, pending - wanted, None, timeout)
+        ids = self.dispatcher.answered_steps.head(wanted - kept.count)
+        self.accept_all_or_one_failure(ids)
+        if count is None:
+            return ids_of(sorted([*kept, *ids] if kept.count else ids))
+        return ids_of([*kept.head(wanted), *ids]) if kept.count else ids
+
+    cdef EnvIds accept_chosen(self, EnvIds ids, object timeout):
+        cdef EnvIds awaited = self.table.pick(ids, AWAITED, Op.STEP)
+        if awaited.count < ids.count and (idle := set(ids).difference(awaited, self.table.with_marks(Mark.KEPT))):
+            self.supervisor.refuse_lost({self.dispatcher.workers[<Py_ssize_t>each] for each in idle})
+            message = f"`{self.caller}` was asked for environments {sorted(idle)}, which have nothing pending."
+            raise NoAsyncCallError(message, "step")
+        self.wait(Op.STEP, 0, awaited, timeout)
+        self.accept_all_or_one_failure(awaited)
+        return ids
 
     cdef int accept_all_or_one_failure(self, EnvIds ids) except -1:
         """If one has failed, raise that and leave the others pending."""
@@ -465,20 +431,33 @@ cdef class Engine:
         self.accept(ids)
         return 0
 
-    cdef object collect(self, Op kind, EnvIds ids, EnvIds fresh, bint is_whole):
+    cdef object collect(self, Op op, EnvIds ids, EnvIds fresh, bint is_whole):
+        """The collector's result for the rows `ids`, of which the `fresh` ones have just been accepted."""
         cdef Rows rows = new_rows(self.results, ids, fresh, is_whole)
+        if self.table.marked:
+            self.table.fire(fresh, Event.DROP)
         try:
-            return self.collector.steps(rows) if kind == Op.STEP else self.collector.resets(rows)
+            result = self.collector.steps(rows) if op == Op.STEP else self.collector.resets(rows)
         except Rejection as rejection:
             culprits, error = rejection.args
         except UnportableError:
             reasons = reading_errors(self.results, fresh) or reading_errors(self.results, ids)
-            culprits = list(reasons)
-            error = unreadable(culprits, reasons[culprits[0]])
-            error.__cause__ = reasons[culprits[0]]
-        if kind == Op.STEP:
-            self.survivors[:0] = [env_id for env_id in ids if env_id not in culprits]
-        raise self.failure(culprits, error)
+            culprits, error = list(reasons), unreadable(list(reasons), next(iter(reasons.values())))
+        else:
+            for span in fresh.spans[:fresh.length]:
+                memcpy(<char*>self.row_kinds + span.start, self.batches.row_kinds + span.start, span.stop - span.start)
+            return result
+        raise self.failure(culprits, error, ids if op == Op.STEP else ())
+
+    cdef object failure(self, object failed_ids, object error, object stepped=()):
+        """`error`, once the table knows of it. Those of `stepped` that have not failed keep their results."""
+        cdef EnvIds kept = ids_of([env_id for env_id in stepped if env_id not in failed_ids])
+        for env_id in kept:
+            self.row_kinds[env_id] |= MISSED
+        self.table.fire(kept, Event.KEEP)
+        self.table.fire(ids_of(failed_ids), Event.FAIL)
+        self.give_up()
+        return error
 
 
 cdef object in_use(str caller, str other):
@@ -488,6 +467,6 @@ cdef object in_use(str caller, str other):
     )
 
 
-cdef object ascending(EnvIds ids, list others):
+cdef object ascending(EnvIds ids, object others):
     """One array of both. `ids` are in order already."""
     return (ids_of(sorted({*ids, *others})) if others else ids).to_array()

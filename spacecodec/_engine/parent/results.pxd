@@ -3,29 +3,19 @@ from libc.stdint cimport uint8_t
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.selection cimport Selection
-from spacecodec._engine.parent.rows cimport FormatChooser, InfoBatch
-from spacecodec._engine.protocol.batches cimport Batches, EnvIds
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds, RowFormat, RowFormats
 from spacecodec._engine.protocol.requests cimport Request
-from spacecodec._os.platform cimport Handle, MemoryFile, Region
 from spacecodec._wire.values cimport Reader
 
 
 @cython.final
-cdef class Loans:
-    cdef MemoryFile file
-    cdef Handle pagemap
-    cdef Py_ssize_t size
-    cdef list pages  # by buffer: the offset and size of the pages of each leaf that is lent
-    cdef list mappings  # by buffer: a private mapping, kept from loan to loan so that reading it takes no page faults
-    cdef list loans  # by buffer: a weak reference to what the caller's views hold
-    cdef int pause
-    cdef object __weakref__
+cdef class FormatChooser:
+    cdef RowFormats formats
+    cdef uint8_t current
+    cdef Py_ssize_t misses
+    cdef RowFormat candidate
 
-    cdef unsigned int on_loan(self) except? 0
-    cdef Region loan_of(self, int buffer)
-    cdef Region lend(self, int buffer)
-    cdef Region new_mapping(self)
-    cdef bint can_see_writes(self) except -1
+    cdef int observe(self, Py_ssize_t in_columns, Py_ssize_t in_payloads, const Reader* example) except -1
 
 
 cdef struct Sections:
@@ -41,9 +31,9 @@ cdef class LastResults:
     cdef Batches batches
     cdef Layout observations
     cdef Layout outcomes
-    cdef Loans loans
+    cdef object loans  # the Loans, or None
     cdef FormatChooser info_chooser
-    cdef InfoBatch steady_infos  # kept from the last batch whose infos all had one format
+    cdef object steady_infos  # the InfoBatch that is kept from the last batch whose infos all had one format
     cdef list reused  # with `copy=False`, the arrays that each whole batch is copied into; else None
     cdef bint in_place
 
@@ -52,6 +42,7 @@ cdef class LastResults:
     cdef uint8_t* last_buffers  # the buffer that holds the observation
     cdef uint8_t* statuses
     cdef uint8_t* info_formats  # 0 unless the info is in columns
+    cdef bytearray row_kinds  # of the last row that the caller was given
     cdef list payloads
     cdef EnvIds slots  # scratch
 

@@ -8,12 +8,13 @@ from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode
 from spacecodec._codec.selection cimport Selection
-from spacecodec._engine.parent.rows cimport FormatChooser
-from spacecodec._engine.protocol.batches cimport EnvIds, alike, bits_in, observation_layout, outcome_layout
+from spacecodec._engine.protocol.batches cimport (
+    EnvIds, RowFormat, RowFormats, alike, bits_in, format_like, observation_layout, outcome_layout,
+)
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, Request, Status
 from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.platform cimport (
-    MemoryFile, Region, borrow, close_handle, has_diverged, map_file, open_pagemap, round_up, touch,
+    Handle, MemoryFile, Region, borrow, close_handle, has_diverged, map_file, open_pagemap, round_up, touch,
 )
 from spacecodec._wire.arrays cimport data_of
 from spacecodec._wire.values cimport Reader, get_block, reader
@@ -28,12 +29,11 @@ cdef enum:
     # Two buffers are never lent: one holds an environment's last observation while the other takes its next.
     MAX_LOANS = BUFFERS - 2
     PAUSE_STEPS = 500
+    MIN_LOAN_BYTES = 1 << 18  # below this, copying a leaf's batch is faster than lending it
+    MIN_IN_PLACE_BYTES = 4096
 
 cdef Py_ssize_t PAGE = mmap.ALLOCATIONGRANULARITY
 cdef object lenders = weakref.WeakSet()
-
-cdef enum:
-    MIN_LOAN_BYTES = 1 << 18  # below this, copying a leaf's batch is faster than lending it
 
 
 cdef Loans loans_for(Layout layout, MemoryFile file):
@@ -68,6 +68,15 @@ cdef class Loans:
     A loan is a copy-on-write mapping, so whatever the caller does to its batch, the buffer keeps the true observations
     for a partial reset or a restart. No worker is pointed at a buffer again until its loan is gone.
     """
+
+    cdef MemoryFile file
+    cdef Handle pagemap
+    cdef Py_ssize_t size
+    cdef list pages  # by buffer: the offset and size of the pages of each leaf that is lent
+    cdef list mappings  # by buffer: a private mapping, kept from loan to loan so that reading it takes no page faults
+    cdef list loans  # by buffer: a weak reference to what the caller's views hold
+    cdef int pause
+    cdef object __weakref__
 
     def __cinit__(self):
         self.pagemap = -1
@@ -151,8 +160,30 @@ def _detach_loans():
 at_fork(before=_detach_loans)
 
 
-cdef enum:
-    MIN_IN_PLACE_BYTES = 4096
+@cython.final
+cdef class FormatChooser:
+    """Chooses the format that workers are to try for their infos.
+
+    It looks at an info whenever those in payloads have outnumbered those in columns by two whole batches. A format is
+    defined only once it has been seen twice running, since the room for formats is never given back.
+    """
+
+    def __init__(self, RowFormats formats):
+        self.formats = formats
+
+    cdef int observe(self, Py_ssize_t in_columns, Py_ssize_t in_payloads, const Reader* example) except -1:
+        """`example` is one of the infos in payloads, if there are any."""
+        self.misses = max(self.misses + in_payloads - in_columns, 0)
+        if in_payloads == 0 or self.misses < 2 * self.formats.rows:
+            return 0
+        cdef Py_ssize_t size = example.end - example.at
+        cdef RowFormat format = self.formats.find(example.at, size)
+        if format is None and self.candidate is not None and self.candidate.fits(example.at, size):
+            format = self.formats.define(example.at, size)
+        self.misses, self.candidate = 0, format_like(example.at[:size]) if size < self.formats.room else None
+        if format is not None:
+            self.current = format.id
+        return 0
 
 
 @cython.final
@@ -173,11 +204,12 @@ cdef class LastResults:
         self.storage, self.payloads, self.slots = bytearray(3 * num_envs), [None] * num_envs, EnvIds()
         self.last_buffers = <uint8_t*><char*>self.storage
         self.statuses, self.info_formats = self.last_buffers + num_envs, self.last_buffers + 2 * num_envs
+        self.row_kinds = bytearray(num_envs)
         memset(self.last_buffers, BLANK_BUFFER, num_envs)
 
     cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1:
         """Give each of `ids` the request, with a buffer that is not on loan and does not hold its last observation."""
-        cdef unsigned int lent = 0 if self.loans is None else self.loans.on_loan(), taken = lent
+        cdef unsigned int lent = 0 if self.loans is None else (<Loans>self.loans).on_loan(), taken = lent
         cdef Py_ssize_t env_id
         request.in_place, request.info_format = self.in_place and request.in_lock_step, self.info_chooser.current
         if not request.in_place:
@@ -261,7 +293,7 @@ cdef class LastResults:
         cdef bytearray cursors = None
         cdef LeafNode leaf
         if is_whole and rows.is_view and self.loans is not None:
-            loan = self.loans.lend(self.last_buffers[0])
+            loan = (<Loans>self.loans).lend(self.last_buffers[0])
         for leaf in self.observations.tree.leaves:
             if not leaf.is_array:
                 cursors = cursors or start_cursors(self, ids)

@@ -9,9 +9,7 @@ from spacecodec._codec.layout cimport read_slots
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.selection cimport Selection, slot_at
 from spacecodec._engine.parent.results cimport LastResults, Sections
-from spacecodec._engine.protocol.batches cimport (
-    EnvIds, RowFormat, RowFormats, alike, bits_in, column_at, format_like, ids_of,
-)
+from spacecodec._engine.protocol.batches cimport EnvIds, RowFormat, alike, bits_in, column_at, ids_of
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Status
 from spacecodec._wire.values cimport (
     Numbers, Reader, Tag, Writer, copy, get_block, get_byte, get_bytes, get_numbers, put, reader, skip_value,
@@ -34,6 +32,13 @@ cdef struct Entry:
 @cython.final
 cdef class SteadyRows:
     """The rows of a batch whose infos lie in the columns of one format."""
+
+    cdef Selection selection  # the environments of all rows
+    cdef RowFormat format  # None until one of them is added
+    cdef bytearray storage
+    cdef char* mask
+    cdef Py_ssize_t count
+    cdef Writer loaded
 
     cdef int start(self, Selection selection, bint are_all) except -1:
         """Begin a batch with all of its rows steady, or with none so far."""
@@ -160,6 +165,11 @@ cdef class Column:
 cdef class InfoBatch:
     """Batches packed infos as Gymnasium does. Their bytes must stay as they are until `build` returns."""
 
+    cdef SteadyRows steady
+    cdef tuple unbatched_keys
+    cdef list columns
+    cdef dict by_key
+
     def __cinit__(self, SteadyRows steady, tuple unbatched_keys):
         self.steady, self.unbatched_keys, self.columns, self.by_key = steady, unbatched_keys, [], {}
 
@@ -206,32 +216,6 @@ cdef class InfoBatch:
         return infos
 
 
-@cython.final
-cdef class FormatChooser:
-    """Chooses the format that workers are to try for their infos.
-
-    It looks at an info whenever those in payloads have outnumbered those in columns by two whole batches. A format is
-    defined only once it has been seen twice running, since the room for formats is never given back.
-    """
-
-    def __init__(self, RowFormats formats):
-        self.formats = formats
-
-    cdef int observe(self, Py_ssize_t in_columns, Py_ssize_t in_payloads, const Reader* example) except -1:
-        """`example` is one of the infos in payloads, if there are any."""
-        self.misses = max(self.misses + in_payloads - in_columns, 0)
-        if in_payloads == 0 or self.misses < 2 * self.formats.rows:
-            return 0
-        cdef Py_ssize_t size = example.end - example.at
-        cdef RowFormat format = self.formats.find(example.at, size)
-        if format is None and self.candidate is not None and self.candidate.fits(example.at, size):
-            format = self.formats.define(example.at, size)
-        self.misses, self.candidate = 0, format_like(example.at[:size]) if size < self.formats.room else None
-        if format is not None:
-            self.current = format.id
-        return 0
-
-
 cdef inline Reader next_value(Reader* source) except *:
     cdef Reader value
     value.at = source.at
@@ -266,6 +250,33 @@ cdef class Rows:
     cpdef outcomes(self):
         return read_slots(self.results.outcomes, self.results.batches.outcomes, self.selection, True)
 
+    cpdef bytearray kinds(self):
+        """The RowKind of each row. Those that a partial reset has left alone have 0."""
+        cdef bytearray kinds = bytearray(self.ids.count)
+        if self.fresh is self.ids:
+            self.selection.gather(kinds, <char*>self.results.batches.row_kinds, 1)
+        for env_id in () if self.fresh is self.ids else self.fresh:
+            kinds[env_id] = self.results.batches.row_kinds[<Py_ssize_t>env_id]
+        return kinds
+
+    cpdef env_ids(self):
+        return self.ids.to_array()
+
+    cpdef dict extras(self):
+        """By row, the extra array of each step that has one."""
+        cdef Py_ssize_t env_id
+        cdef Reader source
+        cdef Writer scratch
+        if not self.statuses & Status.HAS_EXTRA:
+            return {}
+        extras, scratch = {}, Writer()
+        for row, env_id in enumerate(self.ids):
+            if self.results.statuses[env_id] & Status.HAS_EXTRA:
+                source = packed_info(self.results, env_id, scratch)
+                skip_value(&source)
+                extras[row] = unpack_value(&source)
+        return extras
+
     cpdef dict infos(self, tuple unbatched_keys):
         """One dict of batches and their masks, with each final info's entries ahead of its row's own.
 
@@ -279,13 +290,11 @@ cdef class Rows:
     def info_list(self):
         """For each row, its info, and its final info or None."""
         cdef Sections sections
-        cdef Writer packed
+        cdef Writer scratch = Writer()
         infos = []
         for env_id in self.fresh:
             sections = self.results.sections(env_id)
-            if self.results.statuses[<Py_ssize_t>env_id] & Status.INFO_IN_COLUMNS:
-                packed = load_info(self.results, env_id)
-                sections.info = reader(packed.data, packed.size)
+            sections.info = packed_info(self.results, env_id, scratch)
             final = None if sections.final_info.at == NULL else unpack_value(&sections.final_info)
             infos.append(({} if sections.info.at == NULL else unpack_value(&sections.info), final))
         return infos
@@ -299,12 +308,9 @@ cdef class Rows:
                 finals.append((i if self.fresh is self.ids else env_id, final_observation(self.results, env_id)))
         return finals
 
-    def env_id(self, row):
-        return list(self.ids)[row]
-
     def reject(self, rows, error):
         """End the collection with `error`, as if those rows' environments had raised it."""
-        raise Rejection([self.env_id(row) for row in rows], error)
+        raise Rejection(self.env_ids()[rows].tolist(), error)
 
 
 cdef dict reading_errors(LastResults results, EnvIds ids):
@@ -363,8 +369,8 @@ cdef dict mixed_infos(Rows rows, tuple unbatched_keys):
             if format_id and steady.format.id == format_id:
                 steady.mask[row], steady.count = True, steady.count + 1
             elif format_id:  # it was asked for before the format changed
-                owners.append(packed := load_info(results, env_id))
-                batch.add(row, reader(packed.data, packed.size))
+                owners.append(packed := Writer())
+                batch.add(row, packed_info(results, env_id, packed))
             elif status & Status.HAS_FINAL:
                 sections = results.sections(env_id)
                 batch.add(row, sections.final_info)
@@ -391,7 +397,10 @@ cdef object final_observation(LastResults results, Py_ssize_t env_id):
     return results.observations.tree.root.join(parts)
 
 
-cdef Writer load_info(LastResults results, Py_ssize_t env_id):
-    cdef Writer packed = Writer()
-    results.batches.info_formats.get(results.info_formats[env_id]).load(env_id, packed)
-    return packed
+cdef Reader packed_info(LastResults results, Py_ssize_t env_id, Writer scratch) except *:
+    """An environment's info: in its payload, or else loaded from its columns into `scratch`."""
+    if not results.info_formats[env_id]:
+        return results.sections(env_id).info
+    scratch.clear()
+    results.batches.info_formats.get(results.info_formats[env_id]).load(env_id, scratch)
+    return reader(scratch.data, scratch.size)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spacecodec._engine.parent.backend import Backend, Loss, uninterrupted
-from spacecodec._engine.parent.clock import StepClock
 from spacecodec._os.clock import now
 from spacecodec.errors import WorkerError
 
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
     from spacecodec._engine.parent.dispatcher import Dispatcher
 
 MIN_START_SECONDS = 10
+LATE = 0.1
+"""A wait looks at the clock twice as often as this."""
 
 
 class Supervisor:
@@ -95,3 +96,28 @@ class Supervisor:
             return None
         # 31 bits, which simulators that take a C int accept.
         return int(np.random.SeedSequence([seed, env_id, self._restarts[worker]]).generate_state(1)[0] >> 1)
+
+
+class StepClock:
+    """How long a step has taken, leaving out the time for which the whole job was stopped, as by Ctrl-Z.
+
+    A stop shows only as a gap between two looks at the clock, and so does the caller's own work. Of a gap we count what
+    the CPU time proves, and LATE besides, so that a caller which mostly sleeps still finds a stuck worker in the end.
+    """
+
+    def __init__(self, moment: float, cpu_time: float) -> None:
+        self._moment, self._cpu_time = moment, cpu_time
+        self._stops: list[tuple[float, float]] = []
+        """The end of each gap, and how much of it may have been a stop."""
+
+    def look(self, moment: float, cpu_time: float, starts: Iterable[float]) -> None:
+        """`starts` are those of the steps under way."""
+        unexplained = moment - self._moment - max(cpu_time - self._cpu_time, 0) - LATE
+        if unexplained > 0:
+            self._stops.append((moment, unexplained))
+        self._moment, self._cpu_time, oldest = moment, cpu_time, min(starts, default=moment)
+        self._stops = [(end, seconds) for end, seconds in self._stops if end > oldest]
+
+    def seconds_since(self, start: float) -> float:
+        """Until the last look."""
+        return self._moment - start - sum(min(seconds, end - start) for end, seconds in self._stops if end > start)

@@ -9,6 +9,17 @@ from spacecodec._os.platform cimport Region
 from spacecodec._wire.values cimport Writer
 
 
+cpdef enum RowKind:
+    # The bits that say what a row is. Users see the first two, which in AgentsAsEnvs are those of one agent.
+    IS_FIRST = 1
+    IS_TRANSITION = 2
+    STEPPED = 4  # it answers a step, and is neither an autoreset nor a restart
+    RESTARTED = 8  # its worker was replaced, so its episode ends on the observation of the row before
+    ENDS_EPISODE = 16
+    STARTS_EPISODE = 32
+    AFTER_END = 64  # the row before ended an episode, and no reset came between
+    MISSED = 128  # set later, by the parent: a newer row has not reached the caller
+
 cdef struct Span:
     Py_ssize_t start
     Py_ssize_t stop
@@ -103,6 +114,7 @@ cdef class Batches:
 
     # By environment.
     cdef uint8_t* statuses
+    cdef uint8_t* row_kinds
     cdef double* finish_times  # only of requests with `report_each`
     cdef double* step_seconds
     cdef list request_payloads

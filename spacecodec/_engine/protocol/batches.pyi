@@ -1,8 +1,19 @@
 from collections.abc import Iterable, Iterator
+from enum import IntFlag
 from typing import final
 
 from spacecodec._engine.protocol.handshake import Geometry, Setup
 from spacecodec._os.platform import Region
+
+class RowKind(IntFlag):
+    IS_FIRST = 1
+    IS_TRANSITION = 2
+    STEPPED = 4
+    RESTARTED = 8
+    ENDS_EPISODE = 16
+    STARTS_EPISODE = 32
+    AFTER_END = 64
+    MISSED = 128
 
 @final
 class EnvIds:

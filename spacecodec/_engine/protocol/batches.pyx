@@ -295,7 +295,7 @@ def plan(setup, list env_ranges):
     sizes = observations.nbytes, outcomes.nbytes, action_room * (1 + num_envs), INFO_BYTES * (1 + num_envs)
     return Geometry(
         env_ranges=env_ranges,
-        ends=tuple(accumulate([round_up(size, LINE) for size in (*sizes, 8 * num_envs, 8 * num_envs, num_envs)])),
+        ends=tuple(accumulate([round_up(size, LINE) for size in (*sizes, *[8 * num_envs] * 2, *[num_envs] * 2)])),
         observation_columns=columns_of(observations),
         outcome_columns=columns_of(outcomes),
         action_room=action_room,
@@ -317,15 +317,15 @@ cdef object ragged_room(Tree tree):
 @cython.final
 cdef class Batches:
     def __init__(self, geometry, Region memory not None):
-        cdef Py_ssize_t outcomes, actions, infos, times, seconds, statuses
-        outcomes, actions, infos, times, seconds, statuses, _ = geometry.ends
+        cdef Py_ssize_t outcomes, actions, infos, times, seconds, kinds, statuses
+        outcomes, actions, infos, times, seconds, kinds, statuses, _ = geometry.ends
         self.geometry, self.memory, self.num_envs = geometry, memory, sum(map(len, geometry.env_ranges))
         self.observations = borrow(memoryview(memory)[:outcomes])
         self.outcomes = borrow(memoryview(memory)[outcomes:actions])
         self.action_formats = formats_at(memory.data + actions, geometry.action_room, self.num_envs)
         self.info_formats = formats_at(memory.data + infos, INFO_BYTES, self.num_envs)
         self.finish_times, self.step_seconds = <double*>(memory.data + times), <double*>(memory.data + seconds)
-        self.statuses = <uint8_t*>(memory.data + statuses)
+        self.row_kinds, self.statuses = <uint8_t*>(memory.data + kinds), <uint8_t*>(memory.data + statuses)
         self.request_payloads, self.reply_payloads = [None] * self.num_envs, [None] * self.num_envs
 
 

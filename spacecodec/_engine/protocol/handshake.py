@@ -15,6 +15,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from gymnasium.vector import AutoresetMode
+
 from spacecodec._codec.codec import Buffer
 from spacecodec._codec.node import Tree
 from spacecodec._os.platform import MemoryFile
@@ -34,9 +36,12 @@ class Setup(NamedTuple):
     outcomes: Tree
     """The arrays that a result has beside its observation, such as a reward."""
     actions: Tree
-    driver_options: dict[str, Any]
-    batch_infos: bool
+    autoreset_mode: AutoresetMode
+    batch_infos: bool = False
     """Whether infos are to be batched, for which tensors become arrays and dicts of any class plain ones."""
+    keeps_misfits: bool = False
+    """Whether an observation that does not fit its space leaves a blank row, and a Misfit in place of its info."""
+    driver_options: Any = None
 
 
 class Geometry(NamedTuple):
@@ -44,7 +49,7 @@ class Geometry(NamedTuple):
 
     env_ranges: list[range]
     ends: tuple[int, ...]
-    """Of the observations, outcomes, actions, infos, finish times, step times and statuses."""
+    """Of the observations, outcomes, actions, infos, finish times, step times, kinds of rows and statuses."""
     observation_columns: list[tuple[int, int]]
     """The offset of each array leaf's column, and the size of a row."""
     outcome_columns: list[tuple[int, int]]

@@ -2,13 +2,13 @@
 #
 # The payload of a request, if it has one, is for
 #     STEP     the action's leaves as values, where they are in no columns
-#     RESET    the keyword arguments, packed by the Serializer, as for RESET_AS_STEP
+#     RESET    the keyword arguments, packed by the Serializer
 #     CALL     a function and its arguments, likewise
-#     REVIVE   the last observation of an environment whose worker was replaced
+#     RESTART  the kind of the last row of an environment whose worker was replaced, and its observation
 #
 # The payload of a reply is the Serializer's for a failure or the result of a call, or else bytes with any of
 #     a block with the final info, and one with what the batches do not hold of the final observation
-#     a block with the info
+#     a block with the info, and after it the outcome's extra array
 #     the observation's leaves that are not arrays
 
 from libc.stdint cimport uint32_t, uint8_t
@@ -18,9 +18,7 @@ cdef enum Op:
     STEP
     RESET
     CALL
-    # These two stand in for a step: the caller awaits and receives them as one.
-    REVIVE
-    RESET_AS_STEP
+    RESTART  # in place of a step that was meant for a lost environment
     OP_COUNT
 
 cdef struct Request:
@@ -46,7 +44,8 @@ cdef enum Status:
     HAS_FINAL = 4
     INFO_IN_PAYLOAD = 8
     INFO_IN_COLUMNS = 16
-    OVERWRITING = 32  # no reply yet: the worker is in the middle of the last observation's row
+    HAS_EXTRA = 32
+    OVERWRITING = 64  # no reply yet: the worker is in the middle of the last observation's row
 
 cdef enum:
     # Each environment has a row in each buffer of observations. Its next observation goes to one that neither holds
@@ -56,6 +55,6 @@ cdef enum:
     BLANK_BUFFER = BUFFERS + 1  # never written
 
 
-cdef inline Op kind_of(Op op) noexcept:
-    """What the caller awaits a request as."""
-    return op if op == Op.RESET or op == Op.CALL else Op.STEP
+cdef inline Op awaited_as(Request request) noexcept:
+    """A reset that is not in lock step is received among the steps, as a restart is."""
+    return <Op>request.op if request.op == Op.CALL or request.op == Op.RESET and request.in_lock_step else Op.STEP

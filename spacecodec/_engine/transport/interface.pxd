@@ -9,6 +9,7 @@ cdef class MessageQueues:
     cdef public bint is_sending
 
     cpdef exchange(self, double timeout, Py_ssize_t wanted)
+    cdef void ring(self, Py_ssize_t worker) noexcept
 
 
 cdef class Transport:

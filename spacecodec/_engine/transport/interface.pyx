@@ -31,6 +31,9 @@ cdef class MessageQueues:
         """
         raise NotImplementedError
 
+    cdef void ring(self, Py_ssize_t worker) noexcept:
+        """Ring the bell of a worker that sleeps, where it has one."""
+
     def send(self, Py_ssize_t worker, bytes message):
         self.outbox.append((worker, message))
         self.exchange(-1, 0)

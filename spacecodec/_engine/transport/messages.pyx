@@ -16,8 +16,8 @@ from spacecodec._engine.protocol.batches cimport Batches, EnvIds, Field, RowForm
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, FINAL_BUFFER, Op, Run, Status
 from spacecodec._engine.transport.interface cimport MessageQueues, Transport, WorkerEnd
 from spacecodec._os.platform cimport (
-    MAX_BYTES, MAX_PARTS, POLLIN, POLLOUT, Part, Trouble, last_socket_error, map_private, now, raise_error, sc_receive,
-    sc_ring, sc_send, trouble_of,
+    MAX_BYTES, MAX_PARTS, POLLIN, POLLOUT, Handle, Part, Trouble, last_socket_error, map_private, now, raise_error,
+    sc_receive, sc_ring, sc_send, trouble_of,
 )
 from spacecodec._wire.values cimport Reader, Writer, get_block, get_bytes, get_rest, put, put_int, reader
 
@@ -37,6 +37,23 @@ cdef class Channel:
     The parent's end never blocks: it keeps its place in a message and carries on later. Ctrl-C cannot strike
     between a system call and the note of what it moved, as this is compiled, so an interrupted wait loses no byte.
     """
+
+    cdef readonly object socket
+    cdef Handle fd
+    cdef readonly object bell
+    cdef Handle bell_handle  # -1 once closed
+    cdef bint is_blocking
+    cdef readonly bint is_open
+    cdef readonly double last_traffic
+
+    cdef object queue
+    cdef Py_ssize_t sent
+
+    cdef int64_t incoming_size
+    cdef object incoming  # None while the size is being read
+    cdef char* incoming_data
+    cdef bytearray spare
+    cdef Py_ssize_t received
 
     def __init__(self, socket, bell, bint blocking):
         socket.setblocking(blocking)  # and not MSG_DONTWAIT, which macOS ignores in a send
@@ -73,10 +90,6 @@ cdef class Channel:
             raise_error(error)
         return self.is_open
 
-    cdef bint send_now(self, const char* data, Py_ssize_t size) except -1:
-        cdef Part whole = Part(<char*>data, size)
-        return self.send_parts(&whole, 1)
-
     cdef bint send_parts(self, const Part* parts, Py_ssize_t count) except -1:
         """Go on sending a message, after its size. Returns whether all of it is sent."""
         cdef Part[MAX_PARTS] rest
@@ -111,10 +124,11 @@ cdef class Channel:
 
     cdef bint flush(self) except -1:
         """Send as much of the queue as will go. Returns whether any is left to send."""
-        cdef bytes message
+        cdef Part whole
         while self.is_open and self.queue:
-            message = self.queue[0]
-            if not self.send_now(message, len(message)):
+            message = <bytes>self.queue[0]
+            whole = Part(<char*>message, len(message))
+            if not self.send_parts(&whole, 1):
                 return self.is_open
             self.queue.popleft()
         return False
@@ -154,6 +168,11 @@ cdef class Channel:
 @cython.final
 cdef class Channels(MessageQueues):
     """The parent's ends of all channels, with one wait for them all."""
+
+    cdef dict channels  # by worker
+    cdef dict workers  # by descriptor, for the channels that are being watched
+    cdef set sending  # the workers whose channels have bytes left to send
+    cdef object poller
 
     def __init__(self):
         self.channels, self.workers, self.sending = {}, {}, set()
@@ -340,6 +359,7 @@ cdef class RowCopier:
         if run.request.op != Op.CALL:
             self.observations(run.request.buffer, run.first, run.count)
             self.columns(batches.outcomes.data, self.outcome_columns, run.first, run.count)
+            self.block(batches.row_kinds + run.first, run.count)
             if run.request.info_format:
                 self.fields(batches.info_formats.get(run.request.info_format), run)
         for env_id in range(run.first, run.first + run.count):

@@ -11,8 +11,7 @@ from libc.string cimport memcpy, memset
 
 from spacecodec._engine.protocol.batches cimport Batches, EnvIds, bits_in
 from spacecodec._engine.protocol.requests cimport Run, Status
-from spacecodec._engine.transport.interface cimport Transport, WorkerEnd
-from spacecodec._engine.transport.messages cimport Channel, Channels
+from spacecodec._engine.transport.interface cimport MessageQueues, Transport, WorkerEnd
 from spacecodec._os.platform cimport (
     Handle, MemoryFile, add, await_ring, give_way, load, map_file, now, publish, round_up, sc_ring, sleep, spread,
     store, swap, swap_if, wake,
@@ -23,7 +22,15 @@ from collections import deque
 from spacecodec._os.cores import has_quota_for
 from spacecodec._os.system import new_memory
 
+cdef int64_t IN_MESSAGE = -1
+cdef uint32_t ANYONE = 0xFFFFFFFFu
+
 # In seconds.
+cdef double SPIN = 0.002
+cdef double STALL = 0.0015  # a yield this long gave a whole time slice to something that does not yield back
+cdef double SPREAD_INTERVAL = 0.004
+cdef double SIGNAL_CHECK = 0.5  # a signal that lands on another thread does not end a sleep
+cdef double MESSAGE_POLL = 0.001
 cdef double LONG_PAUSE = 200e-6
 cdef double MIN_BACKOFF = 0.001, MAX_BACKOFF = 1, RELAPSE = 0.015
 
@@ -32,7 +39,6 @@ cdef struct Counter:
     uint32_t changed_at  # in microseconds, which wrap around
 
 # Each group of words has 128 bytes to itself, as processors fetch cache lines in pairs.
-
 cdef struct CommonWords:
     uint32_t wake_ups  # every worker that sleeps on a word takes this one, so that one system call wakes any number
     uint32_t closing
@@ -87,15 +93,6 @@ cdef class SpinPolicy:
         return self.has_quota and self.usual_pause < LONG_PAUSE and moment > self.calm_at
 
 
-cdef uint32_t ANYONE = 0xFFFFFFFFu
-
-# In seconds.
-cdef double SPIN = 0.002
-cdef double STALL = 0.0015  # a yield this long gave a whole time slice to something that does not yield back
-cdef double SPREAD_INTERVAL = 0.004
-cdef double SIGNAL_CHECK = 0.5  # a signal that lands on another thread does not end a sleep
-
-
 @cython.final
 cdef class Signals:
     """The words in shared memory by which the parent and the workers wait for each other.
@@ -114,7 +111,7 @@ cdef class Signals:
     cdef double next_spread
     cdef Handle parent_bell
     cdef Handle own_bell  # in a worker
-    cdef Channels channels  # in the parent, with the workers' bells
+    cdef MessageQueues channels  # in the parent, with the workers' bells
 
     # The parent's side.
 
@@ -221,12 +218,6 @@ cdef inline uint32_t sleeper_bit(Py_ssize_t worker) noexcept nogil:
     return 1u << (worker % 32)
 
 
-cdef enum:
-    IN_MESSAGE = -1
-
-cdef double MESSAGE_POLL = 0.001
-
-
 @cython.final
 cdef class SharedMemory:
     cdef Py_ssize_t signals_at, queues_at, mailboxes_at, nbytes
@@ -310,7 +301,7 @@ cdef class SharedTransport(Transport):
     cdef list unpublished
     cdef Py_ssize_t in_messages
 
-    def __init__(self, Channels channels, geometry, parent_bell):
+    def __init__(self, MessageQueues channels, geometry, parent_bell):
         self.messages, self.memory = channels, SharedMemory(geometry)
         self.policy = SpinPolicy(has_quota_for(len(geometry.env_ranges) + 1))
         self.file = new_memory(self.memory.nbytes)
@@ -408,14 +399,14 @@ cdef class SharedTransport(Transport):
 @cython.final
 cdef class SharedEnd(WorkerEnd):
     cdef SharedMemory memory
-    cdef Channel channel
+    cdef object channel
     cdef RunQueue queue
     cdef uint32_t unannounced
 
-    def __init__(self, geometry, MemoryFile file not None, Channel channel, parent_bell, Py_ssize_t worker):
+    def __init__(self, geometry, MemoryFile file not None, channel, parent_bell, Py_ssize_t worker):
         self.memory, self.channel = SharedMemory(geometry), channel
         self.memory.attach(geometry, file, parent_bell)
-        self.memory.signals.own_bell = channel.bell_handle
+        self.memory.signals.own_bell = channel.bell.fileno()
         self.batches, self.queue = self.memory.batches, RunQueue(self.memory, worker)
 
     cdef bint next_run(self, Run* run) except -1:
@@ -449,7 +440,7 @@ cdef class SharedEnd(WorkerEnd):
             self.memory.signals.announce(self.unannounced)
             self.unannounced = 0
         if not fits:
-            self.channel.send_now(payload, len(payload))
+            self.channel.send(payload)
         if run.request.report_each or payload is not None:
             self.lap_start = now()
         return not load(&self.memory.signals.common.closing)

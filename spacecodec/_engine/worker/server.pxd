@@ -13,6 +13,7 @@ cdef class ResultWriter:
     cdef Layout observations
     cdef Layout outcomes
     cdef bint batch_infos
+    cdef bint keeps_misfits
 
     # Of the reply that is being written.
     cdef Py_ssize_t env_id
@@ -20,16 +21,32 @@ cdef class ResultWriter:
     cdef uint8_t status
     cdef Writer payload
 
-    cpdef write(self, observation, outcome, info)
-    cpdef write_final(self, observation, info)
-    cdef int pack_info(self, object info) except -1
-    cdef int pack_as_given(self, object value) except -1
+    cdef int write(self, observation, outcome, extra, info, uint8_t kind) except -1
+    cdef int write_row(self, observation, extra, info) except -1
+    cdef int write_final(self, observation, info) except -1
+    cdef int pack_info(self, info, extra) except -1
 
 
 cdef class Driver:
     cdef public object env
+    cdef readonly object setup
+    cdef ResultWriter result
+    cdef bint resets_next_step
+    cdef bint resets_same_step
 
-    cpdef reset(self, dict keywords, ResultWriter result)
-    cpdef reset_as_step(self, dict keywords, ResultWriter result)
-    cpdef step(self, action, ResultWriter result)
-    cpdef revive(self, observation, ResultWriter result)
+    cdef bint has_ended  # its episode has, and it has not been reset since
+    cdef bint is_written  # the result of its latest reset or step is
+    cdef bint is_replacement  # of a lost environment, and has not been reset
+    cdef object seed  # for the first reset of a replacement
+
+    cpdef tuple reset(self, dict keywords)
+    cpdef tuple step(self, action)
+    cpdef tuple truncate(self, observation)
+    cpdef tuple step_after_end(self)
+    cpdef blank_outcome(self)
+
+    cdef int answer_reset(self, dict keywords, uint8_t kind) except -1
+    cdef int answer_step(self, action) except -1
+    cdef int answer_restart(self, observation, uint8_t last_kind) except -1
+    cdef tuple start_episode(self, dict keywords)
+    cdef int finish_step(self, tuple step, uint8_t kind) except -1

@@ -9,16 +9,22 @@ from libc.stdint cimport uint8_t
 from spacecodec._codec.layout cimport write_slot
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.ragged cimport RegisteredLeaf
-from spacecodec._engine.protocol.batches cimport Batches, RowFormat, observation_layout, outcome_layout
+from spacecodec._engine.protocol.batches cimport (
+    AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, RESTARTED, STARTS_EPISODE, STEPPED, Batches, RowFormat,
+    observation_layout, outcome_layout,
+)
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport WorkerEnd
 from spacecodec._os.platform cimport now, wall_time
 from spacecodec._wire.values cimport (
-    Reader, Writer, begin_block, end_block, pack_as_numpy, pack_value, put_byte, reader, unpack_value, writer,
+    Reader, Writer, begin_block, end_block, get_byte, pack_value, put_byte, reader, unpack_value, writer,
 )
 
 import traceback
 from collections import namedtuple
+
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode
 
 from spacecodec._engine.protocol.serializers import Copier
 from spacecodec._wire.pickling import UnportableError
@@ -26,9 +32,19 @@ from spacecodec.errors import EncodeError
 
 Misfit = namedtuple("Misfit", ["observation", "info"], module=__name__)
 
+cdef str DAEMON_ADVICE = (
+    "If the environment needs processes of its own, pass `daemon=False`. "
+    "If it is a whole vector environment, make one of ours with `spacecodec.vector.make_vec` instead."
+)
+
 
 cdef class Driver:
-    """Drives one environment. Each method that is given a `result` ends with one call of its `write`."""
+    """Drives one environment: it knows where that is in its episode, applies the autoreset mode, and writes each row.
+
+    A subclass says what a reset and a step are for its kind of environment, in the methods up to `close`. A *step* is
+    the tuple (observation, outcome, extra, info, has_ended). Its outcome is a value of the Setup's `outcomes`, and its
+    extra is None or an array whose shape the Setup cannot know, such as a reward that is a vector.
+    """
 
     def __init__(self, env):
         self.env = env
@@ -37,31 +53,81 @@ cdef class Driver:
         """What the front end needs to know of the environment. `is_first` says that it is environment 0."""
         raise NotImplementedError
 
-    def configure(self, dict options):
-        """Take the `driver_options` of the Setup, before any request."""
+    def configure(self):
+        """Called once `self.setup` is there, before any request."""
 
-    def take_over(self, seed):
-        """Learn that the environment replaces a lost one. `seed`, unless it is None, is for its first reset."""
-
-    cpdef reset(self, dict keywords, ResultWriter result):
+    cpdef tuple reset(self, dict keywords):
+        """Reset the environment, and return its observation and its info."""
         raise NotImplementedError
 
-    cpdef reset_as_step(self, dict keywords, ResultWriter result):
-        """Reset, for a caller who will get the result in a batch of steps."""
+    cpdef tuple step(self, action):
         raise NotImplementedError
 
-    cpdef step(self, action, ResultWriter result):
+    cpdef tuple truncate(self, observation):
+        """The step that ends the episode of a lost environment, whose last observation this is."""
         raise NotImplementedError
 
-    cpdef revive(self, observation, ResultWriter result):
-        """Answer a step that was meant for the lost environment, whose last observation this is."""
-        raise NotImplementedError
+    cpdef tuple step_after_end(self):
+        """With autoreset disabled, the step that follows an episode's end; or None if the environment can take it."""
+        return None
+
+    cpdef blank_outcome(self):
+        """The outcome in the row of a reset."""
+        return ()
 
     def call(self, function, arguments):
-        return function(self.env, *arguments)
+        try:
+            return function(self.env, *arguments)
+        except ResetNeeded:  # as from `render`, where the caller did reset the environment that this one replaces
+            if not self.is_replacement:
+                raise
+            self.env.reset(seed=self.seed)
+            return function(self.env, *arguments)
 
     def close(self):
         self.env.close()
+
+    cdef int answer_reset(self, dict keywords, uint8_t kind) except -1:
+        observation, info = self.start_episode(keywords)
+        self.result.write(observation, self.blank_outcome(), None, info, kind | IS_FIRST | STARTS_EPISODE)
+        self.is_written = True
+        return 0
+
+    cdef int answer_step(self, action) except -1:
+        cdef uint8_t kind = STEPPED | (AFTER_END if self.has_ended else 0)
+        if self.has_ended:
+            if self.resets_next_step:
+                return self.answer_reset({}, AFTER_END)
+            if (step := self.step_after_end()) is not None:
+                return self.finish_step(step, kind)
+        if self.is_replacement:  # with autoreset disabled, a truncated environment may be stepped again
+            self.start_episode({})
+            kind, self.is_written = kind | STARTS_EPISODE, True
+        return self.finish_step(self.step(action), kind | IS_TRANSITION)
+
+    cdef int answer_restart(self, observation, uint8_t last_kind) except -1:
+        cdef bint had_ended = last_kind & (ENDS_EPISODE | IS_FIRST) == ENDS_EPISODE
+        return self.finish_step(self.truncate(observation), RESTARTED | (AFTER_END if had_ended else 0))
+
+    cdef tuple start_episode(self, dict keywords):
+        if self.seed is not None and keywords.get("seed") is None:
+            keywords["seed"] = self.seed
+        cdef tuple first = self.reset(keywords)
+        self.has_ended, self.is_replacement, self.seed = False, False, None
+        return first
+
+    cdef int finish_step(self, tuple step, uint8_t kind) except -1:
+        observation, outcome, extra, info, self.has_ended = step
+        self.is_written = False
+        if self.has_ended:
+            kind |= ENDS_EPISODE
+            if self.resets_same_step:
+                self.result.write_final(observation, info)
+                observation, info = self.start_episode({})
+                kind |= IS_FIRST | STARTS_EPISODE
+        self.result.write(observation, outcome, extra, info, kind)
+        self.is_written = True
+        return 0
 
 
 @cython.final
@@ -69,17 +135,29 @@ cdef class ResultWriter:
     """Puts a result into its environment's rows, and what has no column into the payload."""
 
     def __init__(self, Batches batches, setup, serializer):
-        self.batches, self.batch_infos, self.payload = batches, setup.batch_infos, writer(type(serializer) is Copier)
+        self.batches, self.payload = batches, writer(type(serializer) is Copier)
+        self.batch_infos, self.keeps_misfits = setup.batch_infos, setup.keeps_misfits
         self.observations = observation_layout(setup.observations, batches.num_envs)
         self.outcomes = outcome_layout(setup.outcomes, batches.num_envs)
 
-    cpdef write(self, observation, outcome, info):
-        """`outcome` is a value of the Setup's `outcomes`, and `info` a dict."""
+    cdef int write(self, observation, outcome, extra, info, uint8_t kind) except -1:
+        write_slot(self.outcomes, self.batches.outcomes, outcome, self.env_id, None)
+        if self.batches.row_kinds[self.env_id] != kind:  # mostly it is the same, and other cores may keep the line
+            self.batches.row_kinds[self.env_id] = kind
+        if not self.keeps_misfits:
+            return self.write_row(observation, extra, info)
+        size, status = self.payload.size, self.status
+        try:
+            return self.write_row(observation, extra, info)
+        except EncodeError:
+            self.payload.size, self.status = size, status
+            return self.write_row(self.observations.tree.blank(), extra, Misfit(observation, info))
+
+    cdef int write_row(self, observation, extra, info) except -1:
         cdef Batches batches = self.batches
         cdef RowFormat format = None
-        write_slot(self.outcomes, batches.outcomes, outcome, self.env_id, None)
-        if type(info) is not dict or len(<dict>info):
-            self.pack_info(info)
+        if extra is not None or type(info) is not dict or len(<dict>info):
+            self.pack_info(info, extra)
             if self.request.info_format and not self.status & Status.HAS_FINAL:
                 format = batches.info_formats.get(self.request.info_format)
             if format is not None and format.fits(self.payload.data + 8, self.payload.size - 8):
@@ -91,21 +169,13 @@ cdef class ResultWriter:
         if self.request.in_place:
             batches.statuses[self.env_id] = Status.OVERWRITING
         slot = self.request.buffer * batches.num_envs + self.env_id
-        write_slot(self.observations, batches.observations, observation, slot, self.payload)
+        return write_slot(self.observations, batches.observations, observation, slot, self.payload)
 
-    def write_any(self, observation, outcome, info):
-        """Like `write`, but an observation that does not fit leaves a blank row, and a Misfit in place of the info."""
-        size, status = self.payload.size, self.status
-        try:
-            self.write(observation, outcome, info)
-        except EncodeError:
-            self.payload.size, self.status = size, status
-            self.write(self.observations.tree.blank(), outcome, Misfit(observation, info))
-
-    cpdef write_final(self, observation, info):
+    cdef int write_final(self, observation, info) except -1:
         """Before `write`, keep the end of an episode. The environment may then reuse both objects."""
         self.status |= Status.HAS_FINAL
-        self.pack_info(info)
+        # Gymnasium's keys, of which the collector fills in the second.
+        self.pack_info({"final_info": info, "final_obs": None} if self.batch_infos else info, None)
         cdef Py_ssize_t start = begin_block(self.payload)
         slot = <Py_ssize_t>FINAL_BUFFER * self.batches.num_envs + self.env_id
         try:
@@ -116,28 +186,23 @@ cdef class ResultWriter:
         except EncodeError:  # some environments end with None, which no other vector environment minds here
             self.payload.size = start
             put_byte(self.payload, False)
-            self.pack_as_given(observation)
+            pack_value(self.payload, observation, self.batch_infos)
         end_block(self.payload, start)
+        return 0
 
-    cdef int pack_info(self, object info) except -1:
+    cdef int pack_info(self, info, extra) except -1:
         cdef Py_ssize_t start = begin_block(self.payload)
         try:
-            self.pack_as_given(info)
+            pack_value(self.payload, info, self.batch_infos)
         except UnportableError as error:
             error.path = ("info", *error.path)
             error.args = (f"{error.args[0]}. Leave it out of the info, or put plain data in its place.",)
             raise
+        if extra is not None:  # in the info's block, so that it gets columns as a steady info does
+            self.status |= Status.HAS_EXTRA
+            pack_value(self.payload, extra)
         end_block(self.payload, start)
         return 0
-
-    cdef int pack_as_given(self, object value) except -1:
-        return pack_as_numpy(self.payload, value) if self.batch_infos else pack_value(self.payload, value)
-
-
-cdef str DAEMON_ADVICE = (
-    "If the environment needs processes of its own, pass `daemon=False`. "
-    "If it is a whole vector environment, make one of ours with `spacecodec.vector.make_vec` instead."
-)
 
 
 @cython.final
@@ -215,11 +280,13 @@ cdef class Server:
             self.configure_driver(env_id)
 
     cdef int configure_driver(self, Py_ssize_t env_id) except -1:
-        driver = self.drivers[env_id - self.first_id]
+        cdef Driver driver = self.drivers[env_id - self.first_id]
         if driver is not None:
-            driver.configure(self.setup.driver_options)
-            if env_id in self.seeds:
-                driver.take_over(self.seeds[env_id])
+            driver.setup, driver.result = self.setup, self.result
+            driver.resets_next_step = self.setup.autoreset_mode is AutoresetMode.NEXT_STEP
+            driver.resets_same_step = self.setup.autoreset_mode is AutoresetMode.SAME_STEP
+            driver.is_replacement, driver.seed = env_id in self.seeds, self.seeds.get(env_id)
+            driver.configure()
         return 0
 
     def close(self, spare=None):
@@ -254,8 +321,7 @@ cdef class Server:
         if request.has_payload:
             given, batches.request_payloads[env_id] = batches.request_payloads[env_id], None
         if self.failures:
-            is_reset = request.op == Op.RESET or request.op == Op.RESET_AS_STEP
-            if is_reset and self.setup is not None and self.drivers[env_id - self.first_id] is None:
+            if request.op == Op.RESET and self.setup is not None and self.drivers[env_id - self.first_id] is None:
                 self.build_one(env_id)
                 self.configure_driver(env_id)
             payload = self.failures.get(env_id)
@@ -286,14 +352,13 @@ cdef class Server:
         result.env_id, result.request, result.status = env_id, request, 0
         result.payload.clear()
         if request.op == Op.STEP:
-            driver.step(self.action_of(env_id, request, given), result)
+            driver.answer_step(self.action_of(env_id, request, given))
         elif request.op == Op.RESET:
-            driver.reset(self.serializer.unpack(given), result)
-        elif request.op == Op.RESET_AS_STEP:
-            driver.reset_as_step(self.serializer.unpack(given), result)
-        elif request.op == Op.REVIVE:
+            driver.answer_reset(self.serializer.unpack(given), 0)
+        elif request.op == Op.RESTART:
             source = reader(given, len(given))
-            driver.revive(result.observations.tree.unpack(&source), result)
+            last_kind = get_byte(&source)
+            driver.answer_restart(result.observations.tree.unpack(&source), last_kind)
         else:
             return self.serializer.pack(driver.call(*self.serializer.unpack(given)), for_call=True)
         return result.payload.to_payload() if result.payload.size else None

@@ -1,19 +1,71 @@
-"""What lies beneath a wrapper, and whether a call can get through it."""
+"""The base of what stands on another vector environment, and whether a call can get through a stack of those."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
+from spacecodec.vector.base.front_end import Interface
+from spacecodec.vector.base.stepping import Relay, Relaying
+
 Env = VectorEnv[Any, Any, Any]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 # The methods that do the work of `step` or `reset` without calling it.
 _INSTEAD_OF: dict[str, list[tuple[str, ...]]] = {
     "step": [("step_async", "step_wait"), ("send", "recv")],
     "reset": [("reset_async", "reset_wait"), ("send_reset",)],
 }
+
+
+def _passed_on(
+    method: Callable[Concatenate[Any, _Arguments], _Result],
+) -> Callable[Concatenate[Any, _Arguments], _Result]:
+    """A method with the same signature and docstring, which calls that of the vector environment beneath."""
+
+    @functools.wraps(method)
+    def pass_on(layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("env_ids", 0) is None and method.__name__ in ("get_attr", "set_attr", "render"):
+            del kwargs["env_ids"]  # which Gymnasium's methods of these names do not take
+        return layer._relay.inner(layer, method.__name__)(*args, **kwargs)
+
+    return pass_on
+
+
+def _read_beneath(name: str) -> Any:
+    return property(lambda layer: layer._relay.inner(layer, name), doc=getattr(Interface, name).__doc__)
+
+
+class Layer(Relaying, Interface):
+    """Passes on the whole interface through its `_relay`. A wrapper is one, and so is `AgentsAsEnvs`."""
+
+    _relay: Relay
+
+    apply = _passed_on(Interface.apply)
+    call = _passed_on(Interface.call)
+    call_async = _passed_on(Interface.call_async)
+    call_wait = _passed_on(Interface.call_wait)
+    call_each = _passed_on(Interface.call_each)
+    get_attr = _passed_on(Interface.get_attr)
+    set_attr = _passed_on(Interface.set_attr)
+    render = _passed_on(Interface.render)
+    pending_ids, ready_ids, step_seconds = map(_read_beneath, ("pending_ids", "ready_ids", "step_seconds"))
+
+    def close(self, timeout: float | None = None, terminate: bool | None = None, **kwargs: Any) -> None:
+        """Close the vector environment beneath, with `timeout`, `terminate` and any other keywords that are given."""
+        given = {name: value for name, value in [("timeout", timeout), ("terminate", terminate)] if value is not None}
+        self._relay.inner(self, "close")(**given, **kwargs)
+
+    def _give_up(self) -> None:
+        if isinstance(bottom := self._relay.inner(self, "unwrapped"), Interface):
+            bottom._give_up()
+
+    def __del__(self) -> None:
+        """Under Gymnasium 1.1 one that is dropped, or whose arguments are refused, would close what lies beneath."""
 
 
 def layers(env: Env) -> Iterator[Env]:
@@ -66,21 +118,3 @@ def autoreset_mode(env: Env) -> AutoresetMode | None:
             break
     given = env.metadata.get("autoreset_mode")
     return next((mode for mode in AutoresetMode if given in (mode, mode.value)), None)
-
-
-# What only our own vector environments can tell.
-
-
-def may_restart(env: Env) -> bool:
-    """Whether the info "restarted" is ours, and not an environment's own."""
-    return bool(getattr(env.unwrapped, "_may_restart", False))
-
-
-def survivors(env: Env) -> set[int]:
-    """The environments whose step succeeded beside one that failed, and whose result the next step would drop."""
-    return set(getattr(env.unwrapped, "_survivors", ()))
-
-
-def give_up(env: Env) -> None:
-    """Let `close` cut short what is pending, as it does when an exception ends the environment's own `with`."""
-    getattr(env.unwrapped, "_give_up", lambda: None)()

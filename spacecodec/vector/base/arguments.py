@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, TypeGuard
 
 import gymnasium
 import numpy as np
 
 from spacecodec._codec.messages import show
-from spacecodec._engine.parent.backend import Backend
+from spacecodec._engine import count
 from spacecodec._wire.tensors import is_tensor
 
 EnvFn = Callable[[], gymnasium.Env[Any, Any]]
@@ -20,30 +20,12 @@ Options = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 Ids = Iterable[int] | None
 
 
-def count(name: str, value: object, least: int) -> int:
-    if type(value) is int and value >= least:
-        return value
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"`{name}` must be an integer of at least {least}, got {show(value)}")
-    return int(value)
-
-
 def batch_size(value: object) -> int | None:
     if value is None or (type(value) is int and value >= 0):
         return value
     if np.iterable(value):
         raise ValueError(f"`batch_size` must be an integer, got {show(value)}. For certain ones, pass `env_ids=`.")
     return count("batch_size", value, 0)
-
-
-def restart_policy(max_restarts: int, step_timeout: float | None, backend: Backend) -> dict[str, Any]:
-    if step_timeout is not None and not (isinstance(step_timeout, Real) and step_timeout > 0):
-        raise ValueError(f"`step_timeout` must be a positive number of seconds or None, got {show(step_timeout)}")
-    max_restarts = count("max_restarts", max_restarts, 0)
-    if not backend.has_workers and (max_restarts or step_timeout is not None):
-        name = "max_restarts" if max_restarts else "step_timeout"
-        raise ValueError(f"`{name}` cannot be used with num_workers=0, where there is no worker to stop or to replace")
-    return {"max_restarts": max_restarts, "step_timeout": step_timeout}
 
 
 def refuse_worker(worker: object) -> None:
@@ -84,7 +66,7 @@ def send_reset_keywords(seed: Seed, options: Options, env_ids: Sequence[int]) ->
 
 
 def _keywords(seed: Seed, options: Options, env_ids: Sequence[int], counted: str) -> dict[int, dict[str, Any]]:
-    seeds, size = _seeds(seed, env_ids, counted), len(env_ids)
+    seeds, size = seeds_for(seed, env_ids, counted), len(env_ids)
     each = one_each("options", options, size) if is_one_each(options) else [options] * size
     return {env_id: {"seed": seeds[row], "options": each[row]} for row, env_id in enumerate(env_ids)}
 
@@ -100,7 +82,7 @@ def _has_mask(keywords: dict[int, dict[str, Any]]) -> bool:
     return any(isinstance(own["options"], Mapping) and "reset_mask" in own["options"] for own in keywords.values())
 
 
-def _seeds(seed: Any, env_ids: Sequence[int], counted: str) -> list[int | None]:
+def seeds_for(seed: Any, env_ids: Sequence[int], counted: str) -> list[int | None]:
     if seed is None:
         return [None] * len(env_ids)
     if isinstance(seed, np.ndarray) or is_tensor(seed):

@@ -1,16 +1,16 @@
-"""Choosing the leaves of a space that a wrapper changes, and the space that results."""
+"""Checks of wrappers' arguments, and of the leaves that they are to change."""
 
 from __future__ import annotations
 
-import copy
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
-from gymnasium import Space, spaces
+from gymnasium import Space
+from gymnasium.error import InvalidBound
 
 from spacecodec._codec.compile import Leaf, children
-from spacecodec._codec.messages import Path, show
+from spacecodec._codec.messages import show
+from spacecodec._wire.tensors import to_numpy
 
 
 def is_floating(leaf: Leaf) -> bool:
@@ -27,12 +27,14 @@ def require_any(chosen: list[Leaf], wrapper: object, space: Space[Any], wanted: 
     return chosen
 
 
-def with_leaves(space: Any, replacements: Mapping[Path, Space[Any]], path: Path = ()) -> Any:
-    """A space like `space`, but with other leaves at those paths."""
-    nested = children(space)
-    if nested is None:
-        return replacements.get(path, space)
-    result = copy.copy(space)
-    members = {key: with_leaves(member, replacements, (*path, key)) for key, member in nested.items()}
-    result.spaces = members if isinstance(space, spaces.Dict) else tuple(members.values())
-    return result
+def number(name: str, value: Any) -> float:
+    array = to_numpy(value)
+    if array.size != 1 or array.dtype.kind not in "iuf":
+        raise TypeError(f"`{name}` must be a number, got {show(value)}")
+    return float(array.item())
+
+
+def positive(name: str, value: Any) -> float:
+    if not number(name, value) > 0:
+        raise InvalidBound(f"`{name}` should be strictly positive. Received {value}")
+    return number(name, value)

@@ -8,9 +8,8 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from spacecodec._codec.messages import show
+from spacecodec._engine import factory_advice
 
-FACTORY_ADVICE = "Pass a list of functions that each make one environment, such as [lambda: gymnasium.make(id)] * n"
-VECTOR_ADVICE = "In place of `gymnasium.make_vec`, call `spacecodec.vector.make_vec`"
 AGENTS_ADVICE = "For results by agent, use a PettingZoo ParallelEnv in spacecodec.pettingzoo.ParallelVectorEnv"
 OLD_API_ADVICE = (
     "This looks like the old Gym API. In Gymnasium's, `reset(*, seed=None, options=None)` returns (observation, info) "
@@ -25,31 +24,16 @@ _OLD_API_SIGNS = (
 )
 
 
-def check_env_fns(env_fns: Any) -> None:
-    if isinstance(env_fns, (VectorEnv, str)) or not hasattr(env_fns, "__len__"):
-        raise TypeError(f"env_fns is a {type(env_fns).__name__}. {_advice(env_fns)}.")
-    if len(env_fns) == 0:
-        raise ValueError("env_fns is empty: a vector environment needs at least one environment")
-    for env_id, env_fn in enumerate(env_fns):
-        if not callable(env_fn):
-            kind = type(env_fn).__name__
-            raise TypeError(f"env_fns[{env_id}] is a {kind}; it must be a function that makes one. {_advice(env_fn)}.")
-
-
-def _advice(given: object) -> str:
-    return f"{FACTORY_ADVICE}. {VECTOR_ADVICE}" if isinstance(given, VectorEnv) else FACTORY_ADVICE
-
-
 def check_is_env(env: Any) -> None:
     """`env` is what one of `env_fns` returned."""
     if isinstance(env, type) or not hasattr(env, "step"):
-        raise TypeError(f"one of env_fns returned {show(env)}, which is not an environment. {FACTORY_ADVICE}.")
+        raise TypeError(f"one of env_fns returned {show(env)}, which is not an environment. {factory_advice(env)}")
 
 
 def check_env(env: Any) -> None:
     check_is_env(env)
     if isinstance(env, VectorEnv) and env.num_envs > 1:
-        raise TypeError(f"one of env_fns returned a vector environment of {env.num_envs}. {_advice(env)}.")
+        raise TypeError(f"one of env_fns returned a vector environment of {env.num_envs}. {factory_advice(env)}")
     if any(cls.__module__.startswith("pettingzoo.") for cls in type(env).__mro__) and callable(env.observation_space):
         raise TypeError(
             f"{type(env).__name__} is a PettingZoo environment, with spaces and results for each agent. Wrap it in "
@@ -72,7 +56,7 @@ def explain(error: Exception, env: object) -> None:
     if str(error).endswith(_OLD_API_SIGNS):
         error.args = (f"{error}. {OLD_API_ADVICE}.",)
     elif isinstance(env, VectorEnv):  # of one environment, which works if its actions are arrays
-        error.args = (f"{error}. One of env_fns returned a vector environment. {_advice(env)}.",)
+        error.args = (f"{error}. One of env_fns returned a vector environment. {factory_advice(env)}",)
 
 
 def wrong_result(method: str, result: object) -> ValueError:

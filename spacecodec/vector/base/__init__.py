@@ -1,0 +1,1 @@
+"""What `AsyncVectorEnv`, the wrappers and the adapters are built from. None of it is public."""

@@ -1,0 +1,239 @@
+"""The methods that start and finish resets and steps: over an engine, and over another vector environment.
+
+They are compiled for speed, and so that Ctrl-C cannot strike inside a half without the engine's knowing: it would then
+refuse the `reset` that comes next.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from spacecodec._engine cimport EnvIds, Guard
+from spacecodec._wire.arrays cimport new_array
+
+import sys
+
+import numpy as np
+
+from spacecodec._engine import check_ids
+from spacecodec.vector.base import arguments, calls
+from spacecodec.vector.base.steps import Steps
+
+cnp.import_array()
+
+cdef cnp.dtype UINT8 = np.dtype(np.uint8)
+
+
+class Stepping:
+    """`_engine` may be a stand-in that calls a subclass's hooks. `_guard` is always the engine itself."""
+
+    def reset(self, *, seed=None, options=None):
+        """Reset the environments, or those in `options["reset_mask"]`, and return all observations and the infos.
+
+        An integer `seed` gives environment `i` the seed `seed + i`. A list of seeds or of options has one for each.
+        """
+        with enter(self, "reset"):
+            self.reset_async(seed=seed, options=options)
+            return self.reset_wait()
+
+    def reset_async(self, seed=None, options=None):
+        """Start a `reset` with that `seed` and those `options`, and return at once. `reset_wait` gives its result."""
+        keywords = arguments.reset_keywords(seed, options, self.num_envs)
+        if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it may have struck between two halves, unseen
+            self._engine.give_up()
+        self._engine.start_resets(keywords, "reset_async")
+
+    def reset_wait(self, timeout=None):
+        """The result of `reset_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
+        return self._engine.finish_resets(timeout, "reset_wait")
+
+    def step(self, actions):
+        """Step every environment. Returns batches of observations, rewards, terminations, truncations and infos."""
+        with enter(self, "step"):
+            self.step_async(actions)
+            return self.step_wait()
+
+    def step_async(self, actions):
+        """Start a `step` and return at once. `step_wait` gives its result."""
+        self._engine.start_steps(actions, None, "step_async")
+
+    def step_wait(self, timeout=None):
+        """The result of `step_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
+        return self._engine.finish_lock_step(timeout, "step_wait")
+
+    def send(self, actions, env_ids=None):
+        """Start a step in the environments `env_ids`, or in all. Row `i` of `actions` is for `env_ids[i]`."""
+        self._engine.start_steps(actions, check_ids(env_ids, self.num_envs), "send")
+
+    def send_reset(self, env_ids=None, *, seed=None, options=None):
+        """Start a reset in the environments `env_ids`, or in all, in place of any autoreset that is due.
+
+        `recv` gives it as a row with the reset's observation and info, a reward of 0 and both flags false. An integer
+        `seed` gives environment `i` the seed `seed + i`. A list of seeds or of options has one for each of `env_ids`.
+        """
+        keywords = arguments.send_reset_keywords(seed, options, list(check_ids(env_ids, self.num_envs)))
+        self._engine.start_resets(keywords, "send_reset", True)
+
+    def recv(self, batch_size=None, timeout=None, *, env_ids=None):
+        """The first `batch_size` to finish, in that order; or `env_ids`, in theirs; or all that are pending, by id.
+
+        After a `multiprocessing.TimeoutError`, or one environment's exception, the other results can still be had.
+        """
+        if batch_size is not None and env_ids is not None:
+            raise ValueError("`recv` takes `batch_size`, for the first to finish, or `env_ids`, but not both")
+        chosen = None if env_ids is None else check_ids(env_ids, self.num_envs)
+        with enter(self, "recv"):
+            results, ids = self._engine.finish_steps(arguments.batch_size(batch_size), chosen, timeout, "recv")
+            return new_steps(results + (ids,), kinds_of(self._row_kinds, ids))
+
+    def call(self, /, *args, **kwargs):
+        """`call(name, *args, **kwargs)` calls the method `name` of every environment, or gets that attribute."""
+        name, args = name_and_arguments(args, kwargs)
+        with enter(self, "call"):
+            self.call_async(name, *args, **kwargs)
+            return self.call_wait()
+
+    def call_async(self, /, *args, **kwargs):
+        """Start a `call` and return at once. `call_wait` gives its result."""
+        name, args = name_and_arguments(args, kwargs)
+        each = [(calls.allowed(name), args, kwargs)] * self.num_envs
+        self._engine.start_calls(calls.call, each, None, "call_async")
+
+    def call_wait(self, timeout=None):
+        """The result of `call_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
+        return self._engine.finish_calls(timeout, "call_wait")
+
+
+class Relaying(Stepping):
+    """The same for a wrapper or `AgentsAsEnvs`, whose `_relay` converts what goes down and what comes up."""
+
+    def reset(self, seed=None, options=None):
+        cdef Relay relay = self._relay
+        with relay.enter("reset"):
+            return relay.resets(self, relay.start_reset(relay.inner(self, "reset"), seed, options))
+
+    def reset_async(self, seed=None, options=None):
+        cdef Relay relay = self._relay
+        with relay.enter("reset_async"):
+            relay.start_reset(relay.inner(self, "reset_async"), seed, options)
+
+    def reset_wait(self, timeout=None):
+        cdef Relay relay = self._relay
+        with relay.enter("reset_wait"):
+            return relay.resets(self, relay.inner(self, "reset_wait")(timeout))
+
+    def step(self, actions):
+        cdef Relay relay = self._relay
+        with relay.enter("step"):
+            actions = relay.actions(self, actions, relay.everyone)
+            return relay.steps(self, relay.inner(self, "step")(actions), relay.everyone)
+
+    def step_async(self, actions):
+        cdef Relay relay = self._relay
+        with relay.enter("step_async"):
+            relay.inner(self, "step_async")(relay.actions(self, actions, relay.everyone))
+
+    def step_wait(self, timeout=None):
+        cdef Relay relay = self._relay
+        with relay.enter("step_wait"):
+            return relay.steps(self, relay.inner(self, "step_wait")(timeout), relay.everyone)
+
+    def send(self, actions, env_ids=None):
+        cdef Relay relay = self._relay
+        with relay.enter("send"):
+            relay.send(self, relay.inner(self, "send"), actions, relay.checked(env_ids))
+
+    def send_reset(self, env_ids=None, *, seed=None, options=None):
+        cdef Relay relay = self._relay
+        with relay.enter("send_reset"):
+            relay.send_reset(relay.inner(self, "send_reset"), relay.checked(env_ids), seed, options)
+
+    def recv(self, batch_size=None, timeout=None, *, env_ids=None):
+        cdef Relay relay = self._relay
+        with relay.enter("recv"):
+            steps = relay.recv(relay.inner(self, "recv"), batch_size, timeout, env_ids)
+            ids = relay.checked(steps[5])
+            return new_steps(relay.steps(self, steps[:5], ids) + (steps[5],), kinds_of(self._row_kinds, ids))
+
+
+for _name, _method in vars(Relaying).items():
+    if not _name.startswith("_"):
+        _method.__doc__ = getattr(Stepping, _name).__doc__
+
+
+@cython.auto_pickle(True)
+cdef class Relay(Guard):
+    """How calls pass through one layer. A `method` is that of the vector environment beneath, as `inner` gave it."""
+
+    def __init__(self, Py_ssize_t num_envs):
+        self.everyone = np.arange(num_envs, dtype=np.int64)
+        self.everyone.flags.writeable = False
+
+    cpdef inner(self, layer, str name):
+        """The attribute `name` of what lies beneath."""
+        raise NotImplementedError
+
+    cpdef start_reset(self, method, seed, options):
+        return method(seed=seed, options=options)
+
+    cpdef send_reset(self, method, cnp.ndarray env_ids, seed, options):
+        method(env_ids, seed=seed, options=options)
+
+    cpdef send(self, layer, method, actions, cnp.ndarray env_ids):
+        method(self.actions(layer, actions, env_ids) if env_ids.size else actions, env_ids)
+
+    cpdef recv(self, method, batch_size, timeout, env_ids):
+        """The five results from beneath, and their ids as this layer numbers them."""
+        return method(batch_size, timeout, env_ids=env_ids)
+
+    cpdef actions(self, layer, actions, cnp.ndarray env_ids):
+        """The batch to pass down."""
+        raise NotImplementedError
+
+    cpdef tuple resets(self, layer, results):
+        """The two results to pass up."""
+        raise NotImplementedError
+
+    cpdef tuple steps(self, layer, results, cnp.ndarray env_ids):
+        """The five results to pass up."""
+        raise NotImplementedError
+
+    cpdef note_failure(self):
+        """A call through the layer has raised."""
+
+    def __exit__(self, error_type, error, traceback):
+        self.leave()
+        if error is not None:
+            self.note_failure()
+
+    cpdef cnp.ndarray checked(self, env_ids):
+        return self.everyone if env_ids is None else (<EnvIds>check_ids(env_ids, self.everyone.shape[0])).to_array()
+
+
+cdef inline Guard enter(object envs, str caller):
+    cdef Guard guard = envs._guard
+    return guard.enter(caller)
+
+
+cdef cnp.ndarray kinds_of(bytearray row_kinds, cnp.ndarray env_ids):
+    """Those of some environments. `env_ids` are int64 and contiguous."""
+    cdef cnp.ndarray kinds = new_array(UINT8, 1, env_ids.shape)
+    cdef Py_ssize_t row
+    for row in range(env_ids.shape[0]):
+        if not 0 <= (<int64_t*>env_ids.data)[row] < len(row_kinds):  # a user's method may have had them
+            raise ValueError("a wrapper has changed its `env_ids` in place")
+        kinds.data[row] = (<char*>row_kinds)[(<int64_t*>env_ids.data)[row]]
+    return kinds
+
+
+cdef object new_steps(tuple fields, cnp.ndarray row_kinds):
+    steps = tuple.__new__(Steps, fields)
+    steps._row_kinds = row_kinds
+    return steps
+
+
+cdef tuple name_and_arguments(tuple args, dict kwargs):
+    """The keyword `name` is the method's own, unless nothing else names the method."""
+    if not args and "name" not in kwargs:
+        raise TypeError("`call` needs the `name` of a method or an attribute")
+    return (args[0], args[1:]) if args else (kwargs.pop("name"), ())

@@ -1,0 +1,62 @@
+"""A batch of results with the environments that they are from, and the picking of some of its rows."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spacecodec._engine import RowKind
+
+
+class _Fields(NamedTuple):
+    observations: Any
+    rewards: NDArray[np.float64]
+    terminations: NDArray[np.bool_]
+    truncations: NDArray[np.bool_]
+    infos: dict[str, Any]
+    env_ids: NDArray[np.int64]
+
+
+class Steps(_Fields):
+    """What `recv` returns: a named tuple of the five results of `step`, and of whose they are.
+
+    Row `i` of `observations`, `rewards`, `terminations`, `truncations` and `infos` is from environment `env_ids[i]`.
+    `is_first` and `is_transition` say what each row is. They are attributes and not fields, so it unpacks into six.
+    """
+
+    _row_kinds: NDArray[np.uint8]
+
+    @cached_property
+    def is_first(self) -> NDArray[np.bool_]:
+        """For each row, whether its observation opens an episode."""
+        return has_kind(self._row_kinds, RowKind.IS_FIRST)
+
+    @cached_property
+    def is_transition(self) -> NDArray[np.bool_]:
+        """For each row, whether the environment took its action, so that the reward and the flags are the answer."""
+        return has_kind(self._row_kinds, RowKind.IS_TRANSITION)
+
+    def _replace(self, /, **changes: Any) -> Steps:
+        """A copy with other values for some fields, or for `is_first` or `is_transition`."""
+        flags = {name: changes.pop(name) for name in ("is_first", "is_transition") if name in changes}
+        steps = super()._replace(**changes)
+        vars(steps).update(vars(self), **flags)
+        return steps
+
+    __replace__ = _replace
+
+
+def has_kind(row_kinds: Any, kind: RowKind) -> NDArray[np.bool_]:
+    return np.bitwise_and(np.frombuffer(row_kinds, np.uint8), int(kind)).astype(bool)
+
+
+def pick_rows(batch: Any, rows: NDArray[np.intp], count: int) -> Any:
+    """Those rows of a batch that has `count`. What is no such batch, as an info may be, stays whole."""
+    if isinstance(batch, dict):
+        return {key: pick_rows(member, rows, count) for key, member in batch.items()}
+    if isinstance(batch, list) and len(batch) == count:
+        return [batch[row] for row in rows]
+    return batch[rows] if getattr(batch, "shape", ())[:1] == (count,) else batch
