@@ -101,6 +101,6 @@ def script(directory, source):
 
 
 def run_python(*arguments, **options):
-    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=290, **options)
+    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=110, **options)
     assert result.returncode == 0, result.stderr
     return result

@@ -66,7 +66,6 @@ def test_an_idle_worker_does_not_nap(make):
     assert worker.num_ctx_switches().voluntary - before < 10
 
 
-@pytest.mark.timeout(600)
 def test_there_may_be_more_workers_than_windows_waits_for_at_once():
     with AsyncVectorEnv(counters(66), context=QUICK) as envs:
         envs.reset()

@@ -19,7 +19,7 @@ from tests.helpers import ROOT, is_gone, times
 from tests.systems import ALARM, set_alarm
 
 # The timer's signal is in use here.
-pytestmark = [pytest.mark.timeout(300, method="thread"), pytest.mark.filterwarnings("ignore:Calling `close`")]
+pytestmark = [pytest.mark.timeout(method="thread"), pytest.mark.filterwarnings("ignore:Calling `close`")]
 
 MASK = np.array([True, False, True])
 
