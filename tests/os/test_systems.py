@@ -3,7 +3,6 @@
 import ast
 import re
 import time
-from functools import partial
 
 import psutil
 import pytest
@@ -13,6 +12,7 @@ from spacecodec.vector import AsyncVectorEnv
 from tests.envs import counters
 from tests.helpers import ROOT
 from tests.systems import KILLED, QUICK, kill_self
+from tests.vector.conftest import USUAL
 
 PACKAGE = ROOT / "spacecodec"
 ASKING = re.compile(
@@ -44,15 +44,32 @@ def test_nothing_else_asks_which_system_it_is_on():
     assert {path.parent for path in files if ASKING.search(path.read_text())} == {PACKAGE / "_os"}
 
 
-def test_sleepers_are_woken_and_do_not_wait_for_their_timeouts(make):
-    envs, seconds = make(counters(2)), []
-    envs.reset()
-    for _ in range(20):
-        time.sleep(0.01)  # the workers sleep by now, and so will we
-        started = time.perf_counter()
-        envs.call("run", partial(time.sleep, 0.005))
-        seconds.append(time.perf_counter() - started)
-    assert min(seconds) < 0.04  # a wait of ours lasts 0.05 s, and a worker's 0.5 s
+def nap():
+    """When it began and ended. It lasts until the caller is asleep."""
+    began = time.perf_counter()
+    time.sleep(0.005)
+    return began, time.perf_counter()
+
+
+def late_wake_ups(envs, calls):
+    """How often the workers were late, and how often we were. Unless woken, they sleep for 0.5 s and we for 0.05 s."""
+    workers = caller = 0
+    envs.call("run", nap)
+    for _ in range(calls):
+        time.sleep(0.01)  # the workers sleep by now
+        sent = time.perf_counter()
+        began, ended = zip(*envs.call("run", nap), strict=True)
+        caller += time.perf_counter() - max(ended) > 0.03
+        workers += max(began) - sent > 0.25
+    return workers, caller
+
+
+def test_sleepers_are_woken_and_do_not_wait_for_their_timeouts():
+    for name, setting in USUAL.items():  # at every depth, since each transport wakes in its own way
+        with AsyncVectorEnv(counters(2), **setting) as envs:
+            workers, caller = late_wake_ups(envs, 60)
+        assert workers <= 1, name  # a busy machine may delay anyone now and then
+        assert caller <= 5, name
 
 
 @pytest.mark.needs("counts of voluntary switches")
