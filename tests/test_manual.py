@@ -1,14 +1,17 @@
 """The manual's code runs, its links lead somewhere, and it has every public name."""
 
+import functools
 import pkgutil
 import re
 import sys
+from typing import NamedTuple
 
 import pytest
+from gymnasium.vector import VectorEnv
 
 import spacecodec
 from tests.helpers import run_python, script
-from tests.manual import API, PAGES, doc_programs, undocumented
+from tests.manual import API, PAGES, doc_programs, docstring_fault, undocumented
 
 
 @pytest.mark.parametrize("source", doc_programs(None))
@@ -53,6 +56,41 @@ def test_a_name_that_is_missing_from_the_api_page_is_noticed(name):
     assert {gap.split()[0] for gap in gaps} == {name}
 
 
-def test_a_missing_docstring_is_noticed(monkeypatch):
-    monkeypatch.setattr(spacecodec.leaves, "__doc__", None)
-    assert undocumented("spacecodec") == ["leaves of leaves has no useful docstring"]
+@pytest.mark.parametrize(
+    ("docstring", "fault"),
+    [
+        (None, "has no docstring"),
+        ("", "has no docstring"),
+        ("one two three four five", "has a docstring that does not open with whole sentences"),
+        ("Makes blank slots for the values of", "has a docstring that does not open with whole sentences"),
+        ("This is the function that allocates a buffer.", "has a docstring that says little more than its name"),
+        ("Makes blank slots. TODO: say more.", "has a placeholder in its docstring"),
+        ("Makes `n` blank slots in memory.", "has a docstring that leaves out memory, ragged_bytes"),
+        ("Makes as many slots as `leaves` has.", "has a docstring that leaves out n, memory, ragged_bytes"),
+    ],
+)
+def test_a_weak_docstring_is_noticed(docstring, fault, monkeypatch):
+    monkeypatch.setattr(spacecodec.allocate, "__doc__", docstring)
+    assert f"allocate of allocate {fault}" in undocumented("spacecodec")
+
+
+def test_a_docstring_that_was_taken_from_gymnasium_is_noticed():
+    class Copied(VectorEnv):
+        __doc__ = VectorEnv.__doc__
+
+        @functools.wraps(VectorEnv.render)
+        def render(self): ...
+
+    assert docstring_fault("Copied", Copied, sys.modules[__name__]) == "has another library's docstring"
+    assert docstring_fault("render", Copied.render, Copied) == "has another library's docstring"
+
+
+def test_a_field_is_documented_only_if_its_class_names_it():
+    class Pair(NamedTuple):
+        """Two numbers, of which `low` is the smaller."""
+
+        low: int
+        high: int
+
+    assert docstring_fault("low", Pair.low, Pair) is None
+    assert docstring_fault("high", Pair.high, Pair) == "has no docstring"
