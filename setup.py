@@ -3,6 +3,7 @@
 SPACECODEC_PORTABLE=1 selects the code that macOS uses, on Linux too.
 SPACECODEC_SANITIZE=1 builds with AddressSanitizer and UBSan.
 SPACECODEC_UNOPTIMIZED=1 builds sooner, for checks that time nothing.
+CYTHON_CACHE_DIR names a folder in which Cython keeps its results for other builds.
 """
 
 import os
@@ -19,9 +20,17 @@ HEADERS = sorted(path.as_posix() for path in Path("spacecodec/_os").glob("*.h"))
 
 
 class Build(build_ext):
+    def run(self) -> None:
+        """Cython runs here and not before `setup`, so that an sdist or the metadata need not wait for it."""
+        options = {"compiler_directives": directives, "nthreads": JOBS, "cache": os.environ.get("CYTHON_CACHE_DIR")}
+        translated = cythonize(self.extensions, build_dir="build/cython", **options)
+        for extension, result in zip(self.extensions, translated, strict=True):
+            extension.sources = result.sources
+            if any(Path(name).name == "platform.h" for name in result.depends):
+                extension.depends = HEADERS  # Cython does not look into it
+        super().run()
+
     def build_extension(self, extension: Extension) -> None:
-        if any(Path(name).name == "platform.h" for name in extension.depends):
-            extension.depends = HEADERS  # Cython does not look into it
         if self.compiler.compiler_type != "msvc":
             extension.extra_compile_args, extension.extra_link_args = gcc_flags()
         super().build_extension(extension)
@@ -29,10 +38,11 @@ class Build(build_ext):
 
 def gcc_flags() -> tuple[list[str], list[str]]:
     """For compiling and for linking. A fused multiply-add would round differently from NumPy."""
+    is_optimized = os.environ.get("SPACECODEC_UNOPTIMIZED") != "1"
     if os.environ.get("SPACECODEC_SANITIZE") == "1":
         sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-        return ["-O1", "-g1", "-fno-wrapv", "-ffp-contract=off", *sanitizers], sanitizers
-    level = "-O0" if os.environ.get("SPACECODEC_UNOPTIMIZED") == "1" else "-O2"
+        return ["-O1" if is_optimized else "-O0", "-g1", "-fno-wrapv", "-ffp-contract=off", *sanitizers], sanitizers
+    level = "-O2" if is_optimized else "-O0"
     return [level, "-g0", "-ffp-contract=off", *(["-fno-plt"] if sys.platform == "linux" else [])], []
 
 
@@ -60,8 +70,4 @@ directives = {
 }
 
 if __name__ == "__main__":
-    setup(
-        ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives, nthreads=JOBS),
-        cmdclass={"build_ext": Build},
-        options={"build_ext": {"parallel": JOBS}},
-    )
+    setup(ext_modules=extensions, cmdclass={"build_ext": Build}, options={"build_ext": {"parallel": JOBS}})
