@@ -2,9 +2,17 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-PYTEST_FLAGS ?= -q -n 2
+# sample, brief or full: see docs/checks.md.
+DEPTH ?= brief
+# More processes than a small machine has cores, since many tests mostly wait.
+PYTEST_FLAGS ?= -q -n 4 --dist worksteal
 MATRIX ?= 3.10 3.14
 
+export SPACECODEC_DEPTH := $(DEPTH)
+export CYTHON_CACHE_DIR ?= $(CURDIR)/build/cython-cache
+ifeq ($(origin CC),default)
+export CC := $(strip $(shell command -v ccache) cc)
+endif
 # Bytecode halves the time of the tests, which start thousands of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -16,24 +24,41 @@ BENCH := $(PYTEST) benchmarks -q -p no:xdist
 SAVED = .benchmarks/$(if $(BASE),base,saved)
 needs = $(addprefix $(VENV)/.has-,$(1))
 
-# Every test, but under one setting of the workers, and with a tenth of the repetitions.
-BRIEF ?= SPACECODEC_BRIEF=1
-# Those that are mostly about values, where the rest are about processes.
-VALUE_TESTS = tests/codec tests/engine tests/wrappers tests/agents \
+# What the targets other than `test` run. The sanitizers' tests are those about values, and not about processes.
+ifeq ($(DEPTH),sample)
+TESTS ?= tests/codec tests/os tests/test_threads.py tests/vector/test_contract.py::TestOurs \
+	tests/wrappers/test_vector_oracles.py
+VALUE_TESTS ?= tests/codec tests/vector/test_results.py tests/wrappers/test_vector_oracles.py
+FRAMEWORK_TESTS ?= -k 'not example'
+RAY_TESTS ?= -k 'trajectories or dead_worker or options_reach or node_is_removed or documented'
+SAMPLE_BUILD = SPACECODEC_UNOPTIMIZED=1
+else
+VALUE_TESTS ?= tests/codec tests/engine tests/wrappers tests/agents \
 	$(patsubst %,tests/vector/test_%.py,columns guard infos restarts results spaces)
+endif
 
-# Another build of the same sources, in build/TARGET, which leaves the one in the checkout alone.
-SOURCES = setup.py pyproject.toml README.md spacecodec tests docs examples benchmarks $(wildcard build/cython)
-copy = mkdir -p build/$(1) && tar -cf - --exclude='*.so' --exclude=__pycache__ $(SOURCES) | tar -xf - -C build/$(1)
+# $(call variant,PYTHON,SETTINGS) compiles a copy of the checkout in build/TARGET. The C files come last, which makes
+# them the newest, so Cython does not run again.
+SOURCES = setup.py pyproject.toml README.md spacecodec tests docs examples benchmarks build/cython
+variant = rm -rf build/$@ && mkdir build/$@ && tar -cf - --exclude='*.so' --exclude=__pycache__ $(SOURCES) | tar -xmf - -C build/$@ \
+	&& cd build/$@ && $(SAMPLE_BUILD) $(2) $(1) setup.py --quiet build_ext --inplace
+# The Python of the environment that ends in this suffix.
+python_of = $(abspath $(VENV))-$(1)/bin/python
 
-.PHONY: demo test build lint test-frameworks test-ray test-trainers test-portable test-windows test-free-threaded \
-	test-oldest test-package check-release sanitize matrix soak bench bench-compare bench-check peers chart clean
+.PHONY: demo test test-all build lint test-frameworks test-ray test-trainers test-portable test-windows \
+	test-free-threaded test-oldest test-package check-release sanitize matrix soak bench bench-compare bench-check \
+	peers chart clean
 
 demo: build
 	$(BIN)/python examples/demo.py
 
 test: build $(call needs,test)
 	$(PYTEST) $(PYTEST_FLAGS)
+
+# The frameworks come late, as they may hold other packages of the environment back.
+test-all:
+	$(MAKE) --keep-going DEPTH=full test test-portable test-oldest matrix test-free-threaded sanitize test-windows \
+		test-package check-release lint test-frameworks test-ray bench-check test-trainers soak
 
 build: $(call needs,build)
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -48,56 +73,54 @@ lint: build $(call needs,lint test frameworks ray)
 	MYPYPATH=build $(BIN)/mypy -p manual -p examples -m scripts.typed_usage
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist scripts/stubtest-allowlist.txt spacecodec
 
+# These tests hardly ever wait.
+test-frameworks test-windows sanitize: PYTEST_FLAGS = -q -n 2
+
 test-frameworks: build $(call needs,test frameworks)
-	$(PYTEST) $(PYTEST_FLAGS) tests/frameworks
+	$(PYTEST) $(PYTEST_FLAGS) tests/frameworks $(FRAMEWORK_TESTS)
 
 test-ray: build $(call needs,test frameworks ray)
-	scripts/with-local-ray $(PYTEST) -q tests/cluster
+	scripts/with-local-ray $(PYTEST) -q tests/cluster $(RAY_TESTS)
 
 # RL Zoo pins an older Gymnasium, so these get an environment of their own.
 test-trainers: build
 	$(MAKE) VENV=$(VENV)-trainers $(VENV)-trainers/.has-build $(VENV)-trainers/.has-trainers
-	scripts/with-local-ray $(abspath $(VENV))-trainers/bin/python -m pytest -q tests/trainers
+	scripts/with-local-ray $(call python_of,trainers) -m pytest -q tests/trainers
 
-test-portable: $(call needs,build test)
-	$(call copy,$@)
-	cd build/$@ && export SPACECODEC_PORTABLE=1 && $(BIN)/python setup.py --quiet build_ext --inplace \
-		&& $(PYTEST) $(PYTEST_FLAGS)
+test-portable: build $(call needs,test)
+	$(call variant,$(BIN)/python,SPACECODEC_PORTABLE=1)
+	cd build/$@ && $(PYTEST) $(PYTEST_FLAGS) $(TESTS)
 
 test-windows: build
 	scripts/build-for-windows $(BIN)/python
-	cd build/windows/drive_c/work && $(BRIEF) $(CURDIR)/scripts/with-wine python -m pytest $(PYTEST_FLAGS)
+	cd build/windows/drive_c/work && $(CURDIR)/scripts/with-wine python -m pytest $(PYTEST_FLAGS) $(TESTS)
 
-test-free-threaded:
-	$(call copy,$@)
-	python=$$(scripts/find-python 3.14t) && $(MAKE) -C build/$@ -f $(CURDIR)/Makefile PYTHON=$$python VENV=.venv \
-		build .venv/.has-test-anywhere
-	cd build/$@ && $(BRIEF) PYTHON_GIL=0 .venv/bin/python -m pytest $(PYTEST_FLAGS)
+matrix: $(addprefix test-python-,$(MATRIX))
 
-sanitize: $(call needs,build test)
-	$(call copy,$@)
-	cd build/$@ && SPACECODEC_SANITIZE=1 $(BIN)/python setup.py --quiet build_ext --inplace
+test-free-threaded: test-python-3.14t
+
+test-python-%: build
+	python=$$(scripts/find-python $*) && $(MAKE) PYTHON=$$python VENV=$(VENV)-$* \
+		$(addprefix $(VENV)-$*/.has-,build $(if $(filter %t,$*),test-anywhere,test))
+	$(call variant,$(call python_of,$*))
+	cd build/$@ && $(if $(filter %t,$*),PYTHON_GIL=0) $(call python_of,$*) -m pytest $(PYTEST_FLAGS) $(TESTS)
+
+sanitize: build $(call needs,test)
+	$(call variant,$(BIN)/python,SPACECODEC_SANITIZE=1)
 	cd build/$@ && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		$(BRIEF) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		$(PYTEST) $(PYTEST_FLAGS) --capture=sys $(VALUE_TESTS) -k 'not a_real_environment and not knights'
 
 # The checkout's own build, made against NumPy 2, with the oldest dependencies that we support.
 test-oldest: build
 	$(MAKE) VENV=$(VENV)-oldest $(VENV)-oldest/.has-oldest
-	$(BRIEF) $(VENV)-oldest/bin/python -m pytest $(PYTEST_FLAGS)
+	$(call python_of,oldest) -m pytest $(PYTEST_FLAGS) $(TESTS)
 
-test-package: $(call needs,build)
+test-package: build
 	scripts/test-package $(BIN)/python
 
 check-release: $(call needs,release)
 	scripts/check-release $(BIN)/python
-
-matrix:
-	set -e; for version in $(MATRIX); do \
-		python=$$(scripts/find-python $$version); \
-		$(call copy,python$$version); \
-		$(MAKE) -C build/python$$version -f $(CURDIR)/Makefile PYTHON=$$python VENV=.venv test; \
-	done
 
 soak: build $(call needs,test)
 	$(BIN)/python -m tests.soak

@@ -22,33 +22,43 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Programs that the tests run must import this build, and the test environments.
 os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+# The idle threads of OpenBLAS and torch spin, at each import and after each call, on cores that other tests need.
+if os.environ.get("SPACECODEC_DEPTH") != "full":
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 SETTING_NAMES = ("make", "make_both", "make_any", "setting")
 
 
 def pytest_collection_modifyitems(config, items):
-    from tests.helpers import BRIEF
+    from tests.helpers import DEPTH
 
     for item in items:
         for mark in item.iter_markers("needs"):
             if reason := lack_of(*mark.args):
                 item.add_marker(pytest.mark.skip(reason=reason))
-    if BRIEF:
-        spare = spare_settings(items)
-        config.hook.pytest_deselected(items=list(spare))
-        items[:] = [item for item in items if item not in spare]
+    if DEPTH != "full":
+        kept = one_of_each_group(items, DEPTH)
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
-def spare_settings(items):
-    """Each case keeps one setting of its workers, and the cases of a test take turns."""
-    cases = defaultdict(lambda: defaultdict(list))
+def one_of_each_group(items, depth):
+    """The groups of a test take turns, so that between them they meet every setting of the workers."""
+    tests = defaultdict(lambda: defaultdict(list))
     for item in items:
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        if any(params.get(name, "in-process") != "in-process" for name in SETTING_NAMES):
-            others = [id(value) for name, value in params.items() if name not in SETTING_NAMES]
-            cases[item.nodeid.partition("[")[0]][tuple(others)].append(item)
-    spare = set()
-    for test, groups in cases.items():
-        for turn, group in enumerate(groups.values(), zlib.crc32(test.encode())):
-            spare |= set(group) - {group[turn % len(group)]}
-    return spare
+        tests[item.nodeid.partition("[")[0]][group_of(item, depth)].append(item)
+    return {
+        group[turn % len(group)]
+        for test, groups in tests.items()
+        for turn, group in enumerate(groups.values(), zlib.crc32(test.encode()))
+    }
+
+
+def group_of(item, depth):
+    """In a sample, the cases of a test that can run are one group. Else, those that differ only in their workers."""
+    if depth == "sample":
+        return item.get_closest_marker("skip") is None
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if all(params.get(name, "in-process") == "in-process" for name in SETTING_NAMES):
+        return item
+    return tuple(id(value) for name, value in params.items() if name not in SETTING_NAMES)

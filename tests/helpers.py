@@ -14,8 +14,9 @@ from gymnasium.vector import utils
 
 ROOT = Path(__file__).parent.parent
 SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
-BRIEF = os.environ.get("SPACECODEC_BRIEF") == "1"
-"""Every test runs, but under one setting of the workers, and with fewer repetitions."""
+DEPTH = os.environ.get("SPACECODEC_DEPTH", "brief")
+"""How many of the cases and repetitions run. docs/checks.md describes each depth."""
+assert DEPTH in ("sample", "brief", "full"), DEPTH
 
 
 def game(*values):
@@ -25,7 +26,7 @@ def game(*values):
 
 def times(count):
     """How often to repeat something."""
-    return max(count // 10, 3) if BRIEF else count
+    return count if DEPTH == "full" else max(count // 10, 3)
 
 
 def assert_same(actual, expected, path=""):
