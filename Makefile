@@ -138,7 +138,7 @@ endif
 	$(BIN)/python -m benchmarks.compare $(SAVED) -k '$(CASES)'
 
 bench-check: build $(call needs,test frameworks)
-	$(BENCH) --benchmark-disable
+	$(BENCH) -p tests.conftest --benchmark-disable
 
 peers: build $(call needs,test frameworks) .venv-envpool/.done .venv-pufferlib/.done .venv-torchrl/.done
 	$(BIN)/python -m benchmarks.peers --save

@@ -1,10 +1,18 @@
 """The scripts must keep running. `make bench-check` sees to that."""
 
+import pytest
+
+from benchmarks.scenarios import Scenarios
 from tests.helpers import ROOT, run_python
 
+NAMES = [name for name in vars(Scenarios) if name[0] != "_" and name != "sb3"]
 
-def test_scenarios():
-    assert "SubprocVecEnv" in run_python("-m", "benchmarks.scenarios", "--once", cwd=ROOT).stdout
+
+@pytest.mark.parametrize("quarter", range(4))
+def test_scenarios(quarter):
+    """In parts, as all together come near the timeout. Each ends with the one whose output we look for."""
+    names = [*NAMES[quarter::4], "sb3"]
+    assert "SubprocVecEnv" in run_python("-m", "benchmarks.scenarios", "--once", *names, cwd=ROOT).stdout
 
 
 def test_peers():
