@@ -9,7 +9,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.systems import lack_of
 
-pytest.register_assert_rewrite("tests.helpers", "tests.vector.contract", "tests.wrappers.plays")
+pytest.register_assert_rewrite(
+    "tests.helpers", "tests.vector.contract", "tests.vector.row_kinds", "tests.wrappers.plays"
+)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -16,11 +16,11 @@ import spacecodec
 from spacecodec import Codec, LayoutError, allocate, wrappers
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import POINT_MAPPING, WIDE, Point, PointSpace, counters
-from tests.helpers import arrange, assert_same, run_python
+from tests.helpers import arrange, assert_same, run_python, times
 from tests.systems import FREE_THREADED, QUICK
 
 THREADS = 6
-TURNS = 4000 if FREE_THREADED else 200
+TURNS = times(4000) if FREE_THREADED else 200
 SPACE = spaces.Dict(
     image=spaces.Box(0, 2**30, (3000,), np.int32),
     pair=spaces.Tuple([spaces.Discrete(2**30), spaces.Text(9)]),

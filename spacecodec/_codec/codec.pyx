@@ -240,7 +240,7 @@ def allocate(space, n, *, memory=None, ragged_bytes=1 << 20):
 
 
 def nbytes(space, n, *, ragged_bytes=1 << 20):
-    """The size of the buffer that `allocate` makes for the same arguments."""
+    """The size of the buffer that `allocate` makes for the same `n` and `ragged_bytes`."""
     return Layout(compile_space(space), n, ragged_bytes).nbytes
 
 
@@ -354,7 +354,7 @@ cdef class Codec:
         return self.flat_form(keys, one_hot).flatten(batch, batch_dims)
 
     def unflatten_batch(self, flat, *, keys=None, one_hot=True):
-        """The batch that has the flat form `flat`, as `spacecodec.unflatten_batch` gives it."""
+        """The batch whose flat form is `flat`, as `spacecodec.unflatten_batch` gives it with `keys` and `one_hot`."""
         return self.flat_form(keys, one_hot).unflatten(flat)
 
     cdef object flat_form(self, object keys, bint one_hot):

@@ -51,7 +51,7 @@ def register(
     encode: Callable[[Any], Any],
     decode: Callable[[Any], Any],
 ) -> None:
-    """Store the values of a custom space, and of its subclasses, as those of a built-in one instead of as pickles.
+    """Store the values of the custom `space_type`, and of its subclasses, as a built-in space's and not as pickles.
 
     `as_space(space)` gives the built-in space, `encode(value)` a member of it, and `decode(member)` the value again.
     Buffers, codecs and vector environments that already exist are not affected.

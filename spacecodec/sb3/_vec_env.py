@@ -27,7 +27,8 @@ from spacecodec.vector.base.driver import OUTCOME_SPACE
 class SubprocVecEnv(vec_env.SubprocVecEnv):
     """A faster replacement for Stable-Baselines3's class, with its arguments and the return types of `DummyVecEnv`.
 
-    The keyword-only arguments are those of `spacecodec.vector.AsyncVectorEnv`.
+    `start_method` is that of `multiprocessing`. The keyword-only arguments are those of
+    `spacecodec.vector.AsyncVectorEnv`.
     """
 
     def __init__(

@@ -25,6 +25,7 @@ Id = int | Sequence[int] | NDArray[Any] | None
 class SubprocVectorEnv(original.SubprocVectorEnv):
     """A faster replacement for Tianshou's class of this name, with its arguments and its kinds of results.
 
+    With `wait_num`, a step returns once that many environments have finished.
     `share_memory=True` casts observations to the dtypes of their space, as it does there. The transport is chosen by
     `shared_memory`. That and the other keyword-only arguments are those of `spacecodec.vector.AsyncVectorEnv`.
     """
@@ -73,7 +74,7 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
         return sorted(set(range(self.env_num)).difference(self.waiting_id))
 
     def reset(self, env_id: Id = None, **kwargs: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Reset those environments, or all, each with the same `kwargs`. Returns their observations and infos."""
+        """Reset the environments `env_id`, or all, with the same `kwargs`. Returns their observations and infos."""
         ids = self._ids(env_id)
         if not self.is_async:  # so any step that is pending was interrupted
             self._engine.give_up()
@@ -85,7 +86,7 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
         return _stacked([observation for observation, _ in results]), _stacked([info for _, info in results])
 
     def step(self, action: Any, id: Id = None) -> tuple[NDArray[Any], ...]:  # type: ignore[override]
-        """Step those environments, or all. Each info has its `env_id`.
+        """Step the environments `id`, or all. Each info has its `env_id`.
 
         With `wait_num` or `timeout` it returns the environments that have finished, and `action` may be None.
         """
@@ -124,11 +125,11 @@ class SubprocVectorEnv(original.SubprocVectorEnv):
         return self._run(self._ids(None), _seed, [(own,) for own in seeds_for(seed, range(self.env_num), "num_envs")])
 
     def get_env_attr(self, key: str, id: Id = None) -> list[Any]:
-        """The attribute `key` of those environments, or of all; None where there is none."""
+        """The attribute `key` of the environments `id`, or of all; None where there is none."""
         return self._run(ids := self._ids(id), getattr, [(key, None)] * len(ids))
 
     def set_env_attr(self, key: str, value: Any, id: Id = None) -> None:
-        """Set the attribute `key` of those unwrapped environments, or of all."""
+        """Set the attribute `key` of the unwrapped environments `id`, or of all."""
         self._run(ids := self._ids(id), _set_attr, [(key, value)] * len(ids))
 
     def render(self, **kwargs: Any) -> list[Any]:

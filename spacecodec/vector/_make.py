@@ -19,10 +19,11 @@ def make_vec(
     wrappers: Wrappers | None = (),
     **env_kwargs: Any,
 ) -> AsyncVectorEnv:
-    """`num_envs` copies of a registered environment, each inside `wrappers`. `id` is its name or its spec.
+    """`num_envs` copies of the registered environment whose name or spec is `id`, each inside `wrappers`.
 
     `vector_kwargs` go to `AsyncVectorEnv`, and other keywords to `gymnasium.make`. The `spec` of the result makes
     the same again; as in Gymnasium, what such a spec records wins over `num_envs`, `wrappers` and `vector_kwargs`.
+    `vectorization_mode` can only be "async".
     """
     spec = find_spec(id)
     kwargs, spec.kwargs = spec.kwargs, {}

@@ -31,7 +31,7 @@ class _BoxWrapper(Wrapper):
         self._convert = BoxActions(inner, functions, keeps_dtype=self.single_action_space == inner)
 
     def actions(self, actions: Any) -> Any:
-        """A batch of actions as the environments get it."""
+        """A batch of actions, clipped or rescaled to the bounds that the environments expect."""
         return self._convert(actions)
 
 

@@ -49,7 +49,7 @@ class NormalizeReward(Wrapper):
 
 
 class ClipReward(Wrapper):
-    """Clips rewards. One bound may be None, and where a reward is a vector, a bound may be one too."""
+    """Clips rewards to between `min_reward` and `max_reward`. One may be None, or a vector if rewards are."""
 
     def __init__(self, env: Env, min_reward: ArrayLike | None = None, max_reward: ArrayLike | None = None) -> None:
         super().__init__(env)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import ray
+from gymnasium.vector import AutoresetMode
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from spacecodec import WorkerError
@@ -15,6 +16,7 @@ from tests.envs import WIDE, Counter, counters, hang, save, save_in_background
 from tests.helpers import assert_same, is_gone, wait_until
 from tests.systems import kill_self
 from tests.vector.contract import WorkersContract
+from tests.vector.row_kinds import check_row_kinds
 
 
 def node_id():
@@ -123,3 +125,8 @@ def test_stable_baselines3_takes_it_under_our_wrappers(make):
     envs.reset()
     _, _, dones, infos = envs.step(np.array([4, 6]))
     assert (dones.tolist(), infos[0]["episode"]["r"], envs.get_attr("label", [1])) == ([True, False], 2, [1])
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_the_flags_of_rows_agree_with_what_the_environments_logged(make, mode):
+    check_row_kinds(partial(make, autoreset_mode=mode, max_restarts=99), examples=3, steps=8)

@@ -326,7 +326,7 @@ cdef class Dispatcher:
                 withdrawn[env_id] = op, request.in_lock_step, request.action_format
             self.results.blank_if_torn(env_id)
             has_result = state == State.ANSWERED and not (request.in_lock_step or has_failed)
-            if has_result or self.results.last_buffers[env_id] != BLANK_BUFFER:  # the caller has, or will have, an episode
+            if has_result or self.results.last_buffers[env_id] != BLANK_BUFFER:  # the caller has an episode, or will
                 self.lost[env_id] = False
         self.table.fire(ids_of(withdrawn), Event.WITHDRAW)
         self.table.fire(ids_of(self.env_ranges[worker]), Event.LOSE)

@@ -76,7 +76,7 @@ class Interface(Stepping):
         *,
         env_ids: Ids = None,
     ) -> tuple[Any, ...]:
-        """Like `call`, with a tuple of arguments and a dict of keywords for each of `env_ids`, or of all."""
+        """Like `call`, with a tuple from `args_list` and a dict from `kwargs_list` for each of `env_ids`, or of all."""
         ids = check_ids(env_ids, self.num_envs)
         args = [()] * len(ids) if args_list is None else arguments.one_each("args_list", args_list, len(ids))
         kwargs = [{}] * len(ids) if kwargs_list is None else arguments.one_each("kwargs_list", kwargs_list, len(ids))

@@ -27,7 +27,9 @@ class Steps(_Fields):
     `is_first` and `is_transition` say what each row is. They are attributes and not fields, so it unpacks into six.
     """
 
-    _row_kinds: NDArray[np.uint8]
+    @cached_property
+    def _row_kinds(self) -> NDArray[np.uint8]:
+        raise AttributeError("A Steps that was built from its six fields has no flags. To change one, use `_replace`.")
 
     @cached_property
     def is_first(self) -> NDArray[np.bool_]:

@@ -1,0 +1,216 @@
+"""Random calls, after each of which `is_first` and `is_transition` must agree with the environments' own logs."""
+
+import itertools
+import json
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pettingzoo
+import pytest
+from gymnasium import spaces
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.envs import fail
+from tests.helpers import times
+from tests.systems import kill_self
+
+N = 3
+ALL = list(range(N))
+AGENTS = ["stays", "leaves", "joins"]
+FAIL, DIE = -1, -2
+NUMBER = spaces.Box(-2, 2**30, (), np.int64)
+
+
+class Logging(gymnasium.Env):
+    """Logs each reset and step in a file, which outlives it. It observes the entry's number and pays the action."""
+
+    observation_space = action_space = NUMBER
+
+    def __init__(self, path, length):
+        self.path, self.length = path, length
+
+    def reset(self, *, seed=None, options=None):
+        if options and options.get("fail"):
+            fail()
+        self.time = 0
+        return self.log(action=None, acted=[]), {}
+
+    def step(self, action):
+        {FAIL: fail, DIE: kill_self}.get(int(action), int)()
+        acted, self.time = self.acting(), self.time + 1
+        return self.log(action=int(action), acted=acted), float(action), self.time >= self.length, False, {}
+
+    def acting(self):
+        return [] if self.time >= self.length else ["stays", "leaves" if self.time in (0, 3) else "joins"]
+
+    def log(self, **entry):
+        with open(self.path, "a") as file:
+            print(json.dumps({**entry, "acting": self.acting()}), file=file)
+        return len(entries(self.path))
+
+
+class LoggingAgents(pettingzoo.ParallelEnv):
+    """The same with three agents, of which two take turns to be absent."""
+
+    metadata, possible_agents = {}, AGENTS
+
+    def __init__(self, path, length):
+        self.logging = Logging(path, length)
+
+    def observation_space(self, agent):
+        return NUMBER
+
+    action_space = observation_space
+
+    def reset(self, seed=None, options=None):
+        number, self.agents = self.logging.reset(options=options)[0], self.logging.acting()
+        return dict.fromkeys(self.agents, number), {}
+
+    def step(self, actions):
+        (number, reward, *_), self.agents = self.logging.step(actions["stays"]), self.logging.acting()
+        gone = {agent: agent not in self.agents for agent in actions}
+        return dict.fromkeys([*actions, *self.agents], number), dict.fromkeys(actions, reward), gone, {}, {}
+
+
+def entries(path):
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
+
+
+subsets = st.lists(st.sampled_from(ALL), unique=True, min_size=1)
+is_ours = precondition(lambda self: hasattr(self.envs, "pending_ids"))
+
+
+class Machine(RuleBasedStateMachine):
+    """Its ids are those of environments. `size` is the number of rows that each has."""
+
+    def __init__(self, make, env_class, may_restart):
+        super().__init__()
+        self.folder, self.may_restart = tempfile.TemporaryDirectory(), may_restart
+        self.paths = [Path(self.folder.name, str(env_id)) for env_id in ALL]
+        self.envs = make([partial(env_class, *each) for each in zip(self.paths, [1, 2, 5], strict=True)])
+        self.size, self.is_by_agent = self.envs.num_envs // N, isinstance(self.envs.single_action_space, spaces.Dict)
+        self.serials, self.sent, self.last_numbers = itertools.count(1), {}, [0] * N
+        self.expected = np.zeros((N, self.size, 2), bool)
+        self.flags_agree()
+
+    def teardown(self):
+        self.receive(None)
+        self.envs.close()
+        self.folder.cleanup()
+
+    def rows(self, ids):
+        return [env_id * self.size + agent for env_id in ids for agent in range(self.size)]
+
+    def actions(self, ids, odd=None):
+        """Each is used once, so a log tells whether it was taken. `odd` has other ones for some environments."""
+        self.sent.update({env_id: (odd or {}).get(env_id) or next(self.serials) for env_id in ids})
+        batch = np.repeat([self.sent[env_id] for env_id in ids], self.size)
+        return dict.fromkeys(AGENTS, batch) if self.is_by_agent else batch
+
+    def note(self, ids, observations, rewards=None, rows=None):
+        """What the logs say of the rows that have come. `rows` are their places in the batches."""
+        numbers, paid = [each["stays"] if isinstance(each, dict) else each for each in (observations, rewards)]
+        for row, env_id in zip(rows or range(len(ids)), ids, strict=True):
+            log, number, action = entries(self.paths[env_id]), numbers[row * self.size], self.sent.pop(env_id, None)
+            is_answered = action is not None and paid[row * self.size] == action
+            (step,) = [entry for entry in log if entry["action"] == action] if is_answered else [None]
+            seen = log[number - 1] if number > self.last_numbers[env_id] else None  # a restart repeats the last
+            self.last_numbers[env_id] = max(number, self.last_numbers[env_id])
+            if self.size == 1:
+                self.expected[env_id] = bool(seen and seen["action"] is None), bool(step)
+            else:
+                appeared = set(seen["acting"]) - set(seen["acted"]) if seen else ()
+                self.expected[env_id] = [(name in appeared, bool(step and name in step["acted"])) for name in AGENTS]
+
+    def receive(self, count):
+        if self.sent:
+            steps = self.envs.recv(count and min(count, len(self.sent)) * self.size)
+            ids = (steps.env_ids[:: self.size] // self.size).tolist()
+            self.note(ids, *steps[:2])
+            assert np.stack([steps.is_first, steps.is_transition], 1).tolist() == self.flat(ids)
+
+    def flat(self, ids):
+        return self.expected[ids].reshape(-1, 2).tolist()
+
+    @initialize()
+    def start(self):
+        self.reset(ALL)
+
+    @rule(ids=subsets)
+    def reset(self, ids):
+        if ids := [env_id for env_id in sorted(ids) if env_id not in self.sent]:
+            observations, _ = self.envs.reset(options={"reset_mask": np.isin(ALL, ids).repeat(self.size)})
+            self.note(ids, observations, rows=ids)
+
+    @rule(count=st.integers(1, 6))
+    def step(self, count, odd=None):
+        self.receive(None)
+        for _ in range(count):
+            self.note(ALL, *self.envs.step(self.actions(ALL, odd))[:2])
+            self.flags_agree()
+
+    @is_ours
+    @rule(ids=subsets, resets=st.booleans())
+    def send(self, ids, resets):
+        if ids := [env_id for env_id in ids if env_id not in self.sent]:
+            self.envs.send_reset(self.rows(ids)) if resets else self.envs.send(self.actions(ids), self.rows(ids))
+            self.sent.update(dict.fromkeys(ids) if resets else {})
+
+    @is_ours
+    @rule(count=st.none() | st.integers(1, N))
+    def recv(self, count):
+        self.receive(count)
+
+    @is_ours
+    @rule(env_id=st.sampled_from(ALL), how=st.sampled_from(["step", "step and recv", "send", "send_reset", "reset"]))
+    def fail(self, env_id, how):
+        """A call that raises gives no row, so it changes neither flag."""
+        self.receive(None)
+        self.reset([env_id])
+        attempts = {
+            "send": lambda: (self.envs.send(self.actions(ALL, {env_id: FAIL})), self.envs.recv()),
+            "send_reset": lambda: (self.envs.send_reset(self.rows([env_id]), options={"fail": True}), self.envs.recv()),
+            "reset": lambda: self.envs.reset(options={"fail": True}),
+        }
+        with pytest.raises(KeyError, match="the simulator broke"):
+            attempts.get(how, lambda: self.envs.step(self.actions(ALL, {env_id: FAIL})))()
+        self.flags_agree()
+        self.sent.pop(env_id, None)
+        self.sent.clear() if how == "step" else self.receive(None)
+        self.reset(ALL if how in ("step", "reset") else [env_id])
+
+    @precondition(lambda self: self.may_restart)
+    @rule(env_id=st.sampled_from(ALL), in_lock_step=st.booleans())
+    def crash(self, env_id, in_lock_step):
+        self.receive(None)
+        self.reset([env_id])
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            if in_lock_step:
+                self.step(1, {env_id: DIE})
+            else:
+                self.envs.send(self.actions(ALL, {env_id: DIE}))
+                self.receive(None)
+        assert any("was replaced" in str(warning.message) for warning in caught)
+
+    @invariant()
+    def flags_agree(self):
+        assert np.stack([self.envs.is_first, self.envs.is_transition], 1).tolist() == self.flat(ALL)
+
+
+def check_row_kinds(make, env_class=Logging, may_restart=True, examples=30, steps=20):
+    options = settings(max_examples=times(examples), stateful_step_count=steps)
+    run_state_machine_as_test(lambda: Machine(make, env_class, may_restart), settings=options)

@@ -1,0 +1,156 @@
+"""`is_first` and `is_transition`."""
+
+import copy
+import pickle
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+
+from spacecodec import wrappers
+from spacecodec.pettingzoo import AgentsAsEnvs, ParallelVectorEnv
+from spacecodec.vector import AsyncVectorEnv, Steps
+from tests.envs import counters
+from tests.vector.conftest import USUAL
+from tests.vector.row_kinds import Logging, LoggingAgents, check_row_kinds
+
+
+def wrapped(envs):
+    return wrappers.TransformReward(wrappers.RecordEpisodeStatistics(envs), np.copy)
+
+
+FRONT_ENDS = {
+    "AsyncVectorEnv": (Logging, AsyncVectorEnv, []),
+    "wrappers": (Logging, AsyncVectorEnv, [wrapped]),
+    "ParallelVectorEnv": (LoggingAgents, ParallelVectorEnv, []),
+    "AgentsAsEnvs": (LoggingAgents, ParallelVectorEnv, [AgentsAsEnvs]),
+    "wrapped agents": (LoggingAgents, ParallelVectorEnv, [wrappers.Wrapper, AgentsAsEnvs, wrapped]),
+}
+
+
+@pytest.mark.parametrize("setting", [*USUAL, "in-process"])
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+def test_the_flags_agree_with_what_the_environments_logged(front_end, mode, setting):
+    env_class, cls, layers = FRONT_ENDS[front_end]
+    options = {**USUAL[setting], "max_restarts": 99} if setting in USUAL else {"num_workers": 0}
+
+    def make(env_fns):
+        envs = cls(env_fns, autoreset_mode=mode, **options)
+        for layer in layers:
+            envs = layer(envs)
+        return envs
+
+    check_row_kinds(make, env_class, may_restart=setting in USUAL, examples=10)
+
+
+class GoesOn(gymnasium.Wrapper):
+    """Gymnasium's class refuses to step past the end of an episode, so this one has none."""
+
+    def step(self, action):
+        observation, reward, _, _, info = self.env.step(action)
+        return observation, reward, False, False, info
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_they_agree_too_over_a_vector_environment_of_gymnasiums(mode):
+    inside = GoesOn if mode is AutoresetMode.DISABLED else gymnasium.Wrapper
+
+    def make(env_fns):
+        return wrapped(SyncVectorEnv([lambda fn=fn: inside(fn()) for fn in env_fns], autoreset_mode=mode))
+
+    check_row_kinds(make, may_restart=False)
+
+
+def flags(source):
+    return source.is_first.tolist(), source.is_transition.tolist()
+
+
+@pytest.fixture
+def envs():
+    """Environment 0 has ended its episode."""
+    with AsyncVectorEnv(counters(2, [1, 9]), num_workers=0) as envs:
+        envs.reset()
+        envs.step([0, 0])
+        yield envs
+
+
+def test_the_flags_are_the_callers_to_keep_and_outlast_close(envs):
+    kept = envs.is_first, envs.is_transition
+    envs.step([0, 0])
+    envs.is_first[:] = envs.is_transition[:] = True
+    envs.close()
+    assert [(each.dtype, each.tolist()) for each in kept] == [(bool, [False, False]), (bool, [True, True])]
+    assert flags(envs) == ([True, False], [False, True])
+
+
+CLONES = [
+    copy.copy,
+    copy.deepcopy,
+    lambda steps: steps._replace(infos={}),
+    *[lambda steps, protocol=protocol: pickle.loads(pickle.dumps(steps, protocol)) for protocol in (0, 5)],
+    getattr(copy, "replace", copy.copy),
+]
+
+
+@pytest.mark.parametrize("clone", CLONES)
+def test_steps_unpack_into_six_and_keep_their_flags(envs, clone):
+    envs.send([0, 0])
+    steps = envs.recv(env_ids=[1, 0])
+    envs.reset()
+    *_, env_ids = twin = clone(steps)
+    assert (type(twin), len(twin), env_ids.tolist()) == (Steps, 6, [1, 0])
+    assert flags(twin) == flags(steps) == ([False, True], [True, False])
+
+
+def test_the_flags_of_steps_can_be_replaced_like_a_field(envs):
+    envs.send([0, 0])
+    steps = envs.recv()
+    assert flags(steps._replace(is_first=np.zeros(2, bool))) == ([False, False], [False, True])
+    assert flags(steps) == ([True, False], [False, True])
+
+
+def test_steps_that_were_built_from_six_fields_do_not_guess_their_flags(envs):
+    envs.send([0, 0])
+    with pytest.raises(AttributeError, match="built from its six fields"):
+        _ = Steps(*envs.recv()).is_first
+
+
+@pytest.mark.parametrize("between", [VectorWrapper, wrappers.Wrapper])
+def test_a_wrapper_that_is_put_on_late_knows_the_rows_before_it(envs, between):
+    stacked = wrappers.RecordEpisodeStatistics(between(envs))
+    assert flags(stacked) == ([False, False], [True, True])
+    stacked.step([0, 0])
+    assert (flags(stacked), stacked.episode_lengths.tolist()) == (([True, False], [False, True]), [0, 1])
+
+
+def test_a_wrapper_of_another_library_that_changes_the_mode_is_believed():
+    class ResetsAtOnce(VectorWrapper):
+        metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        send_reset = None
+
+        def step(self, actions):
+            observations, rewards, terminations, truncations, infos = self.env.step(actions)
+            observations, _ = self.env.reset(options={"reset_mask": terminations | truncations})
+            return observations, rewards, terminations, truncations, infos
+
+    envs = wrappers.Wrapper(ResetsAtOnce(AsyncVectorEnv(counters(2, [1, 9]), num_workers=0, autoreset_mode="Disabled")))
+    envs.reset()
+    envs.step([0, 0])
+    assert flags(envs) == ([True, False], [True, True])
+    with pytest.raises(AttributeError, match="do not say which are resets"):
+        envs.send_reset()
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_the_rows_of_on_step_are_transitions_and_open_no_episode(mode):
+    class Log(wrappers.Wrapper):
+        def on_step(self, steps):
+            seen.extend(zip(*flags(steps), strict=True))
+
+    envs, seen = Log(AsyncVectorEnv(counters(2, [1, 9]), num_workers=0, autoreset_mode=mode)), []
+    envs.reset()
+    for _ in range(2):
+        envs.step([0, 0])
+    assert seen == [(False, True)] * (3 if mode == "NextStep" else 4)
