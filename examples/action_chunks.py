@@ -22,12 +22,12 @@ def run(envs, policy, episodes):
     envs.send_reset(seed=0)
     while len(returns) < episodes:
         steps = envs.recv(max(1, len(envs.ready_ids)))
+        for env_id in steps.env_ids[steps.is_first]:
+            totals[env_id] = 0
+            chunks[env_id].clear()  # the rest was meant for the episode before
         totals[steps.env_ids] += steps.rewards
         ended = steps.terminations | steps.truncations
-        for env_id in steps.env_ids[ended]:
-            returns.append(totals[env_id])
-            totals[env_id] = 0
-            chunks[env_id].clear()  # the rest was meant for this episode
+        returns.extend(totals[steps.env_ids[ended]])
         envs.send_reset(steps.env_ids[ended])
 
         live, observations = steps.env_ids[~ended], steps.observations[~ended]

@@ -16,11 +16,12 @@ if __name__ == "__main__":
     with make_vec("CartPole-v1", NUM_ENVS) as envs:
         observations = envs.reset(seed=0)[0]
         envs.send(policy(observations))
-        rewards = np.zeros(NUM_ENVS)
+        rewards, transitions = np.zeros(NUM_ENVS), 0
         for _ in range(BATCHES):
             steps = envs.recv(BATCH_SIZE)
             rewards[steps.env_ids] += steps.rewards
+            transitions += steps.is_transition.sum()  # the other rows are autoresets
             envs.send(policy(steps.observations), steps.env_ids)
         envs.recv()
-    assert rewards.sum() > 0.95 * BATCHES * BATCH_SIZE
+    assert rewards.sum() == transitions > 0.95 * BATCHES * BATCH_SIZE
     print("reward by environment", rewards)

@@ -7,6 +7,8 @@ serve both, and all other work is a flat loop over the leaves.
 cimport cython
 from cpython.dict cimport PyDict_GetItem, PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcpy
 
 from spacecodec._wire.values cimport Reader, Writer, put_int, reader
@@ -328,7 +330,13 @@ cdef class TupleNode(Node):
         raise misfit(self.path, f"a tuple of {len(self.children)} items", show(value))
 
     cdef object join(self, list parts):
-        return tuple([(<Node>child).join(parts) for child in self.children])
+        cdef tuple joined = PyTuple_New(len(self.children))  # and not from a list, as every step makes one
+        cdef Py_ssize_t i
+        for i in range(len(self.children)):
+            member = (<Node>self.children[i]).join(parts)
+            Py_INCREF(member)
+            PyTuple_SET_ITEM(joined, i, member)
+        return joined
 
 
 cdef tuple SINGLE_KEYS = (str, Integral)

@@ -82,7 +82,7 @@ class _AgentsRelay(Relay):
         self._base, self._agents, self._size = base, layer.possible_agents, layer.num_agents
         self._observations = compile_space(layer.single_observation_space)
         self._actions = compile_space(layer.single_action_space)
-        self._states = base._states if base._has_state_space else None
+        self._collector, self._states = base._guard.collector, base._states if base._has_state_space else None
 
     def inner(self, layer: AgentsAsEnvs, name: str) -> Any:
         found = getattr(layer.envs, name)
@@ -90,6 +90,8 @@ class _AgentsRelay(Relay):
             return self._rows(found)
         if name == "step_seconds":
             return np.repeat(found, self._size)
+        if name in ("step", "step_wait", "recv"):
+            return partial(self._wait, found)
         return partial(self._call, found) if name in _CALLS else found
 
     def start_reset(self, method: Any, seed: Any, options: Any) -> Any:
@@ -121,13 +123,18 @@ class _AgentsRelay(Relay):
     def steps(self, layer: Any, results: Any, env_ids: NDArray[np.int64]) -> tuple[Any, ...]:
         observations, infos = self.resets(layer, (results[0], results[4]))
         rewards = interleave(*[results[1][agent] for agent in self._agents])
-        flags = self._base._guard.collector.agent_flags
+        flags = self._collector.agent_flags
         flags = flags if env_ids is self.everyone else flags[env_ids[:: self._size] // self._size]
         return observations, rewards, flags[:, 0].flatten(), flags[:, 1].flatten(), infos
 
-    def note_failure(self) -> None:
-        missed = np.frombuffer(self._base._row_kinds, np.uint8) & int(RowKind.MISSED)
-        np.frombuffer(self._base._guard.collector.agent_kinds, np.uint8)[:] |= missed.repeat(self._size)
+    def _wait(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """If that raises, a wrapper round us must learn which rows it has missed."""
+        try:
+            return method(*args, **kwargs)
+        except BaseException:
+            missed = np.frombuffer(self._base._row_kinds, np.uint8) & int(RowKind.MISSED)
+            np.frombuffer(self._collector.agent_kinds, np.uint8)[:] |= missed.repeat(self._size)
+            raise
 
     def _rows(self, env_ids: ArrayLike) -> NDArray[np.int64]:
         return (np.asarray(env_ids, np.int64)[:, None] * self._size + np.arange(self._size)).ravel()

@@ -64,7 +64,7 @@ cdef class ParallelDriver(Driver):
         memset(self.last_flags, False, 2 * self.count)
         return self.observe(observations, list(self.env.agents), True), self.checked(infos)
 
-    cpdef tuple step(self, action):
+    cpdef step(self, action):
         self.begin_step()
         returned = self.env.step({agent: action[agent] for agent in self.acting})
         self.is_written = False  # the environment has moved on, and after an error we would know only part of how
@@ -77,14 +77,15 @@ cdef class ParallelDriver(Driver):
             self.note_reward(agent, reward)
         self.note_flags(terminations, 0, "terminations")
         self.note_flags(truncations, self.count, "truncations")
-        return self.end_step(observation, self.checked(infos))
+        self.end_step(observation, self.checked(infos))
 
-    cpdef tuple step_after_end(self):
+    cpdef bint step_after_end(self) except -1:
         """No agent is left to act."""
         self.begin_step()
-        return self.end_step(self.observe({}, [], not self.is_replacement), {})
+        self.end_step(self.observe({}, [], not self.is_replacement), {})
+        return True
 
-    cpdef tuple truncate(self, observation):
+    cpdef truncate(self, observation):
         """The agents that were to act are truncated, with their last observations."""
         cdef Py_ssize_t i
         self.blank_outcome()
@@ -96,7 +97,7 @@ cdef class ParallelDriver(Driver):
             self.roster[2], self.roster[3] = False, True
         memset(self.is_acting, False, self.count)
         self.acting, observation["present"] = [], self.roster
-        return self.end_step(observation, {"restarted": True})
+        self.end_step(observation, {"restarted": True})
 
     cpdef blank_outcome(self):
         memset(self.rewards.data, 0, self.count * sizeof(double))
@@ -116,7 +117,7 @@ cdef class ParallelDriver(Driver):
         self.blank_outcome()
         return 0
 
-    cdef tuple end_step(self, dict observation, dict infos):
+    cdef end_step(self, dict observation, dict infos):
         cdef Py_ssize_t i, count = self.count
         for i in range(count):
             if self.is_acting[i] or self.flags.data[i] or self.flags.data[count + i]:
@@ -126,7 +127,7 @@ cdef class ParallelDriver(Driver):
             memcpy(self.flags.data + 2 * count, self.last_flags, 2 * count)
             for i in range(count):  # one that never came, or left with no flag, is terminated
                 self.flags.data[2 * count + i] |= not self.last_flags[count + i]
-        return observation, (self.rewards, self.flags, has_ended), None, infos, has_ended
+        self.finish_step(observation, (self.rewards, self.flags, has_ended), infos, has_ended)
 
     cdef dict observe(self, dict observations, list acting, bint has_state):
         """Note who is present and who is acting, and return the engine's observation."""

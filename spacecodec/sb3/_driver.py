@@ -22,15 +22,8 @@ class Sb3Driver(GymnasiumDriver):
     def describe(self, is_first: bool) -> Any:
         return (self.env.observation_space, self.env.action_space) if is_first else None
 
-    def step(self, action: Any) -> tuple[Any, ...]:
-        return _with_time_limit(*super().step(action))
-
-    def truncate(self, observation: Any) -> tuple[Any, ...]:
-        return _with_time_limit(*super().truncate(observation))
-
-
-def _with_time_limit(observation: Any, outcome: Any, vector: Any, info: Any, has_ended: bool) -> tuple[Any, ...]:
-    _, terminated, truncated = outcome
-    info = copy.copy(info)  # the environment may return the same dict from `reset`
-    info["TimeLimit.truncated"] = truncated and not terminated
-    return observation, outcome, vector, info, has_ended
+    def finish_step(self, observation: Any, outcome: Any, info: Any, has_ended: bool, extra: Any = None) -> None:
+        _, terminated, truncated = outcome
+        info = copy.copy(info)  # the environment may return the same dict from `reset`
+        info["TimeLimit.truncated"] = truncated and not terminated
+        super().finish_step(observation, outcome, info, has_ended, extra)

@@ -40,14 +40,14 @@ class TianshouDriver(Driver):
             raise wrong_result("reset", returned)
         return self._observed(returned[0]), (returned[1],)
 
-    def step(self, action: Any) -> tuple[Any, ...]:
+    def step(self, action: Any) -> None:
         returned = self.env.step(action)
         if not isinstance(returned, (tuple, list)) or len(returned) != 5:
             raise wrong_result("step", returned)
-        return self._observed(returned[0]), (), None, tuple(returned[1:]), False
+        self.finish_step(self._observed(returned[0]), (), tuple(returned[1:]), has_ended=False)
 
-    def truncate(self, observation: Any) -> tuple[Any, ...]:
-        return observation, (), None, (0.0, False, True, {"restarted": True}), False
+    def truncate(self, observation: Any) -> None:
+        self.finish_step(observation, (), (0.0, False, True, {"restarted": True}), has_ended=False)
 
     def _observed(self, observation: Any) -> Any:
         return map_leaves(_cast, self.env.observation_space, observation) if self.setup.driver_options else observation

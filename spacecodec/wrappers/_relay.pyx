@@ -6,7 +6,7 @@ that it has, since a user's function may change those without declaring a new sp
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t, uint8_t
 
 from spacecodec._codec.leaves cimport ArrayLeaf, has_axes
 from spacecodec._codec.node cimport LeafNode, Tree
@@ -253,7 +253,7 @@ cdef class WrapperRelay(Relay):
 
     cpdef inner(self, wrapper, str name):
         """Unless that would go round some wrapper."""
-        if name not in self.reachable:
+        if name != "step" and name not in self.reachable:
             if reason := obstacle(wrapper, name):
                 raise AttributeError(reason)
             self.reachable.add(name)
@@ -287,11 +287,14 @@ cdef class WrapperRelay(Relay):
 
     cdef int catch_up(self, object wrapper, cnp.ndarray env_ids) except -1:
         """Before a step, take in or refuse to do without any row that was missed. It may have ended an episode."""
-        cdef cnp.ndarray kinds = kinds_of(self.row_kinds, env_ids)
-        cdef Py_ssize_t row
-        missed = [int(env_ids[row]) for row in range(kinds.shape[0]) if kinds.data[row] & RowKind.MISSED]
-        if not missed:
+        cdef const int64_t* ids = <int64_t*>env_ids.data
+        cdef Py_ssize_t row, size = len(self.row_kinds)
+        cdef uint8_t kinds = 0
+        for row in range(env_ids.shape[0]):
+            kinds |= (<char*>self.row_kinds)[ids[row]] if 0 <= ids[row] < size else 0
+        if not kinds & RowKind.MISSED:
             return 0
+        missed = [env_id for env_id in env_ids.tolist() if self.row_kinds[env_id] & RowKind.MISSED]
         name = type(wrapper).__name__
         if lost := sorted(set(missed).difference(getattr(wrapper.unwrapped, "pending_ids", ()))):
             raise ResetNeeded(f"Reset environments {lost}: an exception has kept their last result from {name}.")

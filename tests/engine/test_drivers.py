@@ -38,10 +38,10 @@ class NimDriver(Driver):
         self.env.take(action)
         stake, is_over = self.setup.driver_options, self.env.heap == 0
         payoffs = np.roll([-stake, stake], self.env.player) * is_over
-        return self.observe(), {"payoffs": payoffs}, None, {"taken": action}, is_over
+        self.finish_step(self.observe(), {"payoffs": payoffs}, {"taken": action}, is_over)
 
     def truncate(self, observation):
-        return observation, self.blank_outcome(), None, {"adjourned": True}, True
+        self.finish_step(observation, self.blank_outcome(), {"adjourned": True}, True)
 
     def blank_outcome(self):
         return {"payoffs": [0, 0]}

@@ -102,6 +102,7 @@ cdef class RequestTable:
         """Those of `ids` whose state has its bit in `states`, and that have the `op` and the `marks`, if given."""
         cdef EnvIds picked = EnvIds.__new__(EnvIds)
         cdef Py_ssize_t start, stop
+        cdef uint8_t state
         for span in ids.spans[:ids.length]:
             stop = span.start
             while stop < span.stop:

@@ -46,7 +46,10 @@ at_fork(after_in_child=_count_fork)
 
 
 cdef class Guard:
-    """Admits one thread at a time to the block of `with guard.enter(caller)`. That thread may enter it again."""
+    """Admits one thread at a time, from `enter` to `leave` or to the end of `with guard.enter(caller)`.
+
+    That thread may enter again. A `with` costs a step a few percent, so the busiest callers use `leave`.
+    """
 
     cpdef Guard enter(self, str caller):
         cdef size_t thread = PyThread_get_thread_ident()
@@ -56,13 +59,15 @@ cdef class Guard:
             self.thread, self.depth = thread, self.depth + 1
         return self
 
+    cdef void leave(self) noexcept:
+        with cython.critical_section(self):
+            self.depth -= 1
+
     def __enter__(self):
         pass
 
-    cdef void leave(self) noexcept:
-        """For a subclass's `__exit__`."""
-        with cython.critical_section(self):
-            self.depth -= 1
+    def __exit__(self, error_type, error, traceback, /):
+        self.leave()
 
 
 @cython.final
@@ -313,7 +318,7 @@ cdef class Engine(Guard):
             self.table.fire(self.everyone, Event.FORGET_FAILURE)
         return self
 
-    def __exit__(self, error_type, error, traceback):
+    def __exit__(self, error_type, error, traceback, /):
         cdef bint is_interrupted = error is not None and not isinstance(error, Exception)
         cdef str caller = None
         if is_interrupted:

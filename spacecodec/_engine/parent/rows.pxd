@@ -18,6 +18,7 @@ cdef class Rows:
     cpdef outcomes(self)
     cpdef bytearray kinds(self)
     cpdef env_ids(self)
+    cdef bint has_extras(self) noexcept
     cpdef dict extras(self)
     cpdef dict infos(self, tuple unbatched_keys)
     cpdef list final_observations(self)

@@ -262,14 +262,15 @@ cdef class Rows:
     cpdef env_ids(self):
         return self.ids.to_array()
 
+    cdef bint has_extras(self) noexcept:
+        return self.statuses & Status.HAS_EXTRA
+
     cpdef dict extras(self):
         """By row, the extra array of each step that has one."""
         cdef Py_ssize_t env_id
         cdef Reader source
-        cdef Writer scratch
-        if not self.statuses & Status.HAS_EXTRA:
-            return {}
-        extras, scratch = {}, Writer()
+        cdef Writer scratch = Writer()
+        extras = {}
         for row, env_id in enumerate(self.ids):
             if self.results.statuses[env_id] & Status.HAS_EXTRA:
                 source = packed_info(self.results, env_id, scratch)

@@ -41,9 +41,7 @@ cdef str DAEMON_ADVICE = (
 cdef class Driver:
     """Drives one environment: it knows where that is in its episode, applies the autoreset mode, and writes each row.
 
-    A subclass says what a reset and a step are for its kind of environment, in the methods up to `close`. A *step* is
-    the tuple (observation, outcome, extra, info, has_ended). Its outcome is a value of the Setup's `outcomes`, and its
-    extra is None or an array whose shape the Setup cannot know, such as a reward that is a vector.
+    A subclass says what a reset and a step are for its kind of environment, in the methods up to `close`.
     """
 
     def __init__(self, env):
@@ -60,16 +58,17 @@ cdef class Driver:
         """Reset the environment, and return its observation and its info."""
         raise NotImplementedError
 
-    cpdef tuple step(self, action):
+    cpdef step(self, action):
+        """Step the environment, and give the result to `finish_step`."""
         raise NotImplementedError
 
-    cpdef tuple truncate(self, observation):
-        """The step that ends the episode of a lost environment, whose last observation this is."""
+    cpdef truncate(self, observation):
+        """Give `finish_step` the end of a lost environment's episode, whose last observation this is."""
         raise NotImplementedError
 
-    cpdef tuple step_after_end(self):
-        """With autoreset disabled, the step that follows an episode's end; or None if the environment can take it."""
-        return None
+    cpdef bint step_after_end(self) except -1:
+        """If the environment cannot go on past an episode's end, give `finish_step` a result and return True."""
+        return False
 
     cpdef blank_outcome(self):
         """The outcome in the row of a reset."""
@@ -94,20 +93,22 @@ cdef class Driver:
         return 0
 
     cdef int answer_step(self, action) except -1:
-        cdef uint8_t kind = STEPPED | (AFTER_END if self.has_ended else 0)
-        if self.has_ended:
-            if self.resets_next_step:
-                return self.answer_reset({}, AFTER_END)
-            if (step := self.step_after_end()) is not None:
-                return self.finish_step(step, kind)
+        self.kind = STEPPED | (AFTER_END if self.has_ended else 0)
+        if self.has_ended and self.resets_next_step:
+            return self.answer_reset({}, AFTER_END)
+        if self.has_ended and self.step_after_end():
+            return 0
         if self.is_replacement:  # with autoreset disabled, a truncated environment may be stepped again
             self.start_episode({})
-            kind, self.is_written = kind | STARTS_EPISODE, True
-        return self.finish_step(self.step(action), kind | IS_TRANSITION)
+            self.kind, self.is_written = self.kind | STARTS_EPISODE, True
+        self.kind |= IS_TRANSITION
+        self.step(action)
+        return 0
 
     cdef int answer_restart(self, observation, uint8_t last_kind) except -1:
-        cdef bint had_ended = last_kind & (ENDS_EPISODE | IS_FIRST) == ENDS_EPISODE
-        return self.finish_step(self.truncate(observation), RESTARTED | (AFTER_END if had_ended else 0))
+        self.kind = RESTARTED | (AFTER_END if last_kind & (ENDS_EPISODE | IS_FIRST) == ENDS_EPISODE else 0)
+        self.truncate(observation)
+        return 0
 
     cdef tuple start_episode(self, dict keywords):
         if self.seed is not None and keywords.get("seed") is None:
@@ -116,18 +117,21 @@ cdef class Driver:
         self.has_ended, self.is_replacement, self.seed = False, False, None
         return first
 
-    cdef int finish_step(self, tuple step, uint8_t kind) except -1:
-        observation, outcome, extra, info, self.has_ended = step
-        self.is_written = False
-        if self.has_ended:
-            kind |= ENDS_EPISODE
+    cpdef finish_step(self, observation, outcome, info, bint has_ended, extra=None):
+        """Apply the autoreset mode to the result of a step, and write the row.
+
+        `outcome` is a value of the Setup's `outcomes`. `extra` is a part of it whose shape the Setup cannot know, such
+        as a reward that is a vector.
+        """
+        self.has_ended, self.is_written = has_ended, False
+        if has_ended:
+            self.kind |= ENDS_EPISODE
             if self.resets_same_step:
                 self.result.write_final(observation, info)
                 observation, info = self.start_episode({})
-                kind |= IS_FIRST | STARTS_EPISODE
-        self.result.write(observation, outcome, extra, info, kind)
+                self.kind |= IS_FIRST | STARTS_EPISODE
+        self.result.write(observation, outcome, extra, info, self.kind)
         self.is_written = True
-        return 0
 
 
 @cython.final

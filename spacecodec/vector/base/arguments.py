@@ -21,8 +21,8 @@ Ids = Iterable[int] | None
 
 
 def batch_size(value: object) -> int | None:
-    if value is None or (type(value) is int and value >= 0):
-        return value
+    if value is None:
+        return None
     if np.iterable(value):
         raise ValueError(f"`batch_size` must be an integer, got {show(value)}. For certain ones, pass `env_ids=`.")
     return count("batch_size", value, 0)

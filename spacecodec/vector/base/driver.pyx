@@ -51,7 +51,7 @@ cdef class GymnasiumDriver(Driver):
             raise env_checks.wrong_result("reset", returned)
         return returned[0], as_dict(returned[1]) if self.result.batch_infos else returned[1]
 
-    cpdef tuple step(self, action):
+    cpdef step(self, action):
         try:
             returned = self.env.step(action)
         except Exception as error:
@@ -60,14 +60,16 @@ cdef class GymnasiumDriver(Driver):
         if isinstance(returned, (tuple, list)) and len(returned) != 5:
             raise env_checks.wrong_result("step", returned)
         observation, reward, terminated, truncated, info = returned
-        reward = reward if isinstance(reward, float) else as_reward(reward)
-        reward, vector = (reward, None) if isinstance(reward, float) else (0.0, reward)
-        terminated = as_flag(terminated, "terminated", self.result.env_id)
-        truncated = as_flag(truncated, "truncated", self.result.env_id)
-        return observation, (reward, terminated, truncated), vector, as_dict(info), terminated or truncated
+        vector = None
+        if not isinstance(reward, float) and not isinstance(reward := as_reward(reward), float):
+            reward, vector = 0.0, reward
+        cdef bint is_terminal = terminated is not False and as_flag(terminated, "terminated", self.result.env_id)
+        cdef bint is_cut_short = truncated is not False and as_flag(truncated, "truncated", self.result.env_id)
+        outcome = reward, is_terminal, is_cut_short
+        self.finish_step(observation, outcome, as_dict(info), is_terminal or is_cut_short, vector)
 
-    cpdef tuple truncate(self, observation):
-        return observation, (0.0, False, True), None, {"restarted": True}, True
+    cpdef truncate(self, observation):
+        self.finish_step(observation, (0.0, False, True), {"restarted": True}, True)
 
     cpdef blank_outcome(self):
         return 0.0, False, False
@@ -102,9 +104,9 @@ cdef class GymnasiumCollector:
 
     cpdef rewards(self, Rows rows, numbers):
         """`numbers`, or the batch of vectors if that is what rewards are. A row that is no step has zeros."""
-        cdef dict vectors = rows.extras()
-        if not vectors and self.first_reward is not None and self.first_reward.ndim == 0:
+        if not rows.has_extras() and self.first_reward is not None and self.first_reward.ndim == 0:
             return numbers
+        cdef dict vectors = rows.extras()
         cdef cnp.ndarray batch, reward
         cdef Py_ssize_t row
         cdef list stepped = [row for row, kind in enumerate(rows.kinds()) if kind & RowKind.STEPPED], misfits = []

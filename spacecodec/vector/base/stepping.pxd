@@ -14,7 +14,6 @@ cdef class Relay(Guard):
     cpdef actions(self, layer, actions, cnp.ndarray env_ids)
     cpdef tuple resets(self, layer, results)
     cpdef tuple steps(self, layer, results, cnp.ndarray env_ids)
-    cpdef note_failure(self)
     cpdef cnp.ndarray checked(self, env_ids)
 
 

@@ -49,9 +49,15 @@ class Stepping:
 
     def step(self, actions):
         """Step every environment. Returns batches of observations, rewards, terminations, truncations and infos."""
-        with enter(self, "step"):
+        cdef Guard guard = enter(self, "step")
+        try:
             self.step_async(actions)
             return self.step_wait()
+        except KeyboardInterrupt:  # in a subclass's half
+            self._engine.give_up()
+            raise
+        finally:
+            guard.leave()
 
     def step_async(self, actions):
         """Start a `step` and return at once. `step_wait` gives its result."""
@@ -82,9 +88,13 @@ class Stepping:
         if batch_size is not None and env_ids is not None:
             raise ValueError("`recv` takes `batch_size`, for the first to finish, or `env_ids`, but not both")
         chosen = None if env_ids is None else check_ids(env_ids, self.num_envs)
-        with enter(self, "recv"):
-            results, ids = self._engine.finish_steps(arguments.batch_size(batch_size), chosen, timeout, "recv")
+        count = batch_size if type(batch_size) is int and batch_size >= 0 else arguments.batch_size(batch_size)
+        cdef Guard guard = enter(self, "recv")
+        try:
+            results, ids = self._engine.finish_steps(count, chosen, timeout, "recv")
             return new_steps(results + (ids,), kinds_of(self._row_kinds, ids))
+        finally:
+            guard.leave()
 
     def call(self, /, *args, **kwargs):
         """`call(name, *args, **kwargs)` calls the method `name` of every environment, or gets that attribute."""
@@ -123,25 +133,33 @@ class Relaying(Stepping):
             return relay.resets(self, relay.inner(self, "reset_wait")(timeout))
 
     def step(self, actions):
-        cdef Relay relay = self._relay
-        with relay.enter("step"):
+        cdef Relay relay = (<Relay?>self._relay).enter("step")
+        try:
             actions = relay.actions(self, actions, relay.everyone)
             return relay.steps(self, relay.inner(self, "step")(actions), relay.everyone)
+        finally:
+            relay.leave()
 
     def step_async(self, actions):
-        cdef Relay relay = self._relay
-        with relay.enter("step_async"):
+        cdef Relay relay = (<Relay?>self._relay).enter("step_async")
+        try:
             relay.inner(self, "step_async")(relay.actions(self, actions, relay.everyone))
+        finally:
+            relay.leave()
 
     def step_wait(self, timeout=None):
-        cdef Relay relay = self._relay
-        with relay.enter("step_wait"):
+        cdef Relay relay = (<Relay?>self._relay).enter("step_wait")
+        try:
             return relay.steps(self, relay.inner(self, "step_wait")(timeout), relay.everyone)
+        finally:
+            relay.leave()
 
     def send(self, actions, env_ids=None):
-        cdef Relay relay = self._relay
-        with relay.enter("send"):
+        cdef Relay relay = (<Relay?>self._relay).enter("send")
+        try:
             relay.send(self, relay.inner(self, "send"), actions, relay.checked(env_ids))
+        finally:
+            relay.leave()
 
     def send_reset(self, env_ids=None, *, seed=None, options=None):
         cdef Relay relay = self._relay
@@ -149,11 +167,13 @@ class Relaying(Stepping):
             relay.send_reset(relay.inner(self, "send_reset"), relay.checked(env_ids), seed, options)
 
     def recv(self, batch_size=None, timeout=None, *, env_ids=None):
-        cdef Relay relay = self._relay
-        with relay.enter("recv"):
+        cdef Relay relay = (<Relay?>self._relay).enter("recv")
+        try:
             steps = relay.recv(relay.inner(self, "recv"), batch_size, timeout, env_ids)
             ids = relay.checked(steps[5])
             return new_steps(relay.steps(self, steps[:5], ids) + (steps[5],), kinds_of(self._row_kinds, ids))
+        finally:
+            relay.leave()
 
 
 for _name, _method in vars(Relaying).items():
@@ -197,14 +217,6 @@ cdef class Relay(Guard):
     cpdef tuple steps(self, layer, results, cnp.ndarray env_ids):
         """The five results to pass up."""
         raise NotImplementedError
-
-    cpdef note_failure(self):
-        """A call through the layer has raised."""
-
-    def __exit__(self, error_type, error, traceback):
-        self.leave()
-        if error is not None:
-            self.note_failure()
 
     cpdef cnp.ndarray checked(self, env_ids):
         return self.everyone if env_ids is None else (<EnvIds>check_ids(env_ids, self.everyone.shape[0])).to_array()
