@@ -115,14 +115,14 @@ class _AgentsRelay(Relay):
     def actions(self, layer: Any, actions: Any, env_ids: NDArray[np.int64]) -> Any:
         return split_by_agent(self._actions, actions, self._agents, len(env_ids))
 
-    def resets(self, layer: Any, results: Any) -> tuple[Any, dict[str, Any]]:
-        observations, infos = results
+    def resets(self, layer: Any, given: Any) -> tuple[Any, dict[str, Any]]:
+        observations, infos = given
         batch = map_rows(self._observations, interleave, *[observations[agent] for agent in self._agents])
         return batch, infos_by_row(infos, self._agents, self._states, np.ones_like(infos["done"]))
 
-    def steps(self, layer: Any, results: Any, env_ids: NDArray[np.int64]) -> tuple[Any, ...]:
-        observations, infos = self.resets(layer, (results[0], results[4]))
-        rewards = interleave(*[results[1][agent] for agent in self._agents])
+    def steps(self, layer: Any, given: Any, env_ids: NDArray[np.int64]) -> tuple[Any, ...]:
+        observations, infos = self.resets(layer, (given[0], given[4]))
+        rewards = interleave(*[given[1][agent] for agent in self._agents])
         flags = self._collector.agent_flags
         flags = flags if env_ids is self.everyone else flags[env_ids[:: self._size] // self._size]
         return observations, rewards, flags[:, 0].flatten(), flags[:, 1].flatten(), infos

@@ -251,13 +251,13 @@ cdef class WrapperRelay(Relay):
         self.has_update, self.has_finals = "_update" in overridden, mode is AutoresetMode.SAME_STEP
         self.follows_episodes = self.has_on_reset or self.has_on_step or self.has_update
 
-    cpdef inner(self, wrapper, str name):
+    cpdef inner(self, layer, str name):
         """Unless that would go round some wrapper."""
         if name != "step" and name not in self.reachable:
-            if reason := obstacle(wrapper, name):
+            if reason := obstacle(layer, name):
                 raise AttributeError(reason)
             self.reachable.add(name)
-        return getattr(wrapper.env, name)
+        return getattr(layer.env, name)
 
     cpdef start_reset(self, method, seed, options):
         mask = None
@@ -277,15 +277,15 @@ cdef class WrapperRelay(Relay):
         method(env_ids, seed=seed, options=options)
         self.column()[env_ids] &= <uint8_t>~RowKind.MISSED
 
-    cpdef actions(self, wrapper, actions, cnp.ndarray env_ids):
+    cpdef actions(self, layer, actions, cnp.ndarray env_ids):
         if self.follows_episodes:
-            self.catch_up(wrapper, env_ids)
+            self.catch_up(layer, env_ids)
         try:
-            return self.run(wrapper.actions, actions, env_ids, None) if self.has_actions else actions
+            return self.run(layer.actions, actions, env_ids, None) if self.has_actions else actions
         except EncodeError as error:
             raise with_advice(error, ACTIONS_ADVICE)
 
-    cdef int catch_up(self, object wrapper, cnp.ndarray env_ids) except -1:
+    cdef int catch_up(self, object layer, cnp.ndarray env_ids) except -1:
         """Before a step, take in or refuse to do without any row that was missed. It may have ended an episode."""
         cdef const int64_t* ids = <int64_t*>env_ids.data
         cdef Py_ssize_t row, size = len(self.row_kinds)
@@ -295,12 +295,12 @@ cdef class WrapperRelay(Relay):
         if not kinds & RowKind.MISSED:
             return 0
         missed = [env_id for env_id in env_ids.tolist() if self.row_kinds[env_id] & RowKind.MISSED]
-        name = type(wrapper).__name__
-        if lost := sorted(set(missed).difference(getattr(wrapper.unwrapped, "pending_ids", ()))):
+        name = type(layer).__name__
+        if lost := sorted(set(missed).difference(getattr(layer.unwrapped, "pending_ids", ()))):
             raise ResetNeeded(f"Reset environments {lost}: an exception has kept their last result from {name}.")
-        if reason := obstacle(wrapper, "recv"):
+        if reason := obstacle(layer, "recv"):
             raise ResetNeeded(f"Call `reset()`: {name} has not seen the results of the step that failed. {reason}")
-        wrapper.recv(env_ids=sorted(missed))  # which the step would drop
+        layer.recv(env_ids=sorted(missed))  # which the step would drop
         return 0
 
     cdef object column(self):
@@ -322,7 +322,7 @@ cdef class WrapperRelay(Relay):
             with_advice(error, OBSERVATIONS_ADVICE)
         return 0
 
-    cpdef tuple resets(self, wrapper, given):
+    cpdef tuple resets(self, layer, given):
         cdef Results results = results_of(given, self.everyone, self.everyone.shape[0])
         mask = None if self.mask is None else np.asarray(self.mask, bool)
         rows = slice(None) if mask is None else mask
@@ -332,73 +332,73 @@ cdef class WrapperRelay(Relay):
             if self.inferred is not None:
                 self.column()[rows] = RESET
             if self.has_update:
-                wrapper._update(results)
-            self.begin_episodes(wrapper, results, 0)
+                layer._update(results)
+            self.begin_episodes(layer, results, 0)
             if self.has_infos:
-                results.infos = self.run(wrapper.infos, results.infos, self.everyone, None)
+                results.infos = self.run(layer.infos, results.infos, self.everyone, None)
             if self.has_observations:
-                results.observations = self.run(wrapper.observations, results.observations, self.everyone, mask)
+                results.observations = self.run(layer.observations, results.observations, self.everyone, mask)
         except BaseException as error:
             self.note_loss(rows, error)
             raise
         return results.observations, results.infos
 
-    cpdef tuple steps(self, wrapper, given, cnp.ndarray env_ids):
+    cpdef tuple steps(self, layer, given, cnp.ndarray env_ids):
         cdef Results results
         try:
             results = results_of(given, env_ids, self.everyone.shape[0])
             if self.inferred is not None:
                 self.inferred.note_steps(results)
-            self.pass_up(wrapper, results)
+            self.pass_up(layer, results)
         except BaseException as error:
             self.note_loss(env_ids, error)
             raise
         return results.observations, results.rewards, results.terminations, results.truncations, results.infos
 
-    cdef int pass_up(self, object wrapper, Results results) except -1:
+    cdef int pass_up(self, object layer, Results results) except -1:
         """Each part is transformed while the wrapper's state is that of the part's own episode."""
         if self.follows_episodes:
             read_kinds(results, self.row_kinds)
         if self.has_update:
-            wrapper._update(results)
+            layer._update(results)
         rows = finals = None
         if self.has_finals and (self.has_observations or self.has_on_step):
             rows = results.final_rows()
             finals = None if rows is None else results.read_finals(self.given_space, rows)
         if self.has_on_step and results.all_kinds & RowKind.STEPPED:
-            self.report_steps(wrapper, results, rows, finals)
-        self.begin_episodes(wrapper, results, 0)
+            self.report_steps(layer, results, rows, finals)
+        self.begin_episodes(layer, results, 0)
         if self.has_rewards:
-            results.rewards = self.run(wrapper.rewards, results.rewards, results.env_ids, None)
+            results.rewards = self.run(layer.rewards, results.rewards, results.env_ids, None)
         if self.has_infos:
-            results.infos = self.run(wrapper.infos, results.infos, results.env_ids, None)
+            results.infos = self.run(layer.infos, results.infos, results.env_ids, None)
         cdef bint transforms_finals = self.has_observations and rows is not None
         if transforms_finals and self.has_on_reset:
-            finals = self.run(wrapper.observations, finals, results.env_ids[rows], NO_ROWS)
-        self.begin_episodes(wrapper, results, RowKind.ENDS_EPISODE)
+            finals = self.run(layer.observations, finals, results.env_ids[rows], NO_ROWS)
+        self.begin_episodes(layer, results, RowKind.ENDS_EPISODE)
         if self.has_observations:
-            results.observations = self.run(wrapper.observations, results.observations, results.env_ids, None)
+            results.observations = self.run(layer.observations, results.observations, results.env_ids, None)
         if transforms_finals and not self.has_on_reset:  # now that the others have entered any statistics
-            finals = self.run(wrapper.observations, finals, results.env_ids[rows], NO_ROWS)
-        return results.write_finals(wrapper.single_observation_space, rows, finals) if transforms_finals else 0
+            finals = self.run(layer.observations, finals, results.env_ids[rows], NO_ROWS)
+        return results.write_finals(layer.single_observation_space, rows, finals) if transforms_finals else 0
 
-    cdef int begin_episodes(self, object wrapper, Results results, uint8_t ends) except -1:
+    cdef int begin_episodes(self, object layer, Results results, uint8_t ends) except -1:
         """Call `on_reset` for the first rows of episodes: those that also end one, or those that do not."""
         cdef uint8_t starts = RowKind.STARTS_EPISODE
         if self.has_on_reset and results.all_kinds & starts:
             if len(rows := results.rows_with(starts | RowKind.ENDS_EPISODE, starts | ends)):
-                wrapper.on_reset(results.pick(self.given_space, results.observations, rows), results.env_ids[rows])
+                layer.on_reset(results.pick(self.given_space, results.observations, rows), results.env_ids[rows])
         return 0
 
-    cdef int report_steps(self, object wrapper, Results results, object final_rows, object finals) except -1:
+    cdef int report_steps(self, object layer, Results results, object final_rows, object finals) except -1:
         """Call `on_step`. The rows with a final observation go apart, with that and with their final info."""
         rows = results.rows_with(RowKind.STEPPED | (0 if final_rows is None else RowKind.ENDS_EPISODE), RowKind.STEPPED)
         if len(rows):
             observations = results.pick(self.given_space, results.observations, rows)
-            wrapper.on_step(steps_at(results, rows, observations, results.infos, results.kinds[rows]))
+            layer.on_step(steps_at(results, rows, observations, results.infos, results.kinds[rows]))
         if final_rows is not None:
             kinds = results.kinds[final_rows] & <uint8_t>~RowKind.IS_FIRST
-            wrapper.on_step(steps_at(results, final_rows, finals, as_at_the_end(results.infos), kinds))
+            layer.on_step(steps_at(results, final_rows, finals, as_at_the_end(results.infos), kinds))
         return 0
 
 

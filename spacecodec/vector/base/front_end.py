@@ -49,17 +49,17 @@ class Interface(Stepping):
     @property
     def pending_ids(self) -> NDArray[np.int64]:
         """The environments that have been sent a step or a reset which `recv` has not yet given, in ascending order."""
-        return self._engine.pending_ids()
+        return np.asarray(self._read("pending_ids"))
 
     @property
     def ready_ids(self) -> NDArray[np.int64]:
         """Those of `pending_ids` for which `recv` would not wait, be it to return or to raise. This never waits."""
-        return self._engine.ready_ids()
+        return np.asarray(self._read("ready_ids"))
 
     @property
     def step_seconds(self) -> NDArray[np.float64]:
         """How long each environment's last step took in its worker, or NaN. An autoreset counts as part of a step."""
-        return self._engine.step_seconds()
+        return np.asarray(self._read("step_seconds"))
 
     def apply(self, function: Callable[..., _Result], *args: Any, env_ids: Ids = None) -> tuple[_Result, ...]:
         """The result of `function(env, *args)` for each of `env_ids`, or of all. It runs where the environment is."""
@@ -102,6 +102,9 @@ class Interface(Stepping):
     def render(self, *, env_ids: Ids = None) -> tuple[Any, ...]:
         """The rendered frame of each of `env_ids`, or of all."""
         return self._call_some("render", env_ids, "render")
+
+    def _read(self, name: str) -> Any:
+        return getattr(self._engine, name)()
 
     def _call_some(self, name: str, env_ids: Ids, caller: str) -> tuple[Any, ...]:
         if env_ids is None:  # as in Gymnasium, through a subclass's `call`

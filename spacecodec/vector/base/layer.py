@@ -31,13 +31,9 @@ def _passed_on(
     def pass_on(layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("env_ids", 0) is None and method.__name__ in ("get_attr", "set_attr", "render"):
             del kwargs["env_ids"]  # which Gymnasium's methods of these names do not take
-        return layer._relay.inner(layer, method.__name__)(*args, **kwargs)
+        return layer._read(method.__name__)(*args, **kwargs)
 
     return pass_on
-
-
-def _read_beneath(name: str) -> Any:
-    return property(lambda layer: layer._relay.inner(layer, name), doc=getattr(Interface, name).__doc__)
 
 
 class Layer(Relaying, Interface):
@@ -53,15 +49,17 @@ class Layer(Relaying, Interface):
     get_attr = _passed_on(Interface.get_attr)
     set_attr = _passed_on(Interface.set_attr)
     render = _passed_on(Interface.render)
-    pending_ids, ready_ids, step_seconds = map(_read_beneath, ("pending_ids", "ready_ids", "step_seconds"))
+
+    def _read(self, name: str) -> Any:
+        return self._relay.inner(self, name)
 
     def close(self, timeout: float | None = None, terminate: bool | None = None, **kwargs: Any) -> None:
         """Close the vector environment beneath, with `timeout`, `terminate` and any other keywords that are given."""
         given = {name: value for name, value in [("timeout", timeout), ("terminate", terminate)] if value is not None}
-        self._relay.inner(self, "close")(**given, **kwargs)
+        self._read("close")(**given, **kwargs)
 
     def _give_up(self) -> None:
-        if isinstance(bottom := self._relay.inner(self, "unwrapped"), Interface):
+        if isinstance(bottom := self._read("unwrapped"), Interface):
             bottom._give_up()
 
     def __del__(self) -> None:

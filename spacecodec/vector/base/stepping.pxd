@@ -12,8 +12,8 @@ cdef class Relay(Guard):
     cpdef send(self, layer, method, actions, cnp.ndarray env_ids)
     cpdef recv(self, method, batch_size, timeout, env_ids)
     cpdef actions(self, layer, actions, cnp.ndarray env_ids)
-    cpdef tuple resets(self, layer, results)
-    cpdef tuple steps(self, layer, results, cnp.ndarray env_ids)
+    cpdef tuple resets(self, layer, given)
+    cpdef tuple steps(self, layer, given, cnp.ndarray env_ids)
     cpdef cnp.ndarray checked(self, env_ids)
 
 

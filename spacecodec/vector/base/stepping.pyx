@@ -210,11 +210,11 @@ cdef class Relay(Guard):
         """The batch to pass down."""
         raise NotImplementedError
 
-    cpdef tuple resets(self, layer, results):
+    cpdef tuple resets(self, layer, given):
         """The two results to pass up."""
         raise NotImplementedError
 
-    cpdef tuple steps(self, layer, results, cnp.ndarray env_ids):
+    cpdef tuple steps(self, layer, given, cnp.ndarray env_ids):
         """The five results to pass up."""
         raise NotImplementedError
 
