@@ -326,7 +326,7 @@ cdef class Codec:
         return allocate(self.tree, n, memory=memory, ragged_bytes=ragged_bytes)
 
     def nbytes(self, n, *, ragged_bytes=1 << 20):
-        """The size of the buffer that `allocate` makes for the same arguments."""
+        """The size of the buffer that `allocate` makes for the same `n` and `ragged_bytes`."""
         return nbytes(self.tree, n, ragged_bytes=ragged_bytes)
 
     def write(self, obs, buf, idx):
