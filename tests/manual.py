@@ -107,7 +107,7 @@ def members(cls):
     return [
         (name, value)
         for name, (base, value) in found.items()
-        if name[0] != "_" and is_ours(base) and (callable(value) or inspect.isdatadescriptor(value))
+        if name[0] != "_" and is_ours(base) and (callable(value) or hasattr(value, "__get__"))
     ]
 
 

@@ -47,8 +47,8 @@ cdef class ParallelDriver(Driver):
         spaces = _layout.by_agent(agents, env.observation_space), _layout.by_agent(agents, env.action_space)
         metadata = dict(getattr(env, "metadata", {})) if is_first else {}
         state_space = getattr(env, "state_space", None) if is_first else None
-        common = Description(*spaces, metadata, getattr(env, "render_mode", None))
-        return _layout.AgentsDescription(common, state_space if isinstance(state_space, Space) else None)
+        state_space = state_space if isinstance(state_space, Space) else None
+        return Description(*spaces, metadata, getattr(env, "render_mode", None), state_space)
 
     def configure(self):
         agents, self.own_keys = self.setup.driver_options

@@ -7,22 +7,14 @@ each environment's last observation, so a partial reset and a restart have those
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from spacecodec._codec.compile import kind
-from spacecodec.vector.base.spaces import Description
 
 INFO_KEYS = ("present", "acting", "done", "state", "final_obs", "final_info", "restarted")
-
-
-class AgentsDescription(NamedTuple):
-    """What a worker tells the parent of an environment."""
-
-    common: Description
-    state_space: Space[Any] | None
 
 
 def by_agent(agents: list[Hashable], space_of: Any) -> spaces.Dict:

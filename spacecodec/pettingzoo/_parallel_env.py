@@ -63,8 +63,8 @@ class ParallelVectorEnv(_Base):
         self._open(Options.among(locals()), observation_mode, autoreset_mode)
 
     def _plan(self, options: Options, described: list[Any]) -> tuple[Setup, ParallelCollector]:
-        setup, _ = super()._plan(options, [each.common for each in described])
-        agents = self.possible_agents = list(described[0].common.action_space)
+        setup, _ = super()._plan(options, described)
+        agents = self.possible_agents = list(described[0].action_space)
         for name in ("single_observation_space", "observation_space", "action_space"):  # batching may sort the keys
             setattr(self, name, by_agent(agents, getattr(self, name).__getitem__))
         # With no space to go by, a state crosses as it is.

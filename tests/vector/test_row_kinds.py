@@ -154,3 +154,13 @@ def test_the_rows_of_on_step_are_transitions_and_open_no_episode(mode):
     for _ in range(2):
         envs.step([0, 0])
     assert seen == [(False, True)] * (3 if mode == "NextStep" else 4)
+
+
+def test_a_subclass_may_keep_an_attribute_of_its_own_under_either_name(envs):
+    class Recurrent(wrappers.Wrapper):
+        def on_reset(self, observations, env_ids):
+            self.is_first = env_ids.tolist()
+
+    recurrent = Recurrent(envs)
+    recurrent.step([0, 0])
+    assert (recurrent.is_first, recurrent.is_transition.tolist()) == ([0], [False, True])

@@ -311,20 +311,19 @@ cdef class Dispatcher:
         }
 
     def withdraw(self, Py_ssize_t worker):
-        """Take back the requests of a lost worker, and return them for `repeat`. They are no longer awaited.
+        """Take back the requests of a lost worker. They are no longer awaited, unless `repeat` follows.
 
         In lock step that includes what it had finished, so that its environments report the loss together. An
         exception is always kept.
         """
         cdef Py_ssize_t env_id
         cdef Request request
-        withdrawn = {}
+        withdrawn = []
         for env_id in self.env_ranges[worker]:
             request, state = self.requests[env_id], self.table.states[env_id] & STATE_BITS
             has_failed = self.batches.statuses[env_id] & Status.FAILED
             if AWAITED >> state & 1 and (state != State.ANSWERED or request.in_lock_step and not has_failed):
-                op = Op.STEP if request.op == Op.RESTART else <Op>request.op
-                withdrawn[env_id] = op, request.in_lock_step, request.action_format
+                withdrawn.append(env_id)
             self.results.blank_if_torn(env_id)
             has_result = state == State.ANSWERED and not (request.in_lock_step or has_failed)
             if has_result or self.results.last_buffers[env_id] != BLANK_BUFFER:  # the caller has an episode, or will
@@ -335,12 +334,14 @@ cdef class Dispatcher:
         self.transport.forget(worker)
         if self.timed is not None:
             self.timed[worker].clear()
-        return withdrawn
 
-    def repeat(self, dict withdrawn):
-        """Give withdrawn requests to the worker's replacement."""
-        for env_id, (op, in_lock_step, action_format) in withdrawn.items():
-            self.ask(ids_of([env_id]), op, in_lock_step, action_format)
+    def repeat(self, Py_ssize_t worker):
+        """Give the withdrawn requests to the worker's replacement."""
+        cdef Request request
+        for env_id in self.table.pick(ids_of(self.env_ranges[worker]), 1 << State.WITHDRAWN):
+            request = self.requests[<Py_ssize_t>env_id]
+            op = Op.STEP if request.op == Op.RESTART else <Op>request.op
+            self.ask(ids_of([env_id]), op, request.in_lock_step, request.action_format)
 
 
 cdef bint are_in_lock_step(EnvIds ids, const Request* requests) noexcept:

@@ -82,13 +82,13 @@ class Supervisor:
     def _recover(self, dispatcher: Dispatcher, worker: int, loss: Loss) -> None:
         self.losses[worker] = loss  # until a replacement has started, which can fail
         self.backend.kill(worker)
-        requests = dispatcher.withdraw(worker)
+        dispatcher.withdraw(worker)
         if self._restarts[worker] < self._max_restarts:
             self._restarts[worker] += 1
             seeds = {env_id: self._derive_seed(env_id, worker) for env_id in self.backend.env_ranges[worker]}
             self.backend.replace(worker, seeds)
             del self.losses[worker]
-            dispatcher.repeat(requests)
+            dispatcher.repeat(worker)
 
     def _derive_seed(self, env_id: int, worker: int) -> int | None:
         seed = self._seeds.get(env_id)

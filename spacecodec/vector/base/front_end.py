@@ -26,6 +26,16 @@ _Self = TypeVar("_Self")
 _Result = TypeVar("_Result")
 
 
+class _Flag:
+    """Like a property, but a user's subclass that keeps an attribute of the same name may still set its own."""
+
+    def __init__(self, kind: RowKind, doc: str) -> None:
+        self._kind, self.__doc__ = kind, doc
+
+    def __get__(self, envs: Interface | None, owner: type | None = None) -> NDArray[np.bool_]:
+        return self if envs is None else has_kind(envs._row_kinds, self._kind)  # type: ignore[return-value]
+
+
 class Interface(Stepping):
     """As written here it runs on an engine. A Layer passes it on instead."""
 
@@ -36,30 +46,23 @@ class Interface(Stepping):
     _row_kinds: bytearray
     """For each environment, the RowKind of its last row. A whole stack of wrappers shares the one beneath it."""
 
-    @property
-    def is_first(self) -> NDArray[np.bool_]:
-        """For each environment, whether the observation in the last row that you received opens an episode."""
-        return has_kind(self._row_kinds, RowKind.IS_FIRST)
-
-    @property
-    def is_transition(self) -> NDArray[np.bool_]:
-        """For each environment, whether the last row that you received answers an action that it took."""
-        return has_kind(self._row_kinds, RowKind.IS_TRANSITION)
+    is_first = _Flag(RowKind.IS_FIRST, "For each environment, whether the last row you received opens an episode.")
+    is_transition = _Flag(RowKind.IS_TRANSITION, "For each environment, whether the last row you received was a step.")
 
     @property
     def pending_ids(self) -> NDArray[np.int64]:
         """The environments that have been sent a step or a reset which `recv` has not yet given, in ascending order."""
-        return np.asarray(self._read("pending_ids"))
+        return np.asarray(self._look_up("pending_ids"))
 
     @property
     def ready_ids(self) -> NDArray[np.int64]:
         """Those of `pending_ids` for which `recv` would not wait, be it to return or to raise. This never waits."""
-        return np.asarray(self._read("ready_ids"))
+        return np.asarray(self._look_up("ready_ids"))
 
     @property
     def step_seconds(self) -> NDArray[np.float64]:
         """How long each environment's last step took in its worker, or NaN. An autoreset counts as part of a step."""
-        return np.asarray(self._read("step_seconds"))
+        return np.asarray(self._look_up("step_seconds"))
 
     def apply(self, function: Callable[..., _Result], *args: Any, env_ids: Ids = None) -> tuple[_Result, ...]:
         """The result of `function(env, *args)` for each of `env_ids`, or of all. It runs where the environment is."""
@@ -103,7 +106,7 @@ class Interface(Stepping):
         """The rendered frame of each of `env_ids`, or of all."""
         return self._call_some("render", env_ids, "render")
 
-    def _read(self, name: str) -> Any:
+    def _look_up(self, name: str) -> Any:
         return getattr(self._engine, name)()
 
     def _call_some(self, name: str, env_ids: Ids, caller: str) -> tuple[Any, ...]:

@@ -31,7 +31,7 @@ def _passed_on(
     def pass_on(layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("env_ids", 0) is None and method.__name__ in ("get_attr", "set_attr", "render"):
             del kwargs["env_ids"]  # which Gymnasium's methods of these names do not take
-        return layer._read(method.__name__)(*args, **kwargs)
+        return layer._look_up(method.__name__)(*args, **kwargs)
 
     return pass_on
 
@@ -50,16 +50,16 @@ class Layer(Relaying, Interface):
     set_attr = _passed_on(Interface.set_attr)
     render = _passed_on(Interface.render)
 
-    def _read(self, name: str) -> Any:
+    def _look_up(self, name: str) -> Any:
         return self._relay.inner(self, name)
 
     def close(self, timeout: float | None = None, terminate: bool | None = None, **kwargs: Any) -> None:
         """Close the vector environment beneath, with `timeout`, `terminate` and any other keywords that are given."""
         given = {name: value for name, value in [("timeout", timeout), ("terminate", terminate)] if value is not None}
-        self._read("close")(**given, **kwargs)
+        self._look_up("close")(**given, **kwargs)
 
     def _give_up(self) -> None:
-        if isinstance(bottom := self._read("unwrapped"), Interface):
+        if isinstance(bottom := self._look_up("unwrapped"), Interface):
             bottom._give_up()
 
     def __del__(self) -> None:

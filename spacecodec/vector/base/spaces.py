@@ -19,6 +19,7 @@ class Description(NamedTuple):
     action_space: Space[Any]
     metadata: dict[str, Any]
     render_mode: str | None
+    state_space: Space[Any] | None = None
 
 
 def check_observation_mode(mode: object) -> None:
