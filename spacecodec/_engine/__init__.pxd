@@ -2,5 +2,7 @@
 
 from spacecodec._engine.parent.engine cimport Guard
 from spacecodec._engine.parent.rows cimport Rows
-from spacecodec._engine.protocol.batches cimport EnvIds, RowKind
+from spacecodec._engine.protocol.batches cimport (
+    AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, MISSED, RESTARTED, STARTS_EPISODE, STEPPED, EnvIds,
+)
 from spacecodec._engine.worker.server cimport Driver

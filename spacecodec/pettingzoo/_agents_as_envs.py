@@ -17,7 +17,6 @@ from numpy.typing import ArrayLike, NDArray
 from spacecodec._codec.compile import compile_space
 from spacecodec._codec.messages import show
 from spacecodec._codec.take import map_rows
-from spacecodec._engine import RowKind
 from spacecodec.pettingzoo._collector import infos_by_row, interleave, split_by_agent
 from spacecodec.pettingzoo._parallel_env import ParallelVectorEnv
 from spacecodec.vector.base import arguments
@@ -56,6 +55,7 @@ class AgentsAsEnvs(Layer, VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata, self.render_mode, self.autoreset_mode = envs.metadata, envs.render_mode, base.autoreset_mode
         self._relay, self._row_kinds = _AgentsRelay(self, base), base._guard.collector.agent_kinds
+        self._inner_kinds = (self.envs._row_kinds, *self.envs._inner_kinds)
 
     def _common(self, spaces: Any, role: str) -> Space[Any]:
         first, *others = self.possible_agents
@@ -79,19 +79,17 @@ class _AgentsRelay(Relay):
 
     def __init__(self, layer: AgentsAsEnvs, base: ParallelVectorEnv) -> None:
         super().__init__(layer.num_envs)
-        self._base, self._agents, self._size = base, layer.possible_agents, layer.num_agents
+        self._agents, self._size = layer.possible_agents, layer.num_agents
         self._observations = compile_space(layer.single_observation_space)
         self._actions = compile_space(layer.single_action_space)
         self._collector, self._states = base._guard.collector, base._states if base._has_state_space else None
 
-    def inner(self, layer: AgentsAsEnvs, name: str) -> Any:
+    def beneath(self, layer: AgentsAsEnvs, name: str) -> Any:
         found = getattr(layer.envs, name)
         if name in ("pending_ids", "ready_ids"):
             return self._rows(found)
         if name == "step_seconds":
             return np.repeat(found, self._size)
-        if name in ("step", "step_wait", "recv"):
-            return partial(self._wait, found)
         return partial(self._call, found) if name in _CALLS else found
 
     def start_reset(self, method: Any, seed: Any, options: Any) -> Any:
@@ -102,39 +100,30 @@ class _AgentsRelay(Relay):
 
     def send(self, layer: Any, method: Any, actions: Any, env_ids: NDArray[np.int64]) -> None:
         owners = self._whole(env_ids)
-        method(self.actions(layer, actions, env_ids), owners)
+        method(self.pass_actions_down(layer, actions, env_ids), owners)
 
     def recv(self, method: Any, batch_size: Any, timeout: float | None, env_ids: Any) -> tuple[Any, ...]:
         count = arguments.batch_size(batch_size)
         if count is not None and count % self._size:
             raise ValueError(f"`batch_size` must be a multiple of the {self._size} agents, got {count}")
-        owners = None if env_ids is None else self._whole(self.checked(env_ids))
+        owners = None if env_ids is None else self._whole(self.checked_ids(env_ids))
         steps = method(count and count // self._size, timeout, env_ids=owners)
         return *steps[:5], self._rows(steps.env_ids)
 
-    def actions(self, layer: Any, actions: Any, env_ids: NDArray[np.int64]) -> Any:
+    def pass_actions_down(self, layer: Any, actions: Any, env_ids: NDArray[np.int64]) -> Any:
         return split_by_agent(self._actions, actions, self._agents, len(env_ids))
 
-    def resets(self, layer: Any, given: Any) -> tuple[Any, dict[str, Any]]:
+    def pass_resets_up(self, layer: Any, given: Any) -> tuple[Any, dict[str, Any]]:
         observations, infos = given
         batch = map_rows(self._observations, interleave, *[observations[agent] for agent in self._agents])
         return batch, infos_by_row(infos, self._agents, self._states, np.ones_like(infos["done"]))
 
-    def steps(self, layer: Any, given: Any, env_ids: NDArray[np.int64]) -> tuple[Any, ...]:
-        observations, infos = self.resets(layer, (given[0], given[4]))
+    def pass_steps_up(self, layer: Any, given: Any, env_ids: NDArray[np.int64]) -> tuple[Any, ...]:
+        observations, infos = self.pass_resets_up(layer, (given[0], given[4]))
         rewards = interleave(*[given[1][agent] for agent in self._agents])
         flags = self._collector.agent_flags
         flags = flags if env_ids is self.everyone else flags[env_ids[:: self._size] // self._size]
         return observations, rewards, flags[:, 0].flatten(), flags[:, 1].flatten(), infos
-
-    def _wait(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """If that raises, a wrapper round us must learn which rows it has missed."""
-        try:
-            return method(*args, **kwargs)
-        except BaseException:
-            missed = np.frombuffer(self._base._row_kinds, np.uint8) & int(RowKind.MISSED)
-            np.frombuffer(self._collector.agent_kinds, np.uint8)[:] |= missed.repeat(self._size)
-            raise
 
     def _rows(self, env_ids: ArrayLike) -> NDArray[np.int64]:
         return (np.asarray(env_ids, np.int64)[:, None] * self._size + np.arange(self._size)).ravel()
@@ -155,7 +144,7 @@ class _AgentsRelay(Relay):
     def _call(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run a call once in each environment of its rows, and return a result for each row."""
         call = inspect.signature(method).bind(*args, **kwargs)
-        given, rows = call.arguments, self.checked(call.arguments.get("env_ids"))
+        given, rows = call.arguments, self.checked_ids(call.arguments.get("env_ids"))
         for name in ("args_list", "kwargs_list", "values"):
             if isinstance(given.get(name), (list, tuple)) or (name != "values" and given.get(name) is not None):
                 given[name] = self._one_for_each_owner(name, given[name], rows)

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from spacecodec._codec.node cimport LeafNode, Tree, has_members
 from spacecodec._codec.ragged cimport CustomLeaf, writable_blank
-from spacecodec._engine cimport RowKind, Rows
+from spacecodec._engine cimport IS_FIRST, IS_TRANSITION, Rows
 from spacecodec._wire.arrays cimport new_array
 
 from copy import deepcopy
@@ -32,7 +32,7 @@ cdef class ParallelCollector:
     cdef Tree states
     cdef bint reuses_batches
 
-    # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the RowKind.
+    # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the 
     cdef readonly cnp.ndarray agent_flags
     cdef readonly bytearray agent_kinds
 
@@ -74,10 +74,10 @@ cdef class ParallelCollector:
                 env_id, has_acted = (<int64_t*>env_ids.data)[row], flags.data + (5 * row + 4) * count
                 memcpy(self.agent_flags.data + 2 * env_id * count, flags.data + (5 * row + 2) * count, 2 * count)
                 for i in range(count):
-                    own = RowKind.IS_TRANSITION if has_acted[i] else 0
-                    if roster.data[(4 * row + 1) * count + i] and (kind & RowKind.IS_FIRST or not has_acted[i]):
-                        own |= RowKind.IS_FIRST
-                    self.agent_kinds[env_id * count + i] = kind & ~(RowKind.IS_FIRST | RowKind.IS_TRANSITION) | own
+                    own = IS_TRANSITION if has_acted[i] else 0
+                    if roster.data[(4 * row + 1) * count + i] and (kind & IS_FIRST or not has_acted[i]):
+                        own |= IS_FIRST
+                    self.agent_kinds[env_id * count + i] = kind & ~(IS_FIRST | IS_TRANSITION) | own
         return 0
 
     cdef dict by_agent(self, cnp.ndarray batch, Py_ssize_t kind):

@@ -42,11 +42,11 @@ cdef class ParallelDriver(Driver):
         check_env(env)
         self.env = env
 
-    def describe(self, bint is_first):
+    def describe(self, bint is_env_zero):
         env, agents = self.env, list(self.env.possible_agents)
         spaces = _layout.by_agent(agents, env.observation_space), _layout.by_agent(agents, env.action_space)
-        metadata = dict(getattr(env, "metadata", {})) if is_first else {}
-        state_space = getattr(env, "state_space", None) if is_first else None
+        metadata = dict(getattr(env, "metadata", {})) if is_env_zero else {}
+        state_space = getattr(env, "state_space", None) if is_env_zero else None
         state_space = state_space if isinstance(state_space, Space) else None
         return Description(*spaces, metadata, getattr(env, "render_mode", None), state_space)
 
@@ -85,7 +85,7 @@ cdef class ParallelDriver(Driver):
         self.end_step(self.observe({}, [], not self.is_replacement), {})
         return True
 
-    cpdef truncate(self, observation):
+    cpdef write_restart(self, observation):
         """The agents that were to act are truncated, with their last observations."""
         cdef Py_ssize_t i
         self.blank_outcome()
@@ -127,7 +127,7 @@ cdef class ParallelDriver(Driver):
             memcpy(self.flags.data + 2 * count, self.last_flags, 2 * count)
             for i in range(count):  # one that never came, or left with no flag, is terminated
                 self.flags.data[2 * count + i] |= not self.last_flags[count + i]
-        self.finish_step(observation, (self.rewards, self.flags, has_ended), infos, has_ended)
+        self.write_step(observation, (self.rewards, self.flags, has_ended), infos, has_ended)
 
     cdef dict observe(self, dict observations, list acting, bint has_state):
         """Note who is present and who is acting, and return the engine's observation."""
@@ -162,7 +162,7 @@ cdef class ParallelDriver(Driver):
         for agent, flag in flags.items():
             i = self.position(agent)
             try:
-                self.flags.data[offset + i] = as_flag(flag, name, self.result.env_id) and self.is_present[i]
+                self.flags.data[offset + i] = as_flag(flag, name, self.writer.env_id) and self.is_present[i]
             except EncodeError:
                 raise misfit((name, agent), "one boolean", show(flag), "Give each agent one flag") from None
         return 0

@@ -19,11 +19,11 @@ class Sb3Driver(GymnasiumDriver):
         check_env(env)
         super().__init__(_patch_env(env))
 
-    def describe(self, is_first: bool) -> Any:
-        return (self.env.observation_space, self.env.action_space) if is_first else None
+    def describe(self, is_env_zero: bool) -> Any:
+        return (self.env.observation_space, self.env.action_space) if is_env_zero else None
 
-    def finish_step(self, observation: Any, outcome: Any, info: Any, has_ended: bool, extra: Any = None) -> None:
+    def write_step(self, observation: Any, outcome: Any, info: Any, has_ended: bool, extra: Any = None) -> None:
         _, terminated, truncated = outcome
         info = copy.copy(info)  # the environment may return the same dict from `reset`
         info["TimeLimit.truncated"] = truncated and not terminated
-        super().finish_step(observation, outcome, info, has_ended, extra)
+        super().write_step(observation, outcome, info, has_ended, extra)

@@ -31,8 +31,8 @@ class TianshouDriver(Driver):
         check_env(env)
         super().__init__(env)
 
-    def describe(self, is_first: bool) -> Any:
-        return self.env.action_space if is_first else None
+    def describe(self, is_env_zero: bool) -> Any:
+        return self.env.action_space if is_env_zero else None
 
     def reset(self, keywords: dict[str, Any]) -> tuple[Any, Any]:
         returned = self.env.reset(**keywords)
@@ -44,10 +44,10 @@ class TianshouDriver(Driver):
         returned = self.env.step(action)
         if not isinstance(returned, (tuple, list)) or len(returned) != 5:
             raise wrong_result("step", returned)
-        self.finish_step(self._observed(returned[0]), (), tuple(returned[1:]), has_ended=False)
+        self.write_step(self._observed(returned[0]), (), tuple(returned[1:]), has_ended=False)
 
-    def truncate(self, observation: Any) -> None:
-        self.finish_step(observation, (), (0.0, False, True, {"restarted": True}), has_ended=False)
+    def write_restart(self, observation: Any) -> None:
+        self.write_step(observation, (), (0.0, False, True, {"restarted": True}), has_ended=False)
 
     def _observed(self, observation: Any) -> Any:
         return map_leaves(_cast, self.env.observation_space, observation) if self.setup.driver_options else observation

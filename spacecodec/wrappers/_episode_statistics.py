@@ -7,11 +7,9 @@ from collections import deque
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from spacecodec._engine import RowKind
 from spacecodec.vector.base.layer import Env
-from spacecodec.vector.base.steps import has_kind
 from spacecodec.wrappers._numbers import count_steps
 from spacecodec.wrappers._relay import Results
 from spacecodec.wrappers._wrapper import PerEnvironment, Wrapper
@@ -27,29 +25,22 @@ class RecordEpisodeStatistics(Wrapper):
         return_queue, length_queue, time_queue: The same of the last `buffer_length` episodes.
         episode_count: How many episodes have ended.
         episode_returns, episode_lengths, episode_start_times: Those of each environment's current episode.
+        prev_dones: Whether each environment's last row ended an episode.
     """
 
     episode_returns = PerEnvironment(np.float64)
     episode_lengths = PerEnvironment(np.int64)
     episode_start_times = PerEnvironment(np.float64)
+    prev_dones = PerEnvironment(np.bool_)
 
     def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
         super().__init__(env)
         self._stats_key, self.episode_count = stats_key, 0
-        self.episode_returns = self.episode_lengths = np.zeros(self.num_envs)
+        self.episode_returns = self.episode_lengths = self.prev_dones = np.zeros(self.num_envs)
         self.episode_start_times = np.full(self.num_envs, time.perf_counter())
         self.return_queue: deque[Any] = deque(maxlen=buffer_length)
         self.length_queue: deque[np.int64] = deque(maxlen=buffer_length)
         self.time_queue: deque[np.float64] = deque(maxlen=buffer_length)
-
-    @property
-    def prev_dones(self) -> NDArray[np.bool_]:
-        """Whether each environment's last step ended an episode."""
-        return has_kind(self._row_kinds, RowKind.ENDS_EPISODE)
-
-    @prev_dones.setter
-    def prev_dones(self, dones: ArrayLike) -> None:
-        np.frombuffer(self._row_kinds, np.uint8)[self.prev_dones != dones] ^= int(RowKind.ENDS_EPISODE)
 
     def _update(self, results: Results) -> None:
         if ended := count_steps(self, results):

@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._engine cimport RowKind
+from spacecodec._engine cimport AFTER_END, ENDS_EPISODE, IS_TRANSITION, STARTS_EPISODE, STEPPED
 from spacecodec._wire.arrays cimport cast, new_array, new_scalar
 from spacecodec.wrappers._relay cimport Results, as_array_batch, id_at, kind_at
 
@@ -174,23 +174,26 @@ def count_steps(wrapper, Results results not None):
     if rewards is not None and rewards.ndim > 1 and returns.ndim == 1 and not returns.any():
         wrapper.episode_returns = np.zeros((results.num_envs, *np.shape(rewards)[1:]))  # the first vectors
         returns = wrapper.episode_returns
-    cdef cnp.ndarray lengths = wrapper.episode_lengths, starts = wrapper.episode_start_times
+    cdef cnp.ndarray lengths = wrapper.episode_lengths, starts = wrapper.episode_start_times, dones = wrapper.prev_dones
+    cdef uint8_t kind
     cdef Py_ssize_t row, env_id, i, width = cnp.PyArray_MultiplyList(returns.shape + 1, returns.ndim - 1)
     if rewards is not None and cnp.PyArray_SIZE(rewards) != results.count * width:
         raise ValueError(f"rewards of shape {np.shape(rewards)} do not fit returns of shape {np.shape(returns)}")
     cdef double* total = <double*>numbers_in(returns, cnp.NPY_FLOAT64, results.num_envs * width)
     cdef int64_t* length = <int64_t*>numbers_in(lengths, cnp.NPY_INT64, results.num_envs)
     cdef double* start = <double*>numbers_in(starts, cnp.NPY_FLOAT64, results.num_envs)
-    cdef double now = perf_counter() if results.all_kinds & ~(RowKind.IS_TRANSITION | RowKind.STEPPED) else 0
+    cdef char* has_ended = numbers_in(dones, cnp.NPY_BOOL, results.num_envs)
+    cdef double now = perf_counter() if results.all_kinds & ~(IS_TRANSITION | STEPPED) else 0
     for row in range(results.count):
-        env_id = id_at(results, row)
-        if is_asked_reset(kind_at(results, row)) or kind_at(results, row) & RowKind.AFTER_END:
+        env_id, kind = id_at(results, row), kind_at(results, row)
+        has_ended[env_id] = kind & ENDS_EPISODE != 0 if kind else has_ended[env_id]
+        if is_asked_reset(kind) or kind & AFTER_END:
             begin(total + env_id * width, width, length + env_id, start + env_id, now)
         elif rewards is not None:
             length[env_id] += 1
             for i in range(width):
                 total[env_id * width + i] += (<double*>rewards.data)[row * width + i]
-    if not results.all_kinds & RowKind.ENDS_EPISODE:
+    if not results.all_kinds & ENDS_EPISODE:
         return None
 
     cdef cnp.ndarray mask = np.zeros(results.count, bool)
@@ -198,7 +201,7 @@ def count_steps(wrapper, Results results not None):
     cdef cnp.ndarray final_lengths = np.zeros(results.count, np.int64), seconds = np.zeros(results.count, FLOAT64)
     for row in range(results.count):
         env_id, kind = id_at(results, row), kind_at(results, row)
-        if kind & RowKind.ENDS_EPISODE and kind & RowKind.STEPPED:  # and is no restart between two episodes
+        if kind & ENDS_EPISODE and kind & STEPPED:  # and is no restart between two episodes
             mask.data[row], (<int64_t*>final_lengths.data)[row] = True, length[env_id]
             (<double*>seconds.data)[row] = round(now - start[env_id], 6)
             for i in range(width):
@@ -229,7 +232,7 @@ def scale_rewards(wrapper, Results results not None):
     cdef uint8_t kind
     for row in range(results.count):
         env_id, kind = id_at(results, row), kind_at(results, row)
-        if rewards is not None and kind & (RowKind.STEPPED | RowKind.AFTER_END) == RowKind.STEPPED:
+        if rewards is not None and kind & (STEPPED | AFTER_END) == STEPPED:
             reward = (<double*>rewards.data)[row]
             total[env_id] = reward if results.terminated.data[row] else total[env_id] * gamma + reward
             (<double*>counted.data)[count], count = total[env_id], count + 1
@@ -252,12 +255,12 @@ cdef cnp.ndarray divided(cnp.ndarray rewards, cnp.ndarray variance, double epsil
 
 cdef inline bint starts_over(uint8_t kind) noexcept:
     """Whether a row ends one episode and begins the next, as under same-step autoreset."""
-    return kind & RowKind.ENDS_EPISODE and kind & RowKind.STARTS_EPISODE
+    return kind & ENDS_EPISODE and kind & STARTS_EPISODE
 
 
 cdef inline bint is_asked_reset(uint8_t kind) noexcept:
     """Whether a row is of a reset that the caller asked for, and not of an autoreset."""
-    return kind & (RowKind.STARTS_EPISODE | RowKind.STEPPED | RowKind.AFTER_END) == RowKind.STARTS_EPISODE
+    return kind & (STARTS_EPISODE | STEPPED | AFTER_END) == STARTS_EPISODE
 
 
 cdef cnp.ndarray rewards_of(Results results):

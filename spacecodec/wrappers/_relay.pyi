@@ -16,7 +16,7 @@ class Results:
 
 @final
 class InferredKinds:
-    def __init__(self, row_kinds: bytearray, mode: AutoresetMode) -> None: ...
+    def __init__(self, num_envs: int, mode: AutoresetMode, beneath: bytearray | None) -> None: ...
 
 NO_ROWS: slice
 
@@ -25,9 +25,7 @@ def with_rows(rows: NDArray[np.intp], batch: Any, others: Any) -> NDArray[Any]: 
 @final
 class WrapperRelay(Relay):
     given_space: Space[Any]
-    def __init__(self, env: VectorEnv[Any, Any, Any], mode: AutoresetMode, overridden: Collection[str]) -> None: ...
-    @property
-    def row_kinds(self) -> bytearray: ...
+    def __init__(self, wrapper: VectorEnv[Any, Any, Any], overridden: Collection[str]) -> None: ...
     @property
     def env_ids(self) -> NDArray[np.int64]: ...
     @property

@@ -12,7 +12,9 @@ from spacecodec._codec.leaves cimport ArrayLeaf, has_axes
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
 from spacecodec._codec.take cimport tree_of
-from spacecodec._engine cimport RowKind
+from spacecodec._engine cimport (
+    AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, MISSED, RESTARTED, STARTS_EPISODE, STEPPED,
+)
 from spacecodec._wire.arrays cimport cast
 from spacecodec.vector.base.stepping cimport Relay, kinds_of, new_steps
 
@@ -28,7 +30,7 @@ from spacecodec._codec.messages import misfit, show, with_advice
 from spacecodec._codec.take import map_rows
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.errors import EncodeError
-from spacecodec.vector.base.front_end import Interface
+from spacecodec.vector.base.front_end import CommonMethods
 from spacecodec.vector.base.layer import layers, obstacle
 from spacecodec.vector.base.steps import pick_rows
 
@@ -36,7 +38,8 @@ cnp.import_array()
 
 NO_ROWS = slice(0)
 cdef cnp.dtype BOOL = np.dtype(np.bool_)
-cdef uint8_t RESET = RowKind.IS_FIRST | RowKind.STARTS_EPISODE, STEP = RowKind.IS_TRANSITION | RowKind.STEPPED
+cdef uint8_t RESET = IS_FIRST | STARTS_EPISODE, STEP = IS_TRANSITION | STEPPED
+cdef uint8_t EPISODE_BITS = STEPPED | ENDS_EPISODE | AFTER_END
 cdef str ACTIONS_ADVICE = "Give the wrapper a batch of actions that fits its `action_space`"
 cdef str OBSERVATIONS_ADVICE = "A wrapper that changes the form of observations must set `single_observation_space`"
 
@@ -169,43 +172,65 @@ cdef inline bint has_whole_batch(object infos) except -1:
 @cython.final
 @cython.auto_pickle(True)
 cdef class InferredKinds:
-    """Supplies the kinds of rows that another library's vector environment does not, from its flags and its mode."""
+    """Supplies the kinds of rows from their flags and the mode, where no worker's can be taken as they are.
+
+    That is over another library's vector environment or wrapper, and over a user's `step`, as those may return other
+    rows than they got. `beneath` has the kinds of the rows that they got, with what flags cannot show, or is None.
+    """
 
     cdef bytearray row_kinds
-    cdef object mode
+    cdef bytearray beneath
+    cdef bint is_next_step, is_same_step
 
-    def __init__(self, bytearray row_kinds, mode):
-        self.row_kinds, self.mode = row_kinds, mode
+    def __init__(self, Py_ssize_t num_envs, mode, bytearray beneath):
+        self.row_kinds, self.beneath = bytearray(beneath or num_envs), beneath
+        self.is_next_step, self.is_same_step = mode is AutoresetMode.NEXT_STEP, mode is AutoresetMode.SAME_STEP
 
-    cdef int note_steps(self, Results results) except -1:
-        ends = np.logical_or(to_numpy(results.terminations), to_numpy(results.truncations))
-        cdef cnp.ndarray ended = flags(ends if ends.ndim < 2 else ends.reshape(len(ends), -1).all(1), results.count)
-        cdef cnp.ndarray last = kinds_of(self.row_kinds, results.env_ids)
-        cdef bint is_next_step = self.mode is AutoresetMode.NEXT_STEP
-        cdef bint is_same_step = self.mode is AutoresetMode.SAME_STEP
+    cdef int note_resets(self, object rows) except -1:
+        below = as_array(self.beneath or self.row_kinds)[rows]
+        is_right = self.beneath is not None and below & (EPISODE_BITS | STARTS_EPISODE) == STARTS_EPISODE
+        as_array(self.row_kinds)[rows] = np.where(is_right, below, RESET)
+        return 0
+
+    cdef int note_steps(self, Results results, bint may_have_resets) except -1:
+        cdef cnp.ndarray last = kinds_of(self.row_kinds, results.env_ids), terminated, truncated
+        cdef cnp.ndarray beneath = kinds_of(self.beneath or bytearray(results.num_envs), results.env_ids)
         cdef Py_ssize_t row
-        cdef uint8_t kind
+        cdef uint8_t kind, below
+        if isinstance(results.terminations, dict):  # by agent, which says nothing of episodes
+            as_array(self.row_kinds)[results.env_ids] = beneath
+            return 0
+        terminated, truncated = all_of(results.terminations, results.count), all_of(results.truncations, results.count)
         for row in range(results.count):
-            kind = STEP
-            if last.data[row] & RowKind.ENDS_EPISODE and not is_same_step:
-                kind = RowKind.AFTER_END | (RESET if is_next_step else STEP)
-            if ended.data[row]:
-                kind |= RowKind.ENDS_EPISODE | (RESET if is_same_step else 0)
+            kind, below = STEP, beneath.data[row]
+            is_reset_below = below & (EPISODE_BITS | STARTS_EPISODE) == STARTS_EPISODE
+            if last.data[row] & (ENDS_EPISODE | STARTS_EPISODE) == ENDS_EPISODE:
+                kind = AFTER_END | (RESET if self.is_next_step else STEP)
+            if terminated.data[row] or truncated.data[row]:
+                kind |= ENDS_EPISODE | (RESET if self.is_same_step or is_reset_below else 0)
+            if below & RESTARTED or is_reset_below and may_have_resets or not (below ^ kind) & EPISODE_BITS:
+                kind = below
             self.row_kinds[id_at(results, row)] = kind
         return 0
 
 
+cdef cnp.ndarray all_of(object given, Py_ssize_t count):
+    """One flag for each row, where an environment may have several, as for a team of agents."""
+    cdef cnp.ndarray array = given if cnp.PyArray_Check(given) else to_numpy(given)
+    return flags(array if array.ndim < 2 else array.reshape(count, -1).all(1), count)
+
+
+cdef inline object as_array(bytearray row_kinds):
+    return np.frombuffer(row_kinds, np.uint8)
+
+
 cdef int read_kinds(Results results, bytearray row_kinds) except -1:
-    """Whether a row ends an episode is for its flags to say, as a wrapper beneath may have changed those."""
-    cdef cnp.ndarray truncated = flags(results.truncations, results.count)
-    cdef uint8_t kind, between_episodes = RowKind.RESTARTED | RowKind.AFTER_END
     cdef Py_ssize_t row
     results.kinds, results.terminated = kinds_of(row_kinds, results.env_ids), flags(results.terminations, results.count)
     for row in range(results.count):
-        kind = kind_at(results, row) & ~RowKind.ENDS_EPISODE
-        if results.terminated.data[row] or truncated.data[row]:  # a restart counts as its episode's last step
-            kind |= RowKind.ENDS_EPISODE | (0 if kind & between_episodes == between_episodes else RowKind.STEPPED)
-        results.kinds.data[row], results.all_kinds = kind, results.all_kinds | kind
+        if kind_at(results, row) & (RESTARTED | AFTER_END) == RESTARTED:  # which counts as its episode's last step
+            results.kinds.data[row] |= STEPPED
+        results.all_kinds |= kind_at(results, row)
     return 0
 
 
@@ -223,8 +248,12 @@ cdef cnp.ndarray flags(object given, Py_ssize_t count):
 cdef class WrapperRelay(Relay):
     """What a wrapper keeps between calls. `overridden` names the methods that it has, so that no other costs time."""
 
-    cdef readonly bytearray row_kinds  # by environment, and shared with the layer beneath that supplies them
-    cdef InferredKinds inferred  # None unless there is no such layer
+    # Where the kinds of rows come from.
+    cdef object env
+    cdef object source  # the nearest vector environment or wrapper of ours beneath, or None
+    cdef tuple all_kinds  # the wrapper's `_row_kinds`, and then its `_inner_kinds`
+    cdef InferredKinds inferred  # None where those of `source` serve as they are
+
     cdef public object given_space  # of the observations that the wrapper's methods get
     cdef readonly object env_ids  # of the rows that the running method got
     cdef readonly object new_rows  # an index of those that count as new observations, or None for all
@@ -235,15 +264,10 @@ cdef class WrapperRelay(Relay):
     cdef bint has_finals
     cdef readonly bint follows_episodes
 
-    def __init__(self, env, mode, overridden):
+    def __init__(self, wrapper, overridden):
+        env, mode = wrapper.env, wrapper.autoreset_mode
         Relay.__init__(self, env.num_envs)
-        for layer in layers(env):  # one of another library's may have changed the mode, or the rows
-            if isinstance(layer, Interface) and layer.autoreset_mode is mode and layer.num_envs == env.num_envs:
-                self.row_kinds = layer._row_kinds
-                break
-        else:
-            self.row_kinds = bytearray(env.num_envs)
-            self.inferred = InferredKinds(self.row_kinds, mode)
+        self.connect(wrapper)
         self.given_space, self.env_ids, self.reachable = env.single_observation_space, self.everyone, set()
         self.has_actions, self.has_observations = "actions" in overridden, "observations" in overridden
         self.has_rewards, self.has_infos = "rewards" in overridden, "infos" in overridden
@@ -251,8 +275,26 @@ cdef class WrapperRelay(Relay):
         self.has_update, self.has_finals = "_update" in overridden, mode is AutoresetMode.SAME_STEP
         self.follows_episodes = self.has_on_reset or self.has_on_step or self.has_update
 
-    cpdef inner(self, layer, str name):
-        """Unless that would go round some wrapper."""
+    cdef int connect(self, object wrapper) except -1:
+        """Share the kinds of the rows from beneath, unless something on the way may have changed those rows."""
+        self.env, self.inferred, mode, num_envs = wrapper.env, None, wrapper.autoreset_mode, len(self.everyone)
+        ours = [each for each in layers(self.env) if isinstance(each, CommonMethods) and each.num_envs == num_envs]
+        self.source, self.all_kinds = (ours[0], (ours[0]._row_kinds, *ours[0]._inner_kinds)) if ours else (None, ())
+        if self.source is not self.env or self.source.autoreset_mode is not mode or self.source._changes_steps():
+            self.inferred = InferredKinds(num_envs, mode, self.all_kinds[0] if ours else None)
+            self.all_kinds = (self.inferred.row_kinds, *self.all_kinds)
+        wrapper._row_kinds, wrapper._inner_kinds = self.all_kinds[0], self.all_kinds[1:]
+        return 0
+
+    cdef bytearray row_kinds(self, object wrapper):
+        """The wrapper's, even if it or one beneath it has been given another `env` since the last call."""
+        is_stale = self.source is not None and self.source._row_kinds is not self.all_kinds[self.inferred is not None]
+        if is_stale or wrapper.env is not self.env:
+            self.connect(wrapper)
+        return self.all_kinds[0]
+
+    cpdef beneath(self, layer, str name):
+        """The attribute `name` of what the wrapper wraps, unless using it would go round some wrapper."""
         if name != "step" and name not in self.reachable:
             if reason := obstacle(layer, name):
                 raise AttributeError(reason)
@@ -272,12 +314,11 @@ cdef class WrapperRelay(Relay):
         return given
 
     cpdef send_reset(self, method, cnp.ndarray env_ids, seed, options):
-        if self.inferred is not None:
-            raise AttributeError("`send_reset` cannot be used, as the rows from beneath do not say which are resets.")
         method(env_ids, seed=seed, options=options)
-        self.column()[env_ids] &= <uint8_t>~RowKind.MISSED
+        for kinds in self.all_kinds:
+            as_array(kinds)[env_ids * len(kinds) // len(self.everyone)] &= <uint8_t>~MISSED
 
-    cpdef actions(self, layer, actions, cnp.ndarray env_ids):
+    cpdef pass_actions_down(self, layer, actions, cnp.ndarray env_ids):
         if self.follows_episodes:
             self.catch_up(layer, env_ids)
         try:
@@ -286,25 +327,25 @@ cdef class WrapperRelay(Relay):
             raise with_advice(error, ACTIONS_ADVICE)
 
     cdef int catch_up(self, object layer, cnp.ndarray env_ids) except -1:
-        """Before a step, take in or refuse to do without any row that was missed. It may have ended an episode."""
+        """Before a step, receive any row that was missed, or else raise ResetNeeded. It may have ended an episode."""
         cdef const int64_t* ids = <int64_t*>env_ids.data
-        cdef Py_ssize_t row, size = len(self.row_kinds)
-        cdef uint8_t kinds = 0
-        for row in range(env_ids.shape[0]):
-            kinds |= (<char*>self.row_kinds)[ids[row]] if 0 <= ids[row] < size else 0
-        if not kinds & RowKind.MISSED:
+        cdef Py_ssize_t row, size, num_envs = self.everyone.shape[0]
+        cdef bytearray kinds
+        cdef list missed = []
+        for kinds in self.all_kinds:
+            size = num_envs // len(kinds)  # beneath AgentsAsEnvs, several rows are one environment's
+            for row in range(env_ids.shape[0]):
+                if 0 <= ids[row] < num_envs and (<char*>kinds)[ids[row] // size] & MISSED:
+                    missed.append(ids[row])
+        if not missed:
             return 0
-        missed = [env_id for env_id in env_ids.tolist() if self.row_kinds[env_id] & RowKind.MISSED]
-        name = type(layer).__name__
+        name, missed = type(layer).__name__, sorted(set(missed))
         if lost := sorted(set(missed).difference(getattr(layer.unwrapped, "pending_ids", ()))):
-            raise ResetNeeded(f"Reset environments {lost}: an exception has kept their last result from {name}.")
+            raise ResetNeeded(f"Reset environments {lost}: an exception has lost their last result in a wrapper.")
         if reason := obstacle(layer, "recv"):
             raise ResetNeeded(f"Call `reset()`: {name} has not seen the results of the step that failed. {reason}")
-        layer.recv(env_ids=sorted(missed))  # which the step would drop
+        layer.recv(env_ids=missed)  # which the step would drop
         return 0
-
-    cdef object column(self):
-        return np.frombuffer(self.row_kinds, np.uint8)
 
     cdef object run(self, object method, object batch, object env_ids, object new_rows):
         self.env_ids, self.new_rows = env_ids, new_rows
@@ -316,21 +357,22 @@ cdef class WrapperRelay(Relay):
             raise TypeError(f"`{getattr(method, '__qualname__', method)}` gave None, where it must return the batch")
         return result
 
-    cdef int note_loss(self, object rows, object error) except -1:
-        self.column()[rows] |= <uint8_t>RowKind.MISSED
+    cdef int mark_missed(self, object rows, object error) except -1:
+        as_array(self.all_kinds[0])[rows] |= <uint8_t>MISSED
         if isinstance(error, EncodeError):
             with_advice(error, OBSERVATIONS_ADVICE)
         return 0
 
-    cpdef tuple resets(self, layer, given):
+    cpdef tuple pass_resets_up(self, layer, given):
         cdef Results results = results_of(given, self.everyone, self.everyone.shape[0])
         mask = None if self.mask is None else np.asarray(self.mask, bool)
         rows = slice(None) if mask is None else mask
         try:
             results.kinds, results.all_kinds = np.zeros(results.count, np.uint8), RESET
             results.kinds[rows] = RESET
+            self.row_kinds(layer)
             if self.inferred is not None:
-                self.column()[rows] = RESET
+                self.inferred.note_resets(rows)
             if self.has_update:
                 layer._update(results)
             self.begin_episodes(layer, results, 0)
@@ -339,33 +381,34 @@ cdef class WrapperRelay(Relay):
             if self.has_observations:
                 results.observations = self.run(layer.observations, results.observations, self.everyone, mask)
         except BaseException as error:
-            self.note_loss(rows, error)
+            self.mark_missed(rows, error)
             raise
         return results.observations, results.infos
 
-    cpdef tuple steps(self, layer, given, cnp.ndarray env_ids):
+    cpdef tuple pass_steps_up(self, layer, given, cnp.ndarray env_ids):
         cdef Results results
         try:
             results = results_of(given, env_ids, self.everyone.shape[0])
+            row_kinds = self.row_kinds(layer)
             if self.inferred is not None:
-                self.inferred.note_steps(results)
-            self.pass_up(layer, results)
+                self.inferred.note_steps(results, env_ids is not self.everyone)
+            if self.follows_episodes:
+                read_kinds(results, row_kinds)
+            self.run_hooks(layer, results)
         except BaseException as error:
-            self.note_loss(env_ids, error)
+            self.mark_missed(env_ids, error)
             raise
         return results.observations, results.rewards, results.terminations, results.truncations, results.infos
 
-    cdef int pass_up(self, object layer, Results results) except -1:
+    cdef int run_hooks(self, object layer, Results results) except -1:
         """Each part is transformed while the wrapper's state is that of the part's own episode."""
-        if self.follows_episodes:
-            read_kinds(results, self.row_kinds)
         if self.has_update:
             layer._update(results)
         rows = finals = None
         if self.has_finals and (self.has_observations or self.has_on_step):
             rows = results.final_rows()
             finals = None if rows is None else results.read_finals(self.given_space, rows)
-        if self.has_on_step and results.all_kinds & RowKind.STEPPED:
+        if self.has_on_step and results.all_kinds & STEPPED:
             self.report_steps(layer, results, rows, finals)
         self.begin_episodes(layer, results, 0)
         if self.has_rewards:
@@ -375,7 +418,7 @@ cdef class WrapperRelay(Relay):
         cdef bint transforms_finals = self.has_observations and rows is not None
         if transforms_finals and self.has_on_reset:
             finals = self.run(layer.observations, finals, results.env_ids[rows], NO_ROWS)
-        self.begin_episodes(layer, results, RowKind.ENDS_EPISODE)
+        self.begin_episodes(layer, results, ENDS_EPISODE)
         if self.has_observations:
             results.observations = self.run(layer.observations, results.observations, results.env_ids, None)
         if transforms_finals and not self.has_on_reset:  # now that the others have entered any statistics
@@ -384,20 +427,20 @@ cdef class WrapperRelay(Relay):
 
     cdef int begin_episodes(self, object layer, Results results, uint8_t ends) except -1:
         """Call `on_reset` for the first rows of episodes: those that also end one, or those that do not."""
-        cdef uint8_t starts = RowKind.STARTS_EPISODE
+        cdef uint8_t starts = STARTS_EPISODE
         if self.has_on_reset and results.all_kinds & starts:
-            if len(rows := results.rows_with(starts | RowKind.ENDS_EPISODE, starts | ends)):
+            if len(rows := results.rows_with(starts | ENDS_EPISODE, starts | ends)):
                 layer.on_reset(results.pick(self.given_space, results.observations, rows), results.env_ids[rows])
         return 0
 
     cdef int report_steps(self, object layer, Results results, object final_rows, object finals) except -1:
         """Call `on_step`. The rows with a final observation go apart, with that and with their final info."""
-        rows = results.rows_with(RowKind.STEPPED | (0 if final_rows is None else RowKind.ENDS_EPISODE), RowKind.STEPPED)
+        rows = results.rows_with(STEPPED | (0 if final_rows is None else ENDS_EPISODE), STEPPED)
         if len(rows):
             observations = results.pick(self.given_space, results.observations, rows)
             layer.on_step(steps_at(results, rows, observations, results.infos, results.kinds[rows]))
         if final_rows is not None:
-            kinds = results.kinds[final_rows] & <uint8_t>~RowKind.IS_FIRST
+            kinds = results.kinds[final_rows] & <uint8_t>~IS_FIRST
             layer.on_step(steps_at(results, final_rows, finals, as_at_the_end(results.infos), kinds))
         return 0
 

@@ -38,8 +38,7 @@ class Wrapper(Layer, VectorWrapper):
         mode = autoreset_mode(env)
         self.autoreset_mode = mode or AutoresetMode.NEXT_STEP
         overridden = [name for name in _HOOKS if getattr(type(self), name) is not getattr(Wrapper, name)]
-        self._relay = WrapperRelay(env, self.autoreset_mode, overridden)
-        self._row_kinds = self._relay.row_kinds
+        self._relay = WrapperRelay(self, overridden)
         if mode is None and self._relay.follows_episodes:
             message = f"{env} has no `autoreset_mode` in its metadata, so {type(self).__name__} takes it for next-step."
             warnings.warn(message, stacklevel=3)

@@ -27,7 +27,7 @@ class Nim:
 
 
 class NimDriver(Driver):
-    def describe(self, is_first):
+    def describe(self, is_env_zero):
         return self.env.start
 
     def reset(self, keywords):
@@ -38,10 +38,10 @@ class NimDriver(Driver):
         self.env.take(action)
         stake, is_over = self.setup.driver_options, self.env.heap == 0
         payoffs = np.roll([-stake, stake], self.env.player) * is_over
-        self.finish_step(self.observe(), {"payoffs": payoffs}, {"taken": action}, is_over)
+        self.write_step(self.observe(), {"payoffs": payoffs}, {"taken": action}, is_over)
 
-    def truncate(self, observation):
-        self.finish_step(observation, self.blank_outcome(), {"adjourned": True}, True)
+    def write_restart(self, observation):
+        self.write_step(observation, self.blank_outcome(), {"adjourned": True}, True)
 
     def blank_outcome(self):
         return {"payoffs": [0, 0]}

@@ -50,14 +50,14 @@ RUNNING = Event.ASK, Event.POST
         ((Event.GIVE_UP,), set()),
         ((*RUNNING, Event.GIVE_UP), {Mark.OUTLASTED, Mark.GIVEN_UP}),
         ((*RUNNING, Event.GIVE_UP, Event.ANSWER), {Mark.OUTLASTED, Mark.GIVEN_UP}),
-        ((*RUNNING, Event.GIVE_UP, Event.TIME_OUT), {Mark.OUTLASTED}),
+        ((*RUNNING, Event.GIVE_UP, Event.POLL), {Mark.OUTLASTED}),
         ((*RUNNING, Event.GIVE_UP, Event.RESUME), {Mark.OUTLASTED}),
         ((*RUNNING, Event.GIVE_UP, Event.ANSWER, Event.SETTLE), set()),
         # The new request has outlasted nothing, but its worker is still busy with what was given up.
         ((*RUNNING, Event.GIVE_UP, Event.SETTLE, Event.ASK), {Mark.GIVEN_UP}),
-        ((*RUNNING, Event.TIME_OUT, Event.WITHDRAW, Event.LOSE, Event.ASK), {Mark.OUTLASTED}),
+        ((*RUNNING, Event.POLL, Event.WITHDRAW, Event.LOSE, Event.ASK), {Mark.OUTLASTED}),
         ((Event.KEEP, *RUNNING, Event.ANSWER, Event.SETTLE), {Mark.KEPT}),
-        ((Event.KEEP, Event.FAIL, Event.DROP), {Mark.FAILED}),
+        ((Event.KEEP, Event.FAIL, Event.DROP), {Mark.RAISED}),
         ((Event.FAIL, Event.FORGET_FAILURE), set()),
     ],
 )

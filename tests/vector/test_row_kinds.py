@@ -1,6 +1,7 @@
 """`is_first` and `is_transition`."""
 
 import copy
+import operator
 import pickle
 
 import gymnasium
@@ -8,10 +9,10 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
-from spacecodec import wrappers
+from spacecodec import EncodeError, wrappers
 from spacecodec.pettingzoo import AgentsAsEnvs, ParallelVectorEnv
 from spacecodec.vector import AsyncVectorEnv, Steps
-from tests.envs import counters
+from tests.envs import counters, fail
 from tests.vector.conftest import USUAL
 from tests.vector.row_kinds import Logging, LoggingAgents, check_row_kinds
 
@@ -20,11 +21,20 @@ def wrapped(envs):
     return wrappers.TransformReward(wrappers.RecordEpisodeStatistics(envs), np.copy)
 
 
+class PassingOn(VectorWrapper):
+    """Another library's wrapper that passes on what the machine uses, so that ours must infer the kinds of rows."""
+
+    send, send_reset, recv, pending_ids = [
+        property(operator.attrgetter(f"env.{name}")) for name in ("send", "send_reset", "recv", "pending_ids")
+    ]
+
+
 FRONT_ENDS = {
     "AsyncVectorEnv": (Logging, AsyncVectorEnv, []),
     "wrappers": (Logging, AsyncVectorEnv, [wrapped]),
     "ParallelVectorEnv": (LoggingAgents, ParallelVectorEnv, []),
     "AgentsAsEnvs": (LoggingAgents, ParallelVectorEnv, [AgentsAsEnvs]),
+    "through Gymnasium's wrapper": (LoggingAgents, ParallelVectorEnv, [AgentsAsEnvs, PassingOn, wrapped]),
     "wrapped agents": (LoggingAgents, ParallelVectorEnv, [wrappers.Wrapper, AgentsAsEnvs, wrapped]),
 }
 
@@ -128,7 +138,6 @@ def test_a_wrapper_that_is_put_on_late_knows_the_rows_before_it(envs, between):
 def test_a_wrapper_of_another_library_that_changes_the_mode_is_believed():
     class ResetsAtOnce(VectorWrapper):
         metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
-        send_reset = None
 
         def step(self, actions):
             observations, rewards, terminations, truncations, infos = self.env.step(actions)
@@ -139,8 +148,6 @@ def test_a_wrapper_of_another_library_that_changes_the_mode_is_believed():
     envs.reset()
     envs.step([0, 0])
     assert flags(envs) == ([True, False], [True, True])
-    with pytest.raises(AttributeError, match="do not say which are resets"):
-        envs.send_reset()
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
@@ -164,3 +171,79 @@ def test_a_subclass_may_keep_an_attribute_of_its_own_under_either_name(envs):
     recurrent = Recurrent(envs)
     recurrent.step([0, 0])
     assert (recurrent.is_first, recurrent.is_transition.tolist()) == ([0], [False, True])
+
+
+class LosesALife:
+    """Ends an episode at its second step, though the environment goes on."""
+
+    def step(self, actions):
+        observations, rewards, terminations, truncations, infos = super().step(actions)
+        return observations, rewards, terminations | (observations[:, 2] == 2), truncations, infos
+
+
+@pytest.mark.parametrize("base", [VectorWrapper, wrappers.Wrapper, AsyncVectorEnv])
+def test_wrappers_go_by_the_episodes_that_a_users_step_ends(base):
+    cls, options = type("Lives", (LosesALife, base), {}), {"num_workers": 0, "autoreset_mode": "SameStep"}
+    env_fns = counters(1, [4])
+    inner = cls(env_fns, **options) if base is AsyncVectorEnv else cls(AsyncVectorEnv(env_fns, **options))
+    envs = wrappers.RecordEpisodeStatistics(wrappers.Wrapper(inner))
+    envs.reset()
+    seen = [(envs.step([2]), flags(envs), envs.prev_dones.tolist())[1:] for _ in range(4)]
+    assert seen == [(([False], [True]), [False]), (([True], [True]), [True])] * 2
+    assert list(envs.return_queue) == [2, 2]
+
+
+def test_a_step_in_which_a_user_resets_what_has_ended_is_still_a_transition():
+    class Resetting(VectorWrapper):
+        def step(self, actions):
+            _, rewards, terminations, truncations, infos = self.env.step(actions)
+            return self.env.reset()[0], rewards, terminations, truncations, infos
+
+    envs = AsyncVectorEnv(counters(1, [1]), num_workers=0, autoreset_mode="Disabled")
+    envs = wrappers.RecordEpisodeStatistics(Resetting(envs))
+    envs.reset()
+    assert [(envs.step([2]), flags(envs))[1] for _ in range(2)] == [([True], [True])] * 2
+    assert list(envs.return_queue) == [1, 1]
+
+
+def test_an_autoreset_whose_row_was_an_error_still_parts_two_episodes():
+    inner = AsyncVectorEnv(counters(1, [2]), num_workers=0)
+    envs = wrappers.FrameStackObservation(wrappers.RecordEpisodeStatistics(inner), 2)
+    envs.reset()
+    envs.step([2]), envs.step([2])
+    (observation,) = inner.apply(lambda env: vars(env).pop("_observation"))
+    inner.set_attr("_observation", [np.zeros(9)])
+    with pytest.raises(EncodeError, match="shape"):
+        envs.step([2])
+    inner.set_attr("_observation", [observation])
+    assert envs.step([2])[0][0, :, 1].tolist() == [2, 2]
+    assert envs.step([2])[4]["episode"]["l"] < 3
+
+
+def test_a_partial_reset_after_an_error_describes_the_rows_that_it_shows(envs):
+    envs.call_each("arm", [("reset", fail)], env_ids=[0])
+    with pytest.raises(KeyError, match="the simulator broke"):
+        envs.reset()
+    assert envs.reset(options={"reset_mask": np.array([True, False])})[0][:, 2].tolist() == [0, 0]
+    assert flags(envs) == ([True, True], [False, False])
+
+
+def test_wrappers_follow_a_vector_environment_that_is_put_in_place_of_theirs(envs):
+    inner = wrappers.Wrapper(envs)
+    outer = wrappers.RecordEpisodeStatistics(inner)
+    inner.env = AsyncVectorEnv(counters(2, [2, 2]), num_workers=0)
+    outer.reset()
+    for _ in range(5):
+        outer.step([2, 2])
+    assert list(outer.return_queue) == [2] * 4
+
+
+def test_flags_by_agent_pass_through_a_wrapper_that_needs_none():
+    class ByAgent(VectorWrapper):
+        def step(self, actions):
+            observations, rewards, terminations, truncations, infos = self.env.step(actions)
+            return observations, rewards, {"a": terminations}, {"a": truncations}, infos
+
+    envs = wrappers.ClipReward(ByAgent(SyncVectorEnv(counters(1))), 0, 1)
+    envs.reset()
+    assert envs.step([8])[1].tolist() == [1]

@@ -21,7 +21,7 @@ cpdef enum Mark:
     OUTLASTED = 8  # a wait has ended without it, so a reset may replace it
     GIVEN_UP = 16  # the latest wait ended in Ctrl-C, an error or a timeout above zero, so `close` need not wait for it
     KEPT = 32  # its step succeeded beside one that failed: `recv` can have that result, but need not
-    FAILED = 64  # the engine's latest call raised this environment's error
+    RAISED = 64  # the engine's latest call raised this environment's error
 
 cpdef enum Event:
     ASK
@@ -31,7 +31,7 @@ cpdef enum Event:
     WITHDRAW
     LOSE  # the worker is gone
     # These change only the marks.
-    TIME_OUT  # a wait with a timeout of zero did
+    POLL  # a wait with a timeout of zero has run out
     GIVE_UP
     RESUME  # a wait has finished
     KEEP
@@ -98,5 +98,5 @@ cdef class Dispatcher:
     cdef int settle(self, EnvIds ids) except -1
     cdef bint wait(self, Op op, Py_ssize_t spare, EnvIds chosen, object timeout) except -1
     cdef Py_ssize_t missing(self, Op op, Py_ssize_t spare, EnvIds chosen) except? -1
-    cdef set look(self)
+    cdef set poll_once(self)
     cdef int collect(self, Py_ssize_t wanted, double timeout) except -1

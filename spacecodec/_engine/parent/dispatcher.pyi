@@ -19,7 +19,7 @@ class Mark(IntFlag):
     OUTLASTED = 8
     GIVEN_UP = 16
     KEPT = 32
-    FAILED = 64
+    RAISED = 64
 
 class Event(IntFlag):
     ASK = 0
@@ -28,7 +28,7 @@ class Event(IntFlag):
     SETTLE = 3
     WITHDRAW = 4
     LOSE = 5
-    TIME_OUT = 6
+    POLL = 6
     GIVE_UP = 7
     RESUME = 8
     KEEP = 9

@@ -12,7 +12,7 @@ from libc.stdlib cimport qsort
 from libc.string cimport memset
 
 from spacecodec._engine.parent.results cimport LastResults
-from spacecodec._engine.protocol.batches cimport EnvIds, alike, ids_of
+from spacecodec._engine.protocol.batches cimport EnvIds, end_of_equal, ids_of
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, OP_COUNT, Op, Request, Run, Status, awaited_as
 from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.platform cimport now
@@ -35,13 +35,13 @@ TRANSITIONS = {
 }
 # The marks that each of the other events sets and clears, and those that a state cannot have.
 MARKINGS = {
-    Event.TIME_OUT: (Mark.OUTLASTED, Mark.GIVEN_UP),
+    Event.POLL: (Mark.OUTLASTED, Mark.GIVEN_UP),
     Event.GIVE_UP: (Mark.OUTLASTED | Mark.GIVEN_UP, 0),
     Event.RESUME: (0, Mark.GIVEN_UP),
     Event.KEEP: (Mark.KEPT, 0),
     Event.DROP: (0, Mark.KEPT),
-    Event.FAIL: (Mark.FAILED, 0),
-    Event.FORGET_FAILURE: (0, Mark.FAILED),
+    Event.FAIL: (Mark.RAISED, 0),
+    Event.FORGET_FAILURE: (0, Mark.RAISED),
 }
 UNMARKED = {State.IDLE: Mark.OUTLASTED | Mark.GIVEN_UP, State.ABANDONED: Mark.OUTLASTED}
 
@@ -85,7 +85,7 @@ cdef class RequestTable:
             for span in ids.spans[:ids.length]:
                 stop = span.start
                 while stop < span.stop:
-                    start, stop = stop, end_of_alike(self, stop, span.stop)
+                    start, stop = stop, end_of_equal_entries(self, stop, span.stop)
                     state, old_op = self.states[start] & STATE_BITS, self.ops[start]
                     effect, new_op = effects[<int>event][state], old_op if op < 0 else op
                     if effect.state == IMPOSSIBLE:
@@ -106,7 +106,7 @@ cdef class RequestTable:
         for span in ids.spans[:ids.length]:
             stop = span.start
             while stop < span.stop:
-                start, stop = stop, end_of_alike(self, stop, span.stop)
+                start, stop = stop, end_of_equal_entries(self, stop, span.stop)
                 state = self.states[start]
                 if states >> (state & STATE_BITS) & 1 and state & marks == marks and op in (-1, self.ops[start]):
                     picked.append(start, stop)
@@ -136,8 +136,8 @@ cdef object impossible(Py_ssize_t env_id, Event event, int state):
     return AssertionError(f"environment {env_id} cannot {Event(event).name} while {State(state).name}")
 
 
-cdef inline Py_ssize_t end_of_alike(RequestTable table, Py_ssize_t start, Py_ssize_t stop) noexcept:
-    return alike(table.ops, start, alike(table.states, start, stop, 1), 1)
+cdef inline Py_ssize_t end_of_equal_entries(RequestTable table, Py_ssize_t start, Py_ssize_t stop) noexcept:
+    return end_of_equal(table.ops, start, end_of_equal(table.states, start, stop, 1), 1)
 
 
 @cython.final
@@ -211,7 +211,7 @@ cdef class Dispatcher:
             stop = span.start
             while stop < span.stop:
                 start, worker = stop, self.workers[stop]
-                stop = alike(requests, start, min(span.stop, self.worker_stops[worker]), sizeof(Request))
+                stop = end_of_equal(requests, start, min(span.stop, self.worker_stops[worker]), sizeof(Request))
                 run = Run(requests[start], start, stop - start)
                 self.transport.post(worker, &run)
         if self.lost or self.timed is not None:
@@ -262,19 +262,19 @@ cdef class Dispatcher:
             return max(self.table.unanswered(op) - spare, 0)
         return max(self.table.pick(chosen, UNANSWERED, op).count - spare, 0)
 
-    cdef set look(self):
+    cdef set poll_once(self):
         """Take in the replies that have come, and replace lost workers, so that a caller who only looks gets on.
 
         Returns the workers that may not be replaced. They are left for the next wait, which raises at once.
         """
-        cdef set doomed = set()
+        cdef set unreplaceable = set()
         cdef double moment = now()
         if self.table.running() or self.held.count:
             self.collect(0, 0)
         if moment >= self.next_check and self.table.running():
-            doomed = self.supervisor.check(self, moment, may_raise=False)
-            self.next_check = 0 if doomed else moment + CHECK_INTERVAL
-        return doomed
+            unreplaceable = self.supervisor.check(self, moment, may_raise=False)
+            self.next_check = 0 if unreplaceable else moment + CHECK_INTERVAL
+        return unreplaceable
 
     cdef int collect(self, Py_ssize_t wanted, double timeout) except -1:
         cdef Py_ssize_t env_id
@@ -349,7 +349,7 @@ cdef bint are_in_lock_step(EnvIds ids, const Request* requests) noexcept:
         while span.start < span.stop:
             if not requests[span.start].in_lock_step:
                 return False
-            span.start = alike(requests, span.start, span.stop, sizeof(Request))
+            span.start = end_of_equal(requests, span.start, span.stop, sizeof(Request))
     return True
 
 

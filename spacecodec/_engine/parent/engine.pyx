@@ -74,9 +74,9 @@ cdef class Guard:
 cdef class Engine(Guard):
     """`collector.steps` and `collector.resets` make Rows into results. `caller` is the public method, for messages.
 
-    Each method enters the guard alone, so that not even a signal handler can use the engine meanwhile. A front end
-    enters it too, to keep other threads out between two of them. Only `close` may come between, so nothing is let go
-    of until both have left. `pending_ids` and `step_seconds` need no guard, as they only read. Without the GIL, an
+    No method is re-entrant, so not even a signal handler can use the engine meanwhile. A front end also enters the
+    guard, to keep other threads out between two methods. Only `close` may come during one, and the memory is released
+    when both have returned. `pending_ids` and `step_seconds` need no guard, as they only read. Without the GIL, an
     attribute cannot be read while another thread replaces it: so what such callers use is under a critical section.
     """
 
@@ -96,7 +96,7 @@ cdef class Engine(Guard):
     cdef LastResults results
     cdef Batches batches
 
-    cdef str caller  # the one that has entered alone, at `caller_depth`, or None
+    cdef str caller  # the method that is running, which entered at `caller_depth`, or None
     cdef int caller_depth
     cdef readonly bint closed
     cdef bint is_closing
@@ -112,14 +112,14 @@ cdef class Engine(Guard):
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
         self.results = LastResults(transport, setup, options.copy or options.max_restarts)
         self.dispatcher = Dispatcher(transport, self.results, self.supervisor, options.max_concurrency)
-        self.table, self.row_kinds = self.dispatcher.table, self.results.row_kinds
+        self.table, self.row_kinds = self.dispatcher.table, bytearray(self.batches.num_envs)
         self.everyone, self.serializer = self.table.everyone, backend.serializer
         self.scratch = writer(not backend.has_workers)
 
     def start_steps(self, actions, EnvIds env_ids, str caller):
         """`env_ids` is None for a lock step."""
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             self.admit(ids, Op.STEP)
             if ids.count:
                 action_format = write_actions(self.actions, actions, ids, self.batches, self.scratch)
@@ -129,7 +129,7 @@ cdef class Engine(Guard):
 
     def finish_lock_step(self, timeout, str caller):
         """What the collector makes of a step in every environment."""
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             self.expect(Op.STEP)
             if self.table.awaited(Op.STEP) != self.everyone.count:
                 self.supervisor.refuse_lost(self.losses)
@@ -138,19 +138,19 @@ cdef class Engine(Guard):
             self.wait(Op.STEP, 0, None, timeout)
             if failures := self.accept(self.everyone):
                 raise self.failure(failures, self.serializer.unpack_error(failures), self.everyone)
-            return self.collect(Op.STEP, self.everyone, self.everyone, True)
+            return self.make_result(Op.STEP, self.everyone, self.everyone, True)
 
     def finish_steps(self, count, EnvIds chosen, timeout, str caller):
-        """The same and their ids: for the `chosen` environments, or the first `count` to finish, or all pending."""
+        """The collector's result and the ids, of the `chosen` steps, or the first `count` to finish, or all pending."""
         cdef EnvIds ids
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             ids = self.accept_first(count, timeout) if chosen is None else self.accept_chosen(chosen, timeout)
-            return self.collect(Op.STEP, ids, ids, False), ids.to_array()
+            return self.make_result(Op.STEP, ids, ids, False), ids.to_array()
 
     def start_resets(self, dict keywords, str caller, bint as_steps=False):
         """`keywords` maps each environment's id to the arguments of its `reset`. `as_steps` is for `finish_steps`."""
         cdef EnvIds ids = ids_of(keywords)
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             payloads = [self.serializer.pack(arguments) for arguments in keywords.values()]
             self.admit(ids, Op.STEP if as_steps else Op.RESET)
             self.supervisor.note_seeds(keywords)
@@ -159,18 +159,18 @@ cdef class Engine(Guard):
 
     def finish_resets(self, timeout, str caller):
         """What the collector makes of all environments, of which those that were reset have infos."""
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             self.expect(Op.RESET)
             self.wait(Op.RESET, 0, None, timeout)
             ids = self.table.pick(self.everyone, AWAITED, Op.RESET)
             if failures := self.accept(ids):
                 raise self.failure(failures, self.serializer.unpack_error(failures))
-            return self.collect(Op.RESET, self.everyone, ids, True)
+            return self.make_result(Op.RESET, self.everyone, ids, True)
 
     def start_calls(self, function, arguments, EnvIds env_ids, str caller):
         """Run `function(env, *arguments[i])` for the `i`th of `env_ids`, or of all."""
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             payloads = [self.serializer.pack((function, own), for_call=True) for own in arguments]
             self.admit(ids, Op.CALL)
             self.ask(ids, Op.CALL, True, 0, payloads)
@@ -178,7 +178,7 @@ cdef class Engine(Guard):
     def finish_calls(self, timeout, str caller, EnvIds ids=None):
         """The results, in the order of the `ids` that were called, or else by id."""
         cdef Py_ssize_t env_id
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             self.expect(Op.CALL)
             self.wait(Op.CALL, 0, None, timeout)
             ids = ids or self.table.pick(self.everyone, AWAITED, Op.CALL)
@@ -205,12 +205,12 @@ cdef class Engine(Guard):
 
     def poll(self, timeout, str caller, Py_ssize_t spare=0):
         """Wait until at most `spare` requests are unanswered, and return False if that takes over `timeout` seconds."""
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             return all([self.wait_up_to(op, spare, None, timeout) for op in NAMES if self.table.awaited(op)])
 
     def time_out(self, timeout, str caller, EnvIds chosen=None):
         """The error for a wait, for the `chosen` environments or for any, that has run out of time."""
-        self.table.fire(self.everyone, Event.GIVE_UP if timeout is None or timeout > 0 else Event.TIME_OUT)
+        self.table.fire(self.everyone, Event.GIVE_UP if timeout is None or timeout > 0 else Event.POLL)
         late = [] if self.closed else list(self.table.pick(chosen or self.everyone, UNANSWERED))
         return multiprocessing.TimeoutError(
             f"The call to `{caller}` has timed out after {timeout} second(s). Environments {late} have not answered. "
@@ -223,13 +223,13 @@ cdef class Engine(Guard):
 
     def discard_outlasted(self, EnvIds ids not None, str caller):
         """Stop awaiting what a wait that did not finish has left behind in those environments."""
-        with self.enter_alone(caller):
+        with self.enter_method(caller):
             self.dispatcher.settle(self.table.pick(ids, AWAITED, Op.STEP, Mark.OUTLASTED))
             self.table.fire(ids, Event.DROP)
 
     def observations(self):
         """A copy of every environment's last observation."""
-        with self.enter_alone("observations"):
+        with self.enter_method("observations"):
             return self.results.batch(self.everyone, False)
 
     def step_seconds(self):
@@ -247,16 +247,16 @@ cdef class Engine(Guard):
 
     def ready_ids(self):
         """Those of them for which it would not wait, be it to give a result or to raise."""
-        with self.enter_alone("ready_ids"):
-            ready, doomed = self.table.with_marks(Mark.KEPT), self.dispatcher.look()
-            if doomed:
+        with self.enter_method("ready_ids"):
+            ready, unreplaceable = self.table.with_marks(Mark.KEPT), self.dispatcher.poll_once()
+            if unreplaceable:
                 late = self.table.pick(self.everyone, UNANSWERED, Op.STEP)
-                ready = [*ready, *[each for each in late if self.dispatcher.workers[<Py_ssize_t>each] in doomed]]
+                ready = [*ready, *[each for each in late if self.dispatcher.workers[<Py_ssize_t>each] in unreplaceable]]
             return ascending(self.table.pick(self.everyone, 1 << State.ANSWERED, Op.STEP), ready)
 
     def failed_ids(self):
         """The environments whose error the latest call raised."""
-        return set(self.table.with_marks(Mark.FAILED))
+        return set(self.table.with_marks(Mark.RAISED))
 
     def pending(self):
         """The name of what is pending and not given up, or None."""
@@ -307,7 +307,7 @@ cdef class Engine(Guard):
             raise RuntimeError("a vector environment works only in the process that made it, and not in a fork of it")
         return 0
 
-    cdef Engine enter_alone(self, str caller):
+    cdef Engine enter_method(self, str caller):
         with cython.critical_section(self):
             self.require_open(caller)
             if self.caller is not None:
@@ -436,7 +436,7 @@ cdef class Engine(Guard):
         self.accept(ids)
         return 0
 
-    cdef object collect(self, Op op, EnvIds ids, EnvIds fresh, bint is_whole):
+    cdef object make_result(self, Op op, EnvIds ids, EnvIds fresh, bint is_whole):
         """The collector's result for the rows `ids`, of which the `fresh` ones have just been accepted."""
         cdef Rows rows = new_rows(self.results, ids, fresh, is_whole)
         if self.table.marked:
@@ -449,10 +449,18 @@ cdef class Engine(Guard):
             reasons = reading_errors(self.results, fresh) or reading_errors(self.results, ids)
             culprits, error = list(reasons), unreadable(list(reasons), next(iter(reasons.values())))
         else:
-            for span in fresh.spans[:fresh.length]:
-                memcpy(<char*>self.row_kinds + span.start, self.batches.row_kinds + span.start, span.stop - span.start)
+            self.note_given(ids, fresh)
             return result
         raise self.failure(culprits, error, ids if op == Op.STEP else ())
+
+    cdef int note_given(self, EnvIds ids, EnvIds fresh) except -1:
+        """A partial reset shows the others' last rows again, or for the first time. One that was missed stays so."""
+        cdef Py_ssize_t env_id
+        for env_id in range(0 if fresh is ids else ids.count):
+            self.row_kinds[env_id] = self.results.row_kinds[env_id] | self.row_kinds[env_id] & MISSED
+        for span in fresh.spans[:fresh.length]:
+            memcpy(<char*>self.row_kinds + span.start, self.results.row_kinds + span.start, span.stop - span.start)
+        return 0
 
     cdef object failure(self, object failed_ids, object error, object stepped=()):
         """`error`, once the table knows of it. Those of `stepped` that have not failed keep their results."""

@@ -42,7 +42,7 @@ cdef class LastResults:
     cdef uint8_t* last_buffers  # the buffer that holds the observation
     cdef uint8_t* statuses
     cdef uint8_t* info_formats  # 0 unless the info is in columns
-    cdef bytearray row_kinds  # of the last row that the caller was given
+    cdef uint8_t* row_kinds
     cdef list payloads
     cdef EnvIds slots  # scratch
 

@@ -2,14 +2,14 @@
 
 cimport cython
 from libc.stdint cimport uint32_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode
 from spacecodec._codec.selection cimport Selection
 from spacecodec._engine.protocol.batches cimport (
-    EnvIds, RowFormat, RowFormats, alike, bits_in, format_like, observation_layout, outcome_layout,
+    EnvIds, RowFormat, RowFormats, bits_in, end_of_equal, format_like, observation_layout, outcome_layout,
 )
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, Request, Status
 from spacecodec._engine.transport.interface cimport Transport
@@ -201,10 +201,10 @@ cdef class LastResults:
         is_arrays = all([(<LeafNode>leaf).is_array for leaf in setup.observations.leaves])
         is_large = setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
         self.in_place = not copy and transport.file is not None and is_arrays and is_large
-        self.storage, self.payloads, self.slots = bytearray(3 * num_envs), [None] * num_envs, EnvIds()
+        self.storage, self.payloads, self.slots = bytearray(4 * num_envs), [None] * num_envs, EnvIds()
         self.last_buffers = <uint8_t*><char*>self.storage
         self.statuses, self.info_formats = self.last_buffers + num_envs, self.last_buffers + 2 * num_envs
-        self.row_kinds = bytearray(num_envs)
+        self.row_kinds = self.last_buffers + 3 * num_envs
         memset(self.last_buffers, BLANK_BUFFER, num_envs)
 
     cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1:
@@ -216,7 +216,7 @@ cdef class LastResults:
             for span in ids.spans[:ids.length]:
                 while span.start < span.stop:
                     taken |= 1u << self.last_buffers[span.start]
-                    span.start = alike(self.last_buffers, span.start, span.stop, 1)
+                    span.start = end_of_equal(self.last_buffers, span.start, span.stop, 1)
             request.buffer = first_free(taken)  # a batch that lies in one buffer is a single block
         for span in ids.spans[:ids.length]:
             for env_id in range(span.start, span.stop):
@@ -235,7 +235,7 @@ cdef class LastResults:
             stop = span.start
             while stop < span.stop:
                 start, status = stop, self.batches.statuses[stop]
-                stop = alike(requests, start, alike(self.batches.statuses, start, span.stop, 1), sizeof(Request))
+                stop = end_of_equal(requests, start, end_of_equal(self.batches.statuses, start, span.stop, 1), sizeof(Request))
                 if status & Status.FAILED:
                     failures = (failures or {}) | dict(enumerate(payloads[start:stop], start))
                     payloads[start:stop] = [None] * (stop - start)  # a traceback can hold on to the caller's frames
@@ -244,6 +244,7 @@ cdef class LastResults:
                     for env_id in range(start, stop):
                         self.payloads[env_id], payloads[env_id] = payloads[env_id], None
                 memset(self.last_buffers + start, requests[start].buffer, stop - start)
+                memcpy(self.row_kinds + start, self.batches.row_kinds + start, stop - start)
                 memset(self.statuses + start, status, stop - start)
                 info_format = requests[start].info_format if status & Status.INFO_IN_COLUMNS else 0
                 memset(self.info_formats + start, info_format, stop - start)
@@ -319,7 +320,7 @@ cdef class LastResults:
         for span in ids.spans[:ids.length]:
             stop = span.start
             while stop < span.stop:
-                start, stop = stop, alike(self.last_buffers, stop, span.stop, 1)
+                start, stop = stop, end_of_equal(self.last_buffers, stop, span.stop, 1)
                 offset = self.last_buffers[start] * self.batches.num_envs
                 self.slots.append(offset + start, offset + stop)
         return self.slots.select()

@@ -9,7 +9,7 @@ from spacecodec._codec.layout cimport read_slots
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.selection cimport Selection, slot_at
 from spacecodec._engine.parent.results cimport LastResults, Sections
-from spacecodec._engine.protocol.batches cimport EnvIds, RowFormat, alike, bits_in, column_at, ids_of
+from spacecodec._engine.protocol.batches cimport EnvIds, RowFormat, bits_in, column_at, end_of_equal, ids_of
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Status
 from spacecodec._wire.values cimport (
     Numbers, Reader, Tag, Writer, copy, get_block, get_byte, get_bytes, get_numbers, put, reader, skip_value,
@@ -254,9 +254,9 @@ cdef class Rows:
         """The RowKind of each row. Those that a partial reset has left alone have 0."""
         cdef bytearray kinds = bytearray(self.ids.count)
         if self.fresh is self.ids:
-            self.selection.gather(kinds, <char*>self.results.batches.row_kinds, 1)
+            self.selection.gather(kinds, <char*>self.results.row_kinds, 1)
         for env_id in () if self.fresh is self.ids else self.fresh:
-            kinds[env_id] = self.results.batches.row_kinds[<Py_ssize_t>env_id]
+            kinds[env_id] = self.results.row_kinds[<Py_ssize_t>env_id]
         return kinds
 
     cpdef env_ids(self):
@@ -334,7 +334,7 @@ cdef int common_format(LastResults results, EnvIds ids) noexcept:
     for span in ids.spans[:ids.length]:
         if results.info_formats[span.start] != format_id:
             return 0
-        if alike(results.info_formats, span.start, span.stop, 1) < span.stop:
+        if end_of_equal(results.info_formats, span.start, span.stop, 1) < span.stop:
             return 0
     return format_id
 

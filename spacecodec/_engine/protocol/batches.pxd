@@ -10,15 +10,15 @@ from spacecodec._wire.values cimport Writer
 
 
 cpdef enum RowKind:
-    # The bits that say what a row is. Users see the first two, which in AgentsAsEnvs are those of one agent.
+    # Users see the first two bits. In AgentsAsEnvs they are one agent's, while the others describe its environment.
     IS_FIRST = 1
     IS_TRANSITION = 2
-    STEPPED = 4  # it answers a step, and is neither an autoreset nor a restart
+    STEPPED = 4  # it answers a step, even one in which nobody acted, and is neither an autoreset nor a restart
     RESTARTED = 8  # its worker was replaced, so its episode ends on the observation of the row before
     ENDS_EPISODE = 16
-    STARTS_EPISODE = 32
-    AFTER_END = 64  # the row before ended an episode, and no reset came between
-    MISSED = 128  # set later, by the parent: a newer row has not reached the caller
+    STARTS_EPISODE = 32  # the environment has been reset since the row before, even if that observation was never seen
+    AFTER_END = 64  # the episode was over before this row, and the caller had not reset it
+    MISSED = 128  # set later, in the parent: a newer row has not reached the caller
 
 cdef struct Span:
     Py_ssize_t start
@@ -43,7 +43,7 @@ cdef class EnvIds:
 cpdef EnvIds ids_of(object items)
 
 
-cdef inline Py_ssize_t alike(const void* items, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t size) noexcept:
+cdef inline Py_ssize_t end_of_equal(const void* items, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t size) noexcept:
     """Where the items that equal the one at `start` end, or `stop`. Each has `size` bytes."""
     cdef const char* first = <const char*>items + start * size
     cdef Py_ssize_t count = 1
@@ -57,7 +57,7 @@ cdef inline Py_ssize_t alike(const void* items, Py_ssize_t start, Py_ssize_t sto
 cdef inline uint8_t bits_in(const uint8_t* flags, Py_ssize_t start, Py_ssize_t stop) noexcept:
     cdef uint8_t bits = 0
     while start < stop:
-        bits, start = bits | flags[start], alike(flags, start, stop, 1)
+        bits, start = bits | flags[start], end_of_equal(flags, start, stop, 1)
     return bits
 
 

@@ -30,24 +30,26 @@ cdef class ResultWriter:
 cdef class Driver:
     cdef public object env
     cdef readonly object setup
-    cdef ResultWriter result
+    cdef ResultWriter writer
     cdef bint resets_next_step
     cdef bint resets_same_step
 
     cdef uint8_t kind  # of the row that is being made, as far as that is known
-    cdef bint has_ended  # its episode has, and it has not been reset since
-    cdef bint is_written  # the result of its latest reset or step is
-    cdef bint is_replacement  # of a lost environment, and has not been reset
+    cdef bint has_ended  # the episode has ended, and no reset has followed
+    cdef bint has_unwritten_reset  # the environment was reset, and no row has shown that yet
+    cdef bint is_written  # the latest reset or step gave a row
+    cdef bint is_replacement  # it stands in for a lost environment, and has not been reset
     cdef object seed  # for the first reset of a replacement
 
     cpdef tuple reset(self, dict keywords)
     cpdef step(self, action)
-    cpdef truncate(self, observation)
+    cpdef write_restart(self, observation)
     cpdef bint step_after_end(self) except -1
     cpdef blank_outcome(self)
-    cpdef finish_step(self, observation, outcome, info, bint has_ended, extra=*)
+    cpdef write_step(self, observation, outcome, info, bint has_ended, extra=*)
 
     cdef int answer_reset(self, dict keywords, uint8_t kind) except -1
     cdef int answer_step(self, action) except -1
     cdef int answer_restart(self, observation, uint8_t last_kind) except -1
     cdef tuple start_episode(self, dict keywords)
+    cdef int write(self, observation, outcome, extra, info) except -1

@@ -47,8 +47,8 @@ cdef class Driver:
     def __init__(self, env):
         self.env = env
 
-    def describe(self, bint is_first):
-        """What the front end needs to know of the environment. `is_first` says that it is environment 0."""
+    def describe(self, bint is_env_zero):
+        """What the front end needs to know of the environment."""
         raise NotImplementedError
 
     def configure(self):
@@ -59,15 +59,15 @@ cdef class Driver:
         raise NotImplementedError
 
     cpdef step(self, action):
-        """Step the environment, and give the result to `finish_step`."""
+        """Step the environment, and give the result to `write_step`."""
         raise NotImplementedError
 
-    cpdef truncate(self, observation):
-        """Give `finish_step` the end of a lost environment's episode, whose last observation this is."""
+    cpdef write_restart(self, observation):
+        """Give `write_step` the end of a lost environment's episode, whose last observation this is."""
         raise NotImplementedError
 
     cpdef bint step_after_end(self) except -1:
-        """If the environment cannot go on past an episode's end, give `finish_step` a result and return True."""
+        """If the environment cannot go on past an episode's end, give `write_step` a result and return True."""
         return False
 
     cpdef blank_outcome(self):
@@ -88,36 +88,41 @@ cdef class Driver:
 
     cdef int answer_reset(self, dict keywords, uint8_t kind) except -1:
         observation, info = self.start_episode(keywords)
-        self.result.write(observation, self.blank_outcome(), None, info, kind | IS_FIRST | STARTS_EPISODE)
-        self.is_written = True
-        return 0
+        self.kind = kind | IS_FIRST | STARTS_EPISODE
+        return self.write(observation, self.blank_outcome(), None, info)
 
     cdef int answer_step(self, action) except -1:
-        self.kind = STEPPED | (AFTER_END if self.has_ended else 0)
+        self.kind = STEPPED | (AFTER_END if self.has_ended and not self.resets_same_step else 0)
         if self.has_ended and self.resets_next_step:
             return self.answer_reset({}, AFTER_END)
         if self.has_ended and self.step_after_end():
             return 0
         if self.is_replacement:  # with autoreset disabled, a truncated environment may be stepped again
             self.start_episode({})
-            self.kind, self.is_written = self.kind | STARTS_EPISODE, True
-        self.kind |= IS_TRANSITION
+            self.is_written = True
+        self.kind |= IS_TRANSITION | (STARTS_EPISODE | AFTER_END if self.has_unwritten_reset else 0)
         self.step(action)
         return 0
 
     cdef int answer_restart(self, observation, uint8_t last_kind) except -1:
         self.kind = RESTARTED | (AFTER_END if last_kind & (ENDS_EPISODE | IS_FIRST) == ENDS_EPISODE else 0)
-        self.truncate(observation)
+        self.write_restart(observation)
         return 0
 
     cdef tuple start_episode(self, dict keywords):
         if self.seed is not None and keywords.get("seed") is None:
             keywords["seed"] = self.seed
         cdef tuple first = self.reset(keywords)
-        self.has_ended, self.is_replacement, self.seed = False, False, None
+        self.has_ended, self.has_unwritten_reset, self.is_replacement, self.seed = False, True, False, None
         return first
 
-    cpdef finish_step(self, observation, outcome, info, bint has_ended, extra=None):
+    cdef int write(self, observation, outcome, extra, info) except -1:
+        self.is_written = False
+        self.writer.write(observation, outcome, extra, info, self.kind)
+        self.is_written, self.has_unwritten_reset = True, False
+        return 0
+
+    cpdef write_step(self, observation, outcome, info, bint has_ended, extra=None):
         """Apply the autoreset mode to the result of a step, and write the row.
 
         `outcome` is a value of the Setup's `outcomes`. `extra` is a part of it whose shape the Setup cannot know, such
@@ -127,11 +132,10 @@ cdef class Driver:
         if has_ended:
             self.kind |= ENDS_EPISODE
             if self.resets_same_step:
-                self.result.write_final(observation, info)
+                self.writer.write_final(observation, info)
                 observation, info = self.start_episode({})
                 self.kind |= IS_FIRST | STARTS_EPISODE
-        self.result.write(observation, outcome, extra, info, self.kind)
-        self.is_written = True
+        self.write(observation, outcome, extra, info)
 
 
 @cython.final
@@ -227,7 +231,7 @@ cdef class Server:
     cdef Tree actions
     cdef WorkerEnd end
     cdef Batches batches
-    cdef ResultWriter result
+    cdef ResultWriter writer
     cdef Writer action
 
     def __init__(self, driver_class, env_ids, serializer):
@@ -279,14 +283,14 @@ cdef class Server:
         except Exception as error:
             self.failures = dict.fromkeys(self.env_fns, self.serializer.pack_error(error))
             return
-        self.actions, self.result = self.setup.actions, ResultWriter(self.batches, self.setup, self.serializer)
+        self.actions, self.writer = self.setup.actions, ResultWriter(self.batches, self.setup, self.serializer)
         for env_id in self.env_fns:
             self.configure_driver(env_id)
 
     cdef int configure_driver(self, Py_ssize_t env_id) except -1:
         cdef Driver driver = self.drivers[env_id - self.first_id]
         if driver is not None:
-            driver.setup, driver.result = self.setup, self.result
+            driver.setup, driver.writer = self.setup, self.writer
             driver.resets_next_step = self.setup.autoreset_mode is AutoresetMode.NEXT_STEP
             driver.resets_same_step = self.setup.autoreset_mode is AutoresetMode.SAME_STEP
             driver.is_replacement, driver.seed = env_id in self.seeds, self.seeds.get(env_id)
@@ -331,11 +335,11 @@ cdef class Server:
             payload = self.failures.get(env_id)
         if payload is None:
             try:
-                payload, status = self.carry_out(env_id, request, given), self.result.status
+                payload, status = self.carry_out(env_id, request, given), self.writer.status
             except SystemExit:
                 raise
             except BaseException as error:
-                self.result.payload.clear()  # the garbage collector cannot see its copies
+                self.writer.payload.clear()  # the garbage collector cannot see its copies
                 payload = self.serializer.pack_error(error)
         if payload is not None:
             batches.reply_payloads[env_id], status = payload, status | Status.HAS_PAYLOAD
@@ -351,7 +355,7 @@ cdef class Server:
     cdef object carry_out(self, Py_ssize_t env_id, Request request, object given):
         """Returns the payload of the reply, or None."""
         cdef Driver driver = <Driver>self.drivers[env_id - self.first_id]
-        cdef ResultWriter result = self.result
+        cdef ResultWriter result = self.writer
         cdef Reader source
         result.env_id, result.request, result.status = env_id, request, 0
         result.payload.clear()

@@ -16,7 +16,7 @@ from spacecodec._wire.tensors import is_tensor
 
 EnvFn = Callable[[], gymnasium.Env[Any, Any]]
 Seed = int | np.integer[Any] | Sequence[int | None] | np.ndarray[Any, Any] | None
-Options = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
+ResetOptions = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 Ids = Iterable[int] | None
 
 
@@ -42,7 +42,7 @@ def one_each(name: str, values: Sequence[Any], expected: int) -> Sequence[Any]:
     return values
 
 
-def reset_keywords(seed: Seed, options: Options, num_envs: int) -> dict[int, dict[str, Any]]:
+def reset_keywords(seed: Seed, options: ResetOptions, num_envs: int) -> dict[int, dict[str, Any]]:
     """The arguments of `reset` for each environment that is to be reset."""
     chosen: Iterable[int] = range(num_envs)
     if isinstance(options, Mapping) and "reset_mask" in options:
@@ -57,7 +57,7 @@ def reset_keywords(seed: Seed, options: Options, num_envs: int) -> dict[int, dic
     return {env_id: keywords[env_id] for env_id in chosen}
 
 
-def send_reset_keywords(seed: Seed, options: Options, env_ids: Sequence[int]) -> dict[int, dict[str, Any]]:
+def send_reset_keywords(seed: Seed, options: ResetOptions, env_ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     """The same for `send_reset`, where a list has an entry for each of `env_ids`."""
     keywords = _keywords(seed, options, env_ids, "len(env_ids)")
     if _has_mask(keywords):
@@ -65,7 +65,7 @@ def send_reset_keywords(seed: Seed, options: Options, env_ids: Sequence[int]) ->
     return keywords
 
 
-def _keywords(seed: Seed, options: Options, env_ids: Sequence[int], counted: str) -> dict[int, dict[str, Any]]:
+def _keywords(seed: Seed, options: ResetOptions, env_ids: Sequence[int], counted: str) -> dict[int, dict[str, Any]]:
     seeds, size = seeds_for(seed, env_ids, counted), len(env_ids)
     each = one_each("options", options, size) if is_one_each(options) else [options] * size
     return {env_id: {"seed": seeds[row], "options": each[row]} for row, env_id in enumerate(env_ids)}

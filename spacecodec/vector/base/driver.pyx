@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.string cimport memcpy
 
-from spacecodec._engine cimport Driver, RowKind, Rows
+from spacecodec._engine cimport STEPPED, Driver, Rows
 
 from collections.abc import Mapping
 
@@ -31,10 +31,10 @@ cdef class GymnasiumDriver(Driver):
         env_checks.check_env(env)
         self.env = env
 
-    def describe(self, bint is_first):
+    def describe(self, bint is_env_zero):
         env_checks.check_space(self.env.observation_space, "observation_space")
         env_checks.check_space(self.env.action_space, "action_space")
-        metadata = dict(self.env.metadata) if is_first else {}
+        metadata = dict(self.env.metadata) if is_env_zero else {}
         try:
             return Description(self.env.observation_space, self.env.action_space, metadata, self.env.render_mode)
         except AttributeError as error:
@@ -49,7 +49,7 @@ cdef class GymnasiumDriver(Driver):
             raise
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise env_checks.wrong_result("reset", returned)
-        return returned[0], as_dict(returned[1]) if self.result.batch_infos else returned[1]
+        return returned[0], as_dict(returned[1]) if self.writer.batch_infos else returned[1]
 
     cpdef step(self, action):
         try:
@@ -63,13 +63,13 @@ cdef class GymnasiumDriver(Driver):
         vector = None
         if not isinstance(reward, float) and not isinstance(reward := as_reward(reward), float):
             reward, vector = 0.0, reward
-        cdef bint is_terminal = terminated is not False and as_flag(terminated, "terminated", self.result.env_id)
-        cdef bint is_cut_short = truncated is not False and as_flag(truncated, "truncated", self.result.env_id)
+        cdef bint is_terminal = terminated is not False and as_flag(terminated, "terminated", self.writer.env_id)
+        cdef bint is_cut_short = truncated is not False and as_flag(truncated, "truncated", self.writer.env_id)
         outcome = reward, is_terminal, is_cut_short
-        self.finish_step(observation, outcome, as_dict(info), is_terminal or is_cut_short, vector)
+        self.write_step(observation, outcome, as_dict(info), is_terminal or is_cut_short, vector)
 
-    cpdef truncate(self, observation):
-        self.finish_step(observation, (0.0, False, True), {"restarted": True}, True)
+    cpdef write_restart(self, observation):
+        self.write_step(observation, (0.0, False, True), {"restarted": True}, True)
 
     cpdef blank_outcome(self):
         return 0.0, False, False
@@ -109,7 +109,7 @@ cdef class GymnasiumCollector:
         cdef dict vectors = rows.extras()
         cdef cnp.ndarray batch, reward
         cdef Py_ssize_t row
-        cdef list stepped = [row for row, kind in enumerate(rows.kinds()) if kind & RowKind.STEPPED], misfits = []
+        cdef list stepped = [row for row, kind in enumerate(rows.kinds()) if kind & STEPPED], misfits = []
         if stepped and self.first_reward is None:
             self.first_reward = np.asarray(vectors.get(stepped[0], 0.0))
         batch = np.zeros((len(numbers), *np.shape(self.first_reward)))

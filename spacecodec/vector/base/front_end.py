@@ -18,8 +18,8 @@ from spacecodec._engine import Driver, Engine, Options, RowKind, Setup, check_id
 from spacecodec.vector.base import arguments, calls, spaces
 from spacecodec.vector.base.arguments import Ids
 from spacecodec.vector.base.driver import OUTCOME_SPACE, GymnasiumCollector, GymnasiumDriver
-from spacecodec.vector.base.overrides import Overridable, overrides
-from spacecodec.vector.base.stepping import Stepping
+from spacecodec.vector.base.overrides import HOOKS, Overridable, overrides
+from spacecodec.vector.base.stepping import EngineMethods
 from spacecodec.vector.base.steps import has_kind
 
 _Self = TypeVar("_Self")
@@ -32,11 +32,11 @@ class _Flag:
     def __init__(self, kind: RowKind, doc: str) -> None:
         self._kind, self.__doc__ = kind, doc
 
-    def __get__(self, envs: Interface | None, owner: type | None = None) -> NDArray[np.bool_]:
+    def __get__(self, envs: CommonMethods | None, owner: type | None = None) -> NDArray[np.bool_]:
         return self if envs is None else has_kind(envs._row_kinds, self._kind)  # type: ignore[return-value]
 
 
-class Interface(Stepping):
+class CommonMethods(EngineMethods):
     """As written here it runs on an engine. A Layer passes it on instead."""
 
     num_envs: int
@@ -44,7 +44,9 @@ class Interface(Stepping):
     close: Callable[..., None]
     _engine: Engine
     _row_kinds: bytearray
-    """For each environment, the RowKind of its last row. A whole stack of wrappers shares the one beneath it."""
+    """For each environment, the RowKind of its last row. A wrapper mostly shares the one beneath it."""
+    _inner_kinds: tuple[bytearray, ...] = ()
+    """The others that lie beneath, in which a row may be marked as missed."""
 
     is_first = _Flag(RowKind.IS_FIRST, "For each environment, whether the last row you received opens an episode.")
     is_transition = _Flag(RowKind.IS_TRANSITION, "For each environment, whether the last row you received was a step.")
@@ -106,6 +108,10 @@ class Interface(Stepping):
         """The rendered frame of each of `env_ids`, or of all."""
         return self._call_some("render", env_ids, "render")
 
+    def _changes_steps(self) -> bool:
+        """Whether a subclass has a say in the rows that come out, which `_row_kinds` then need not describe."""
+        return overrides(self, ["step", "step_wait", "recv", *[name for name in HOOKS if hasattr(type(self), name)]])
+
     def _look_up(self, name: str) -> Any:
         return getattr(self._engine, name)()
 
@@ -128,7 +134,7 @@ class Interface(Stepping):
         self._engine.give_up()
 
 
-class FrontEnd(Interface, Overridable, VectorEnv[Any, Any, Any]):
+class FrontEnd(CommonMethods, Overridable, VectorEnv[Any, Any, Any]):
     worker: Any
     _driver_class: type[Driver] = GymnasiumDriver
 

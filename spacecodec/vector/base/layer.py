@@ -8,8 +8,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from spacecodec.vector.base.front_end import Interface
-from spacecodec.vector.base.stepping import Relay, Relaying
+from spacecodec.vector.base.front_end import CommonMethods
+from spacecodec.vector.base.stepping import LayerMethods, Relay
 
 Env = VectorEnv[Any, Any, Any]
 _Arguments = ParamSpec("_Arguments")
@@ -36,22 +36,22 @@ def _passed_on(
     return pass_on
 
 
-class Layer(Relaying, Interface):
+class Layer(LayerMethods, CommonMethods):
     """Passes on the whole interface through its `_relay`. A wrapper is one, and so is `AgentsAsEnvs`."""
 
     _relay: Relay
 
-    apply = _passed_on(Interface.apply)
-    call = _passed_on(Interface.call)
-    call_async = _passed_on(Interface.call_async)
-    call_wait = _passed_on(Interface.call_wait)
-    call_each = _passed_on(Interface.call_each)
-    get_attr = _passed_on(Interface.get_attr)
-    set_attr = _passed_on(Interface.set_attr)
-    render = _passed_on(Interface.render)
+    apply = _passed_on(CommonMethods.apply)
+    call = _passed_on(CommonMethods.call)
+    call_async = _passed_on(CommonMethods.call_async)
+    call_wait = _passed_on(CommonMethods.call_wait)
+    call_each = _passed_on(CommonMethods.call_each)
+    get_attr = _passed_on(CommonMethods.get_attr)
+    set_attr = _passed_on(CommonMethods.set_attr)
+    render = _passed_on(CommonMethods.render)
 
     def _look_up(self, name: str) -> Any:
-        return self._relay.inner(self, name)
+        return self._relay.beneath(self, name)
 
     def close(self, timeout: float | None = None, terminate: bool | None = None, **kwargs: Any) -> None:
         """Close the vector environment beneath, with `timeout`, `terminate` and any other keywords that are given."""
@@ -59,7 +59,7 @@ class Layer(Relaying, Interface):
         self._look_up("close")(**given, **kwargs)
 
     def _give_up(self) -> None:
-        if isinstance(bottom := self._look_up("unwrapped"), Interface):
+        if isinstance(bottom := self._look_up("unwrapped"), CommonMethods):
             bottom._give_up()
 
     def __del__(self) -> None:
@@ -86,7 +86,7 @@ def obstacle(wrapper: Env, name: str) -> str | None:
     for layer in layers(wrapper):
         cls = type(layer)
         if not isinstance(layer, VectorWrapper):
-            if name in ("send", "recv") and hasattr(cls, name) and not hasattr(cls, "pending_ids"):
+            if name in ("send", "send_reset", "recv") and hasattr(cls, name) and not isinstance(layer, CommonMethods):
                 return f"The `{name}` of {cls.__name__} is not spacecodec's, and does not say whose rows are whose."
             return None if hasattr(cls, name) or hasattr(layer, name) else f"{cls.__name__} has no `{name}`."
         if not hasattr(cls, name):

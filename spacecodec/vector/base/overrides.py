@@ -55,8 +55,8 @@ def overrides(envs: object, names: Iterable[str]) -> bool:
     """Whether any of these methods comes from somewhere other than Gymnasium or this package."""
     owners = (envs, *type(envs).__mro__)
     found = [next(vars(owner)[name] for owner in owners if name in vars(owner)) for name in names]
-    last_buffers = [getattr(method, "__globals__", {}).get("__name__", "") for method in found]
-    return not all(home.startswith(("gymnasium.vector.", "spacecodec.")) for home in last_buffers)
+    modules = [getattr(method, "__globals__", {}).get("__name__", "") for method in found]
+    return not all(module.startswith(("gymnasium.vector.", "spacecodec.")) for module in modules)
 
 
 class HookedEngine:

@@ -1,7 +1,7 @@
 """The methods that start and finish resets and steps: over an engine, and over another vector environment.
 
-They are compiled for speed, and so that Ctrl-C cannot strike inside a half without the engine's knowing: it would then
-refuse the `reset` that comes next.
+They are compiled for speed, and so that the engine learns of any Ctrl-C between `step_async` and `step_wait`, or the
+other such pairs. It would otherwise refuse the `reset` that comes next.
 """
 
 cimport cython
@@ -24,7 +24,7 @@ cnp.import_array()
 cdef cnp.dtype UINT8 = np.dtype(np.uint8)
 
 
-class Stepping:
+class EngineMethods:
     """`_engine` may be a stand-in that calls a subclass's hooks. `_guard` is always the engine itself."""
 
     def reset(self, *, seed=None, options=None):
@@ -39,7 +39,7 @@ class Stepping:
     def reset_async(self, seed=None, options=None):
         """Start a `reset` with that `seed` and those `options`, and return at once. `reset_wait` gives its result."""
         keywords = arguments.reset_keywords(seed, options, self.num_envs)
-        if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it may have struck between two halves, unseen
+        if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it may have come in the caller's code, after a `step_async`
             self._engine.give_up()
         self._engine.start_resets(keywords, "reset_async")
 
@@ -53,7 +53,7 @@ class Stepping:
         try:
             self.step_async(actions)
             return self.step_wait()
-        except KeyboardInterrupt:  # in a subclass's half
+        except KeyboardInterrupt:  # in a subclass's `step_async` or `step_wait`
             self._engine.give_up()
             raise
         finally:
@@ -114,82 +114,82 @@ class Stepping:
         return self._engine.finish_calls(timeout, "call_wait")
 
 
-class Relaying(Stepping):
+class LayerMethods(EngineMethods):
     """The same for a wrapper or `AgentsAsEnvs`, whose `_relay` converts what goes down and what comes up."""
 
     def reset(self, seed=None, options=None):
         cdef Relay relay = self._relay
         with relay.enter("reset"):
-            return relay.resets(self, relay.start_reset(relay.inner(self, "reset"), seed, options))
+            return relay.pass_resets_up(self, relay.start_reset(relay.beneath(self, "reset"), seed, options))
 
     def reset_async(self, seed=None, options=None):
         cdef Relay relay = self._relay
         with relay.enter("reset_async"):
-            relay.start_reset(relay.inner(self, "reset_async"), seed, options)
+            relay.start_reset(relay.beneath(self, "reset_async"), seed, options)
 
     def reset_wait(self, timeout=None):
         cdef Relay relay = self._relay
         with relay.enter("reset_wait"):
-            return relay.resets(self, relay.inner(self, "reset_wait")(timeout))
+            return relay.pass_resets_up(self, relay.beneath(self, "reset_wait")(timeout))
 
     def step(self, actions):
         cdef Relay relay = (<Relay?>self._relay).enter("step")
         try:
-            actions = relay.actions(self, actions, relay.everyone)
-            return relay.steps(self, relay.inner(self, "step")(actions), relay.everyone)
+            actions = relay.pass_actions_down(self, actions, relay.everyone)
+            return relay.pass_steps_up(self, relay.beneath(self, "step")(actions), relay.everyone)
         finally:
             relay.leave()
 
     def step_async(self, actions):
         cdef Relay relay = (<Relay?>self._relay).enter("step_async")
         try:
-            relay.inner(self, "step_async")(relay.actions(self, actions, relay.everyone))
+            relay.beneath(self, "step_async")(relay.pass_actions_down(self, actions, relay.everyone))
         finally:
             relay.leave()
 
     def step_wait(self, timeout=None):
         cdef Relay relay = (<Relay?>self._relay).enter("step_wait")
         try:
-            return relay.steps(self, relay.inner(self, "step_wait")(timeout), relay.everyone)
+            return relay.pass_steps_up(self, relay.beneath(self, "step_wait")(timeout), relay.everyone)
         finally:
             relay.leave()
 
     def send(self, actions, env_ids=None):
         cdef Relay relay = (<Relay?>self._relay).enter("send")
         try:
-            relay.send(self, relay.inner(self, "send"), actions, relay.checked(env_ids))
+            relay.send(self, relay.beneath(self, "send"), actions, relay.checked_ids(env_ids))
         finally:
             relay.leave()
 
     def send_reset(self, env_ids=None, *, seed=None, options=None):
         cdef Relay relay = self._relay
         with relay.enter("send_reset"):
-            relay.send_reset(relay.inner(self, "send_reset"), relay.checked(env_ids), seed, options)
+            relay.send_reset(relay.beneath(self, "send_reset"), relay.checked_ids(env_ids), seed, options)
 
     def recv(self, batch_size=None, timeout=None, *, env_ids=None):
         cdef Relay relay = (<Relay?>self._relay).enter("recv")
         try:
-            steps = relay.recv(relay.inner(self, "recv"), batch_size, timeout, env_ids)
-            ids = relay.checked(steps[5])
-            return new_steps(relay.steps(self, steps[:5], ids) + (steps[5],), kinds_of(self._row_kinds, ids))
+            steps = relay.recv(relay.beneath(self, "recv"), batch_size, timeout, env_ids)
+            ids = relay.checked_ids(steps[5])
+            return new_steps(relay.pass_steps_up(self, steps[:5], ids) + (steps[5],), kinds_of(self._row_kinds, ids))
         finally:
             relay.leave()
 
 
-for _name, _method in vars(Relaying).items():
+for _name, _method in vars(LayerMethods).items():
     if not _name.startswith("_"):
-        _method.__doc__ = getattr(Stepping, _name).__doc__
+        _method.__doc__ = getattr(EngineMethods, _name).__doc__
 
 
 @cython.auto_pickle(True)
 cdef class Relay(Guard):
-    """How calls pass through one layer. A `method` is that of the vector environment beneath, as `inner` gave it."""
+    """How calls pass through one layer. A `method` is that of the vector environment beneath, as `beneath` gave it."""
 
     def __init__(self, Py_ssize_t num_envs):
         self.everyone = np.arange(num_envs, dtype=np.int64)
         self.everyone.flags.writeable = False
 
-    cpdef inner(self, layer, str name):
+    cpdef beneath(self, layer, str name):
         """The attribute `name` of what lies beneath."""
         raise NotImplementedError
 
@@ -200,25 +200,25 @@ cdef class Relay(Guard):
         method(env_ids, seed=seed, options=options)
 
     cpdef send(self, layer, method, actions, cnp.ndarray env_ids):
-        method(self.actions(layer, actions, env_ids) if env_ids.size else actions, env_ids)
+        method(self.pass_actions_down(layer, actions, env_ids) if env_ids.size else actions, env_ids)
 
     cpdef recv(self, method, batch_size, timeout, env_ids):
         """The five results from beneath, and their ids as this layer numbers them."""
         return method(batch_size, timeout, env_ids=env_ids)
 
-    cpdef actions(self, layer, actions, cnp.ndarray env_ids):
+    cpdef pass_actions_down(self, layer, actions, cnp.ndarray env_ids):
         """The batch to pass down."""
         raise NotImplementedError
 
-    cpdef tuple resets(self, layer, given):
+    cpdef tuple pass_resets_up(self, layer, given):
         """The two results to pass up."""
         raise NotImplementedError
 
-    cpdef tuple steps(self, layer, given, cnp.ndarray env_ids):
+    cpdef tuple pass_steps_up(self, layer, given, cnp.ndarray env_ids):
         """The five results to pass up."""
         raise NotImplementedError
 
-    cpdef cnp.ndarray checked(self, env_ids):
+    cpdef cnp.ndarray checked_ids(self, env_ids):
         return self.everyone if env_ids is None else (<EnvIds>check_ids(env_ids, self.everyone.shape[0])).to_array()
 
 
