@@ -47,6 +47,7 @@ class AgentsAsEnvs(Layer, VectorEnv[Any, Any, Any]):
         if obstacle(envs, "recv"):  # its rows' flags come straight from the ParallelVectorEnv
             raise TypeError(f"{envs} has a wrapper that may change the flags. Put that outside AgentsAsEnvs.")
         self.envs: Any = envs
+        self._inner_kinds = (base._row_kinds,)
         self._base, self.possible_agents = base, base.possible_agents
         self.num_agents, self.num_envs = len(self.possible_agents), envs.num_envs * len(self.possible_agents)
         self.single_observation_space = self._common(envs.single_observation_space, "observation")
@@ -55,7 +56,6 @@ class AgentsAsEnvs(Layer, VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata, self.render_mode, self.autoreset_mode = envs.metadata, envs.render_mode, base.autoreset_mode
         self._relay, self._row_kinds = _AgentsRelay(self, base), base._guard.collector.agent_kinds
-        self._inner_kinds = (self.envs._row_kinds, *self.envs._inner_kinds)
 
     def _common(self, spaces: Any, role: str) -> Space[Any]:
         first, *others = self.possible_agents

@@ -9,6 +9,9 @@ from spacecodec._codec.node cimport LeafNode, Tree, has_members
 from spacecodec._codec.ragged cimport CustomLeaf, writable_blank
 from spacecodec._engine cimport IS_FIRST, IS_TRANSITION, Rows
 from spacecodec._wire.arrays cimport new_array
+from spacecodec.pettingzoo._layout cimport (
+    ACTED, ACTING, FLAG_ROWS, PRESENT, ROSTER_ROWS, SHOWN_FLAGS, TERMINATED, TRUNCATED,
+)
 
 from copy import deepcopy
 
@@ -32,7 +35,7 @@ cdef class ParallelCollector:
     cdef Tree states
     cdef bint reuses_batches
 
-    # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the 
+    # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the
     cdef readonly cnp.ndarray agent_flags
     cdef readonly bytearray agent_kinds
 
@@ -47,7 +50,8 @@ cdef class ParallelCollector:
         infos["done"] = done
         if finals := rows.final_observations():
             self.add_finals(infos, finals, len(done))
-        return observations, self.by_agent(rewards, 0), self.by_agent(flags, 0), self.by_agent(flags, 1), infos
+        terminations, truncations = self.by_agent(flags, TERMINATED), self.by_agent(flags, TRUNCATED)
+        return observations, self.by_agent(rewards, 0), terminations, truncations, infos
 
     def resets(self, Rows rows not None):
         return self.observations_and_infos(rows, rows.outcomes()[1])
@@ -57,7 +61,7 @@ cdef class ParallelCollector:
         roster = observations.pop("present")
         self.note_agents(rows, flags, roster)
         self.add_agents(infos, len(roster))
-        infos["present"], infos["acting"] = self.by_agent(roster, 0), self.by_agent(roster, 1)
+        infos["present"], infos["acting"] = self.by_agent(roster, PRESENT), self.by_agent(roster, ACTING)
         infos["done"] = cnp.PyArray_NewCopy(observations.pop("done"), cnp.NPY_CORDER)
         if self.states is not None:
             states = self.stacked(observations.pop("state"))
@@ -71,18 +75,20 @@ cdef class ParallelCollector:
         cdef uint8_t kind, own
         for row, kind in enumerate(rows.kinds()):
             if kind:
-                env_id, has_acted = (<int64_t*>env_ids.data)[row], flags.data + (5 * row + 4) * count
-                memcpy(self.agent_flags.data + 2 * env_id * count, flags.data + (5 * row + 2) * count, 2 * count)
+                env_id, has_acted = (<int64_t*>env_ids.data)[row], flags.data + (FLAG_ROWS * row + ACTED) * count
+                shown = flags.data + (FLAG_ROWS * row + SHOWN_FLAGS) * count
+                is_acting = roster.data + (ROSTER_ROWS * row + ACTING) * count
+                memcpy(self.agent_flags.data + 2 * env_id * count, shown, 2 * count)
                 for i in range(count):
                     own = IS_TRANSITION if has_acted[i] else 0
-                    if roster.data[(4 * row + 1) * count + i] and (kind & IS_FIRST or not has_acted[i]):
+                    if is_acting[i] and (kind & IS_FIRST or not has_acted[i]):
                         own |= IS_FIRST
                     self.agent_kinds[env_id * count + i] = kind & ~(IS_FIRST | IS_TRANSITION) | own
         return 0
 
-    cdef dict by_agent(self, cnp.ndarray batch, Py_ssize_t kind):
-        """New arrays, from a contiguous batch whose rows have, for each kind, a number for each agent."""
-        cdef Py_ssize_t row, size = cnp.PyArray_ITEMSIZE(batch), offset = kind * len(self.agents) * size
+    cdef dict by_agent(self, cnp.ndarray batch, Py_ssize_t part):
+        """New arrays, from a contiguous batch whose rows have, for each part, a number for each agent."""
+        cdef Py_ssize_t row, size = cnp.PyArray_ITEMSIZE(batch), offset = part * len(self.agents) * size
         cdef Py_ssize_t width = cnp.PyArray_MultiplyList(batch.shape + 1, batch.ndim - 1) * size
         cdef cnp.ndarray column
         cdef dict columns = {}
@@ -104,7 +110,7 @@ cdef class ParallelCollector:
     cdef int add_finals(self, dict infos, list finals, Py_ssize_t count) except -1:
         final_info, present, states = infos["final_info"], np.zeros((count, len(self.agents)), bool), {}
         for row, observation in finals:
-            present[row], states[row] = observation["present"][0], observation.get("state")
+            present[row], states[row] = observation["present"][PRESENT], observation.get("state")
             infos["final_obs"][row] = {agent: observation[agent] for agent in self.agents}
         self.add_agents(final_info, count)
         final_info["present"] = self.by_agent(present, 0)

@@ -5,6 +5,7 @@ from libc.string cimport memcpy, memset
 
 from spacecodec._codec.ragged cimport writable_blank
 from spacecodec._engine cimport Driver
+from spacecodec.pettingzoo._layout cimport ACTED, ACTING, FLAG_ROWS, LAST_FLAGS, ROSTER_ROWS, SHOWN_FLAGS
 
 from collections.abc import Mapping
 
@@ -32,7 +33,7 @@ cdef class ParallelDriver(Driver):
     cdef list acting
     cdef bint is_callable
 
-    # The arrays that are written, as _layout.py has them, and their rows.
+    # The arrays that are written, as _layout.pxd has them, and their rows.
     cdef cnp.ndarray roster, rewards, flags
     cdef char* is_present
     cdef char* is_acting
@@ -53,10 +54,10 @@ cdef class ParallelDriver(Driver):
     def configure(self):
         agents, self.own_keys = self.setup.driver_options
         self.positions, self.count = {agent: i for i, agent in enumerate(agents)}, len(agents)
-        self.roster, self.flags = np.zeros((4, self.count), bool), np.zeros((5, self.count), bool)
+        self.roster, self.flags = [np.zeros((rows, self.count), bool) for rows in (ROSTER_ROWS, FLAG_ROWS)]
         self.rewards = np.zeros(self.count, np.float64)
         self.is_present, self.is_acting = self.roster.data, self.roster.data + self.count
-        self.last_flags = self.roster.data + 2 * self.count
+        self.last_flags = self.roster.data + LAST_FLAGS * self.count
 
     cpdef tuple reset(self, dict keywords):
         """The outcome stays as it is, since under same-step autoreset it is the last step's."""
@@ -69,7 +70,7 @@ cdef class ParallelDriver(Driver):
         returned = self.env.step({agent: action[agent] for agent in self.acting})
         self.is_written = False  # the environment has moved on, and after an error we would know only part of how
         observations, rewards, terminations, truncations, infos = dicts_of(returned, "step", 5)
-        cdef char* has_acted = <char*>memcpy(self.flags.data + 4 * self.count, self.is_acting, self.count)
+        cdef char* has_acted = <char*>memcpy(self.flags.data + ACTED * self.count, self.is_acting, self.count)
         observation = self.observe(observations, list(self.env.agents), True)
         for i in range(self.count):
             self.is_present[i] |= has_acted[i]
@@ -93,15 +94,15 @@ cdef class ParallelDriver(Driver):
         for agent, i in self.positions.items():
             self.is_present[i] = self.flags.data[self.count + i] = self.is_acting[i]
             observation[agent] = observation[agent] if self.is_acting[i] else self.blank(agent)
-        if not self.roster[1].any():  # between two episodes, where each row of AgentsAsEnvs must show the restart
-            self.roster[2], self.roster[3] = False, True
+        if not self.roster[ACTING].any():  # between two episodes, where each row of AgentsAsEnvs must show the restart
+            self.roster[LAST_FLAGS], self.roster[LAST_FLAGS + 1] = False, True
         memset(self.is_acting, False, self.count)
         self.acting, observation["present"] = [], self.roster
         self.end_step(observation, {"restarted": True})
 
     cpdef blank_outcome(self):
         memset(self.rewards.data, 0, self.count * sizeof(double))
-        memset(self.flags.data, False, 5 * self.count)
+        memset(self.flags.data, False, FLAG_ROWS * self.count)
         return self.rewards, self.flags, False
 
     def call(self, function, arguments):
@@ -124,9 +125,9 @@ cdef class ParallelDriver(Driver):
                 self.last_flags[i], self.last_flags[count + i] = self.flags.data[i], self.flags.data[count + i]
         observation["done"] = has_ended = not self.acting
         if has_ended:
-            memcpy(self.flags.data + 2 * count, self.last_flags, 2 * count)
+            memcpy(self.flags.data + SHOWN_FLAGS * count, self.last_flags, 2 * count)
             for i in range(count):  # one that never came, or left with no flag, is terminated
-                self.flags.data[2 * count + i] |= not self.last_flags[count + i]
+                self.flags.data[SHOWN_FLAGS * count + i] |= not self.last_flags[count + i]
         self.write_step(observation, (self.rewards, self.flags, has_ended), infos, has_ended)
 
     cdef dict observe(self, dict observations, list acting, bint has_state):

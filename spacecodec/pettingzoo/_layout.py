@@ -22,13 +22,13 @@ def by_agent(agents: list[Hashable], space_of: Any) -> spaces.Dict:
 
 
 def observation_layout(agents: spaces.Dict, state: Space[Any] | None) -> spaces.Dict:
-    """The rows of "present" say who is present, who is acting, and each agent's last two flags in this episode."""
+    """ "present" has the rows of _layout.pxd's Roster."""
     extras = [("present", _booleans(4, len(agents))), ("done", _booleans())]
     return spaces.Dict([*agents.items(), *extras, *([] if state is None else [("state", state)])])
 
 
 def outcome_layout(count: int) -> Space[Any]:
-    """The rewards; the two flags, the two that `AgentsAsEnvs` shows, and who acted; and whether the episode ended."""
+    """The rewards, the rows of _layout.pxd's Flags, and whether the episode has ended."""
     return spaces.Tuple([spaces.Box(-np.inf, np.inf, (count,), np.float64), _booleans(5, count), _booleans()])
 
 

@@ -59,7 +59,8 @@ def late_wake_ups(envs, calls):
         time.sleep(0.01)  # the workers sleep by now
         sent = time.perf_counter()
         began, ended = zip(*envs.call("run", nap), strict=True)
-        caller += time.perf_counter() - max(ended) > 0.03
+        is_calm = max(began) - sent < 0.01  # else the machine is so busy that even the way there was slow
+        caller += is_calm and time.perf_counter() - max(ended) > 0.03
         workers += max(began) - sent > 0.25
     return workers, caller
 

@@ -235,7 +235,8 @@ cdef class LastResults:
             stop = span.start
             while stop < span.stop:
                 start, status = stop, self.batches.statuses[stop]
-                stop = end_of_equal(requests, start, end_of_equal(self.batches.statuses, start, span.stop, 1), sizeof(Request))
+                stop = end_of_equal(self.batches.statuses, start, span.stop, 1)
+                stop = end_of_equal(requests, start, stop, sizeof(Request))
                 if status & Status.FAILED:
                     failures = (failures or {}) | dict(enumerate(payloads[start:stop], start))
                     payloads[start:stop] = [None] * (stop - start)  # a traceback can hold on to the caller's frames

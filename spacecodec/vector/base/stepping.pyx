@@ -39,7 +39,7 @@ class EngineMethods:
     def reset_async(self, seed=None, options=None):
         """Start a `reset` with that `seed` and those `options`, and return at once. `reset_wait` gives its result."""
         keywords = arguments.reset_keywords(seed, options, self.num_envs)
-        if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it may have come in the caller's code, after a `step_async`
+        if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it may have come after a `step_async`, unseen
             self._engine.give_up()
         self._engine.start_resets(keywords, "reset_async")
 
