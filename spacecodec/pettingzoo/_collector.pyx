@@ -25,6 +25,7 @@ from spacecodec._wire.tensors import is_tensor
 cnp.import_array()
 
 cdef tuple UNBATCHED = ("final_obs",)
+cdef str ADVICE = "Pass one action for each agent of each environment"
 
 
 @cython.final
@@ -127,9 +128,6 @@ cdef class ParallelCollector:
         return merge(values, len(states)) if values else np.full(len(states), None)
 
 
-cdef str ADVICE = "Pass one action for each agent of each environment"
-
-
 def interleave(*arrays):
     """The first row of each of some arrays or lists, then their second rows, and so on."""
     if type(arrays[0]) is list:
@@ -142,7 +140,7 @@ def interleave(*arrays):
 
 
 def split_by_agent(Tree tree not None, object actions, list agents, Py_ssize_t count):
-    """The inverse, for `count` rows of actions. They keep their type and dtype."""
+    """A batch for each agent, from `count` interleaved rows of actions. They keep their type and dtype."""
     cdef list parts = tree.split(actions)
     cdef LeafNode leaf
     for leaf in tree.leaves:

@@ -368,9 +368,8 @@ cdef class WrapperRelay(Relay):
         mask = None if self.mask is None else np.asarray(self.mask, bool)
         rows = slice(None) if mask is None else mask
         try:
-            results.kinds, results.all_kinds = np.zeros(results.count, np.uint8), RESET
+            results.kinds, results.all_kinds = kinds_of(self.row_kinds(layer), self.everyone) & 0, RESET
             results.kinds[rows] = RESET
-            self.row_kinds(layer)
             if self.inferred is not None:
                 self.inferred.note_resets(rows)
             if self.has_update:
