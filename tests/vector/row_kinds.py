@@ -31,6 +31,7 @@ N = 3
 ALL = list(range(N))
 AGENTS = ["stays", "leaves", "joins"]
 FAIL, DIE = -1, -2
+FAILURES = ["step", "step and recv", "send", "send_reset", "reset"]
 NUMBER = spaces.Box(-2, 2**30, (), np.int64)
 
 
@@ -175,7 +176,7 @@ class Machine(RuleBasedStateMachine):
         self.receive(count)
 
     @is_ours
-    @rule(env_id=st.sampled_from(ALL), how=st.sampled_from(["step", "step and recv", "send", "send_reset", "reset"]))
+    @rule(env_id=st.sampled_from(ALL), how=st.sampled_from(FAILURES))
     def fail(self, env_id, how):
         """A call that raises gives no row, so it changes neither flag."""
         self.receive(None)
@@ -211,6 +212,26 @@ class Machine(RuleBasedStateMachine):
         assert np.stack([self.envs.is_first, self.envs.is_transition], 1).tolist() == self.flat(ALL)
 
 
+def tour(machine):
+    """Every rule in each of its forms, of which a few random runs would miss some."""
+    machine.start()
+    machine.step(6)
+    machine.reset([0, 2])
+    if hasattr(machine.envs, "pending_ids"):
+        machine.send([2, 0], resets=False)
+        machine.send([1], resets=True)
+        machine.recv(2)
+        for how in FAILURES:
+            machine.fail(1, how)
+            machine.step(2)
+    for in_lock_step in (True, False) if machine.may_restart else ():
+        machine.crash(2, in_lock_step)
+        machine.flags_agree()
+        machine.step(2)
+    machine.teardown()
+
+
 def check_row_kinds(make, env_class=Logging, may_restart=True, examples=30, steps=20):
+    tour(Machine(make, env_class, may_restart))
     options = settings(max_examples=times(examples), stateful_step_count=steps)
     run_state_machine_as_test(lambda: Machine(make, env_class, may_restart), settings=options)
