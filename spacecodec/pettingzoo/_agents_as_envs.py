@@ -55,7 +55,7 @@ class AgentsAsEnvs(Layer, VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata, self.render_mode, self.autoreset_mode = envs.metadata, envs.render_mode, base.autoreset_mode
-        self._relay, self._row_kinds = _AgentsRelay(self, base), base._guard.collector.agent_kinds
+        self._relay, self._row_kinds = _AgentsRelay(self, base), base._collector.agent_kinds
 
     def _common(self, spaces: Any, role: str) -> Space[Any]:
         first, *others = self.possible_agents
@@ -82,7 +82,7 @@ class _AgentsRelay(Relay):
         self._agents, self._size = layer.possible_agents, layer.num_agents
         self._observations = compile_space(layer.single_observation_space)
         self._actions = compile_space(layer.single_action_space)
-        self._collector, self._states = base._guard.collector, base._states if base._has_state_space else None
+        self._collector, self._states = base._collector, base._states if base._has_state_space else None
 
     def beneath(self, layer: AgentsAsEnvs, name: str) -> Any:
         found = getattr(layer.envs, name)
@@ -96,17 +96,17 @@ class _AgentsRelay(Relay):
         return method(**self._reset_arguments(seed, options, len(self.everyone)))
 
     def send_reset(self, method: Any, env_ids: NDArray[np.int64], seed: Any, options: Any) -> None:
-        method(self._whole(env_ids), **self._reset_arguments(seed, options, len(env_ids)))
+        method(self._owners(env_ids), **self._reset_arguments(seed, options, len(env_ids)))
 
     def send(self, layer: Any, method: Any, actions: Any, env_ids: NDArray[np.int64]) -> None:
-        owners = self._whole(env_ids)
+        owners = self._owners(env_ids)
         method(self.pass_actions_down(layer, actions, env_ids), owners)
 
     def recv(self, method: Any, batch_size: Any, timeout: float | None, env_ids: Any) -> tuple[Any, ...]:
         count = arguments.batch_size(batch_size)
         if count is not None and count % self._size:
             raise ValueError(f"`batch_size` must be a multiple of the {self._size} agents, got {count}")
-        owners = None if env_ids is None else self._whole(self.checked_ids(env_ids))
+        owners = None if env_ids is None else self._owners(self.checked_ids(env_ids))
         steps = method(count and count // self._size, timeout, env_ids=owners)
         return *steps[:5], self._rows(steps.env_ids)
 
@@ -129,12 +129,9 @@ class _AgentsRelay(Relay):
         return (np.asarray(env_ids, np.int64)[:, None] * self._size + np.arange(self._size)).ravel()
 
     def _owners(self, rows: NDArray[np.int64]) -> list[int]:
-        """The environments of `rows`, each once."""
-        return list(dict.fromkeys((rows // self._size).tolist()))
-
-    def _whole(self, rows: NDArray[np.int64]) -> list[int]:
-        """The same, for rows that must be all of theirs."""
-        if not np.array_equal(self._rows(owners := self._owners(rows)), rows):
+        """The environments of `rows`, which must be all of theirs."""
+        owners = list(dict.fromkeys((rows // self._size).tolist()))
+        if not np.array_equal(self._rows(owners), rows):
             raise ValueError(
                 f"An environment's {self._size} agents step and reset together, so its rows must all be there, "
                 f"in order. Got the rows {show(rows.tolist())}."
@@ -144,32 +141,34 @@ class _AgentsRelay(Relay):
     def _call(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run a call once in each environment of its rows, and return a result for each row."""
         call = inspect.signature(method).bind(*args, **kwargs)
-        given, rows = call.arguments, self.checked_ids(call.arguments.get("env_ids"))
+        given, owners = call.arguments, (self.checked_ids(call.arguments.get("env_ids")) // self._size).tolist()
+        distinct = list(dict.fromkeys(owners))
         for name in ("args_list", "kwargs_list", "values"):
             if isinstance(given.get(name), (list, tuple)) or (name != "values" and given.get(name) is not None):
-                given[name] = self._one_for_each_owner(name, given[name], rows)
+                given[name] = _one_for_each_owner(name, given[name], owners)
         if given.get("env_ids") is not None:
-            given["env_ids"] = self._owners(rows)
+            given["env_ids"] = distinct
         if (results := method(*call.args, **call.kwargs)) is None:
             return None
-        by_owner = dict(zip(self._owners(rows), results, strict=True))
-        return tuple(by_owner[owner] for owner in (rows // self._size).tolist())
-
-    def _one_for_each_owner(self, name: str, values: Sequence[Any], rows: NDArray[np.int64]) -> list[Any]:
-        found: dict[int, Any] = {}
-        for row, value in zip(rows.tolist(), arguments.one_each(name, values, len(rows)), strict=True):
-            first = found.setdefault(row // self._size, value)
-            if first is not value and not data_equivalence(first, value, exact=True):
-                raise ValueError(f"`{name}` has both {show(first)} and {show(value)} for the rows of one environment")
-        return list(found.values())
+        by_owner = dict(zip(distinct, results, strict=True))
+        return tuple(by_owner[owner] for owner in owners)
 
     def _reset_arguments(self, seed: Any, options: Any, count: int) -> dict[str, Any]:
         """For a reset of `count` rows. An integer seed, or one dict of options, is for the environments as it is."""
         if arguments.is_one_each(options):
             options = list(arguments.one_each("options", options, count))[:: self._size]
         elif isinstance(options, Mapping) and "reset_mask" in options:
-            self._whole(np.array(arguments.masked(options["reset_mask"], len(self.everyone))))
+            self._owners(np.array(arguments.masked(options["reset_mask"], len(self.everyone))))
             options = {**options, "reset_mask": options["reset_mask"][:: self._size]}
         if np.iterable(seed) and not isinstance(seed, str):
             seed = arguments.one_each("seed", seed, count)[:: self._size]  # type: ignore[arg-type]
         return {"seed": seed, "options": options}
+
+
+def _one_for_each_owner(name: str, values: Sequence[Any], owners: list[int]) -> list[Any]:
+    found: dict[int, Any] = {}
+    for owner, value in zip(owners, arguments.one_each(name, values, len(owners)), strict=True):
+        first = found.setdefault(owner, value)
+        if first is not value and not data_equivalence(first, value, exact=True):
+            raise ValueError(f"`{name}` has both {show(first)} and {show(value)} for the rows of one environment")
+    return list(found.values())

@@ -19,8 +19,9 @@ import numpy as np
 
 from spacecodec._codec.messages import misfit, show
 from spacecodec._codec.take import map_rows
-from spacecodec._engine import merge
+from spacecodec._engine import common_dtype, merge
 from spacecodec._wire.tensors import is_tensor
+from spacecodec.vector.base.steps import pick_rows
 
 cnp.import_array()
 
@@ -36,7 +37,7 @@ cdef class ParallelCollector:
     cdef Tree states
     cdef bint reuses_batches
 
-    # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the
+    # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the RowKind.
     cdef readonly cnp.ndarray agent_flags
     cdef readonly bytearray agent_kinds
 
@@ -181,7 +182,7 @@ def infos_by_row(dict infos, list agents, Tree states, object is_real):
         elif key == "state" and states is not None:
             rows[key] = map_rows(states, interleave, *[value] * len(agents))
         else:
-            rows[key] = repeated(value, len(agents))
+            rows[key] = pick_rows(value, np.arange(len(is_real)).repeat(len(agents)), len(is_real))
         if key in ("present", "acting", "state") and f"_{key}" not in infos:
             rows[f"_{key}"] = is_real.repeat(len(agents))
     if shared := [key for key in own if key in rows]:
@@ -198,35 +199,18 @@ cdef dict infos_of(object agent, dict infos):
     return {}
 
 
-cdef object repeated(object value, Py_ssize_t times):
-    if isinstance(value, dict):
-        return {key: repeated(member, times) for key, member in value.items()}
-    return value.repeat(times, axis=0) if isinstance(value, np.ndarray) else value
-
-
 cdef dict interleave_dicts(list dicts, Py_ssize_t count):
     cdef dict infos = {}
     for key in dict.fromkeys([key for each in dicts for key in each]):
         given = [each[key] for each in dicts if key in each]
         if all([isinstance(batch, dict) for batch in given]):
             infos[key] = interleave_dicts([each.get(key, {}) for each in dicts], count)
-        elif are_alike(given):
+        elif not any([isinstance(batch, dict) for batch in given]) and common_dtype(given) is not None:
             blank = np.full_like(given[0], None) if given[0].dtype == object else np.zeros_like(given[0])
             infos[key] = interleave(*[each.get(key, blank) for each in dicts])
         else:
             infos[key] = objects([row_of(each, key, row) for row in range(count) for each in dicts])
     return infos
-
-
-cdef bint are_alike(list batches) except -1:
-    """Whether one array can hold them all, with no value changed."""
-    if any([isinstance(batch, dict) for batch in batches]) or len({batch.shape for batch in batches}) > 1:
-        return False
-    dtypes = {batch.dtype for batch in batches}
-    if len(dtypes) > 1 and all([dtype.kind in "biuf" for dtype in dtypes]):
-        common = np.result_type(*dtypes)
-        return all([batch.dtype.kind == "f" or batch.astype(common).tolist() == batch.tolist() for batch in batches])
-    return len(dtypes) == 1
 
 
 cdef object row_of(dict infos, object key, Py_ssize_t row):

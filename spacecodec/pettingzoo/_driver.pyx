@@ -32,6 +32,7 @@ cdef class ParallelDriver(Driver):
     cdef dict blanks
     cdef list acting
     cdef bint is_callable
+    cdef bint knows_agents  # not before a reset, nor after an error in a result, of which we know only a part
 
     # The arrays that are written, as _layout.pxd has them, and their rows.
     cdef cnp.ndarray roster, rewards, flags
@@ -61,14 +62,18 @@ cdef class ParallelDriver(Driver):
 
     cpdef tuple reset(self, dict keywords):
         """The outcome stays as it is, since under same-step autoreset it is the last step's."""
-        observations, infos = dicts_of(self.env.reset(**keywords), "reset", 2)
+        returned = self.env.reset(**keywords)
+        self.knows_agents = False
+        observations, infos = dicts_of(returned, "reset", 2)
         memset(self.last_flags, False, 2 * self.count)
-        return self.observe(observations, list(self.env.agents), True), self.checked(infos)
+        first = self.observe(observations, list(self.env.agents), True), self.checked(infos)
+        self.knows_agents = True
+        return first
 
     cpdef step(self, action):
         self.begin_step()
         returned = self.env.step({agent: action[agent] for agent in self.acting})
-        self.is_written = False  # the environment has moved on, and after an error we would know only part of how
+        self.knows_agents = False
         observations, rewards, terminations, truncations, infos = dicts_of(returned, "step", 5)
         cdef char* has_acted = <char*>memcpy(self.flags.data + ACTED * self.count, self.is_acting, self.count)
         observation = self.observe(observations, list(self.env.agents), True)
@@ -113,7 +118,7 @@ cdef class ParallelDriver(Driver):
         return function(self.env, *arguments)
 
     cdef int begin_step(self) except -1:
-        if not self.is_written:
+        if not self.knows_agents or self.has_unwritten_reset:
             raise ResetNeeded("Call `reset` before `step`, and again after a result that was an error.")
         self.blank_outcome()
         return 0
@@ -129,6 +134,7 @@ cdef class ParallelDriver(Driver):
             for i in range(count):  # one that never came, or left with no flag, is terminated
                 self.flags.data[SHOWN_FLAGS * count + i] |= not self.last_flags[count + i]
         self.write_step(observation, (self.rewards, self.flags, has_ended), infos, has_ended)
+        self.knows_agents = True
 
     cdef dict observe(self, dict observations, list acting, bint has_state):
         """Note who is present and who is acting, and return the engine's observation."""

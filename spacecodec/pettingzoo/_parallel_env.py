@@ -79,7 +79,8 @@ class ParallelVectorEnv(_Base):
             outcomes=compile_space(outcome_layout(len(agents))),
             driver_options=(agents, own_keys),
         )
-        return setup, ParallelCollector(agents, self.num_envs, self._states, self.copy)
+        self._collector = ParallelCollector(agents, self.num_envs, self._states, self.copy)
+        return setup, self._collector
 
     def step_async(self, actions: Any) -> None:
         """Start a `step` and return at once. `actions` has a batch for every agent, absent ones included."""

@@ -18,7 +18,6 @@ from spacecodec._os.clock import now, wait_until
 
 class InProcessBackend(Backend):
     serializer = Copier()
-    has_workers = False
     _server: Server | None = None
     _end: DirectEnd | None = None
     _closes_late = False

@@ -31,14 +31,12 @@ class Loss(NamedTuple):
 
 class Backend(ABC):
     serializer: Serializer
-    has_workers = True
-    """If not, nothing can be stopped, lost or replaced."""
     shared_memory = False
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
         self.driver_class, self.env_fns = driver_class, list(env_fns)
         unpack = self.serializer.unpack  # equal pickles give one object, which needs no comparing
-        self._load_description = functools.lru_cache(2)(unpack) if self.has_workers else unpack
+        self._load_description = unpack if self.serializer.in_one_process else functools.lru_cache(2)(unpack)
         self.created_at = now()
         self.processes: list[Any] = []
         count = min(count, len(env_fns))

@@ -114,7 +114,7 @@ cdef class Engine(Guard):
         self.dispatcher = Dispatcher(transport, self.results, self.supervisor, options.max_concurrency)
         self.table, self.row_kinds = self.dispatcher.table, bytearray(self.batches.num_envs)
         self.everyone, self.serializer = self.table.everyone, backend.serializer
-        self.scratch = writer(not backend.has_workers)
+        self.scratch = writer(self.serializer.in_one_process)
 
     def start_steps(self, actions, EnvIds env_ids, str caller):
         """`env_ids` is None for a lock step."""
@@ -185,10 +185,8 @@ cdef class Engine(Guard):
             self.dispatcher.settle(ids)
             replies, failures, results = {}, {}, []
             for env_id in ids:
-                status = self.batches.statuses[env_id]
-                payload = self.batches.reply_payloads[env_id] if status & Status.HAS_PAYLOAD else None
-                (failures if status & Status.FAILED else replies)[env_id] = payload
-                self.batches.request_payloads[env_id] = self.batches.reply_payloads[env_id] = None
+                outcome = failures if self.batches.statuses[env_id] & Status.FAILED else replies
+                outcome[env_id], self.batches.request_payloads[env_id] = self.batches.pop_reply(env_id), None
             if failures:
                 raise self.failure(failures, self.serializer.unpack_error(failures))
             for env_id, reply in replies.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,10 @@ def merge(values: dict[int, Any], rows: int) -> NDArray[Any]:
     if not _is_stackable(first) or not all(_is_stackable(v) or type(v) is np.bool_ for v in values.values()):
         return objects(values, rows)
     arrays = {row: np.asarray(value) for row, value in values.items()}
-    dtype = _common_dtype({array.dtype for array in arrays.values()})
-    shapes = {array.shape for array in arrays.values()}
-    if dtype is None or len(shapes) > 1 or not all(_holds(dtype, array) for array in arrays.values()):
+    dtype = common_dtype(arrays.values())
+    if dtype is None or (dtype.kind == "O" and not isinstance(first, np.ndarray)):  # as for an integer past 64 bits
         return objects(values, rows)
-    if dtype.kind == "O" and not isinstance(first, np.ndarray):  # an integer past 64 bits
-        return objects(values, rows)
-    batch = np.zeros((rows, *shapes.pop()), dtype)
+    batch = np.zeros((rows, *np.shape(first)), dtype)
     for row, array in arrays.items():
         batch[row, ...] = array
     return batch
@@ -37,11 +35,16 @@ def _is_stackable(value: object) -> bool:
     return type(value) in (int, float, bool) or isinstance(value, (np.number, np.ndarray))
 
 
-def _common_dtype(dtypes: set[np.dtype[Any]]) -> np.dtype[Any] | None:
+def common_dtype(arrays: Collection[NDArray[Any]]) -> np.dtype[Any] | None:
+    """That of one array which can hold them all with no value changed, if they have one shape."""
+    dtypes = {array.dtype for array in arrays}
+    if len({array.shape for array in arrays}) > 1:
+        return None
     if len(dtypes) == 1:
         return dtypes.pop()
     kinds = {dtype.kind for dtype in dtypes}
-    return np.result_type(*dtypes) if kinds <= set("biufc") or kinds in ({"U"}, {"S"}) else None
+    dtype = np.result_type(*dtypes) if kinds <= set("biufc") or kinds in ({"U"}, {"S"}) else None
+    return dtype if dtype is not None and all(_holds(dtype, array) for array in arrays) else None
 
 
 def _holds(dtype: np.dtype[Any], array: NDArray[Any]) -> bool:

@@ -228,7 +228,6 @@ cdef class LastResults:
     cdef dict accept(self, EnvIds ids, const Request* requests):
         """Make each good reply its environment's last result. Returns the failures by id, or None."""
         cdef dict failures = None
-        cdef list payloads = self.batches.reply_payloads
         cdef Py_ssize_t start, stop
         cdef uint8_t status
         for span in ids.spans[:ids.length]:
@@ -238,12 +237,11 @@ cdef class LastResults:
                 stop = end_of_equal(self.batches.statuses, start, span.stop, 1)
                 stop = end_of_equal(requests, start, stop, sizeof(Request))
                 if status & Status.FAILED:
-                    failures = (failures or {}) | dict(enumerate(payloads[start:stop], start))
-                    payloads[start:stop] = [None] * (stop - start)  # a traceback can hold on to the caller's frames
+                    failures = (failures or {}) | {each: self.batches.pop_reply(each) for each in range(start, stop)}
                     continue
                 if (status | bits_in(self.statuses, start, stop)) & Status.HAS_PAYLOAD:
                     for env_id in range(start, stop):
-                        self.payloads[env_id], payloads[env_id] = payloads[env_id], None
+                        self.payloads[env_id] = self.batches.pop_reply(env_id)
                 memset(self.last_buffers + start, requests[start].buffer, stop - start)
                 memcpy(self.row_kinds + start, self.batches.row_kinds + start, stop - start)
                 memset(self.statuses + start, status, stop - start)

@@ -120,6 +120,8 @@ cdef class Batches:
     cdef list request_payloads
     cdef list reply_payloads
 
+    cdef object pop_reply(self, Py_ssize_t env_id)
+
 
 cdef Layout observation_layout(Tree tree, Py_ssize_t num_envs)
 cdef Layout outcome_layout(Tree tree, Py_ssize_t num_envs)

@@ -16,7 +16,7 @@ from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.ragged cimport RegisteredLeaf
 from spacecodec._codec.selection cimport Selection, select_listed, select_range
-from spacecodec._engine.protocol.requests cimport BLANK_BUFFER
+from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, Status
 from spacecodec._os.platform cimport Region, borrow, round_up
 from spacecodec._wire.arrays cimport cast, data_of, new_array
 from spacecodec._wire.values cimport (
@@ -327,6 +327,11 @@ cdef class Batches:
         self.finish_times, self.step_seconds = <double*>(memory.data + times), <double*>(memory.data + seconds)
         self.row_kinds, self.statuses = <uint8_t*>(memory.data + kinds), <uint8_t*>(memory.data + statuses)
         self.request_payloads, self.reply_payloads = [None] * self.num_envs, [None] * self.num_envs
+
+    cdef object pop_reply(self, Py_ssize_t env_id):
+        """The payload of an environment's reply, or None. It must not stay, as a traceback holds on to frames."""
+        payload, self.reply_payloads[env_id] = self.reply_payloads[env_id], None
+        return payload if self.statuses[env_id] & Status.HAS_PAYLOAD else None
 
 
 cdef str ADVICE = "Pass one action for each environment"

@@ -22,6 +22,8 @@ class RemoteTraceback(Exception):
 class Serializer:
     """Pickles. `is_local` says that both sides are on one machine, so that a value may hold handles."""
 
+    in_one_process = False
+
     def __init__(self, is_local: bool = True) -> None:
         self._is_local = is_local
 
@@ -55,6 +57,8 @@ class Serializer:
 
 class Copier(Serializer):
     """Within one process, where a payload is a copy of the value, and a request that was cut short has none."""
+
+    in_one_process = True
 
     def pack(self, value: object, for_call: bool = False) -> Any:
         """A call passes objects as themselves, since reaching them is what it is for."""

@@ -4,6 +4,7 @@ The simplest is here too: within one process both ends have the same Batches, an
 """
 
 cimport cython
+from libc.string cimport memset
 
 from spacecodec._engine.protocol.batches cimport Batches, EnvIds
 from spacecodec._engine.protocol.requests cimport Run, Status
@@ -82,7 +83,6 @@ cdef class WorkerEnd:
 cdef class DirectEnd(WorkerEnd):
     cdef Writer runs
     cdef Py_ssize_t taken  # of the runs
-    cdef Py_ssize_t replies  # to those
     cdef public bint must_close
     cdef readonly size_t thread  # the one that is serving, or 0
 
@@ -96,29 +96,26 @@ cdef class DirectEnd(WorkerEnd):
         return True
 
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
-        self.replies += 1
         return not self.must_close
 
 
 @cython.final
 cdef class DirectTransport(Transport):
-    """`serve` answers the requests that `end` has."""
+    """`serve` answers the requests that `end` has. Until then each counts as failed, in case that is interrupted."""
 
     cdef readonly DirectEnd end
     cdef object serve
-    cdef EnvIds posted
 
     def __init__(self, geometry, serve):
         cdef Py_ssize_t nbytes = max(geometry.ends)
         with suppress(OSError):  # without a file, large batches are copied instead of lent
             self.file = new_memory(nbytes)
         self.batches = Batches(geometry, map_private(nbytes) if self.file is None else map_file(self.file, nbytes))
-        self.end, self.serve, self.posted = DirectEnd(self.batches), serve, EnvIds()
-        self.answers_at_once = True
+        self.end, self.serve, self.answers_at_once = DirectEnd(self.batches), serve, True
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
-        put(self.end.runs, run, sizeof(Run))
-        return self.posted.append(run.first, run.first + run.count)
+        memset(self.batches.statuses + run.first, Status.FAILED, run.count)
+        return put(self.end.runs, run, sizeof(Run))
 
     cdef int flush(self) except -1:
         self.end.thread = get_ident()
@@ -126,20 +123,10 @@ cdef class DirectTransport(Transport):
             self.serve()
         finally:
             self.end.thread = 0
-            self.conclude()
         return 0
-
-    cdef int conclude(self) except -1:
-        """Fail the requests that an interruption has left. No Python code runs here, so no second one can strike."""
-        cdef Py_ssize_t env_id, replies = self.end.replies
-        for span in self.posted.spans[:self.posted.length]:
-            for env_id in range(span.start + max(replies, 0), span.stop):
-                self.batches.statuses[env_id], self.batches.reply_payloads[env_id] = Status.FAILED, None
-            replies -= span.stop - span.start
-        self.end.taken = self.end.replies = 0
-        return self.end.runs.clear()
 
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
-        answered.extend(self.posted)
-        self.posted.clear()
-        return 0
+        for run in (<Run*>self.end.runs.data)[:self.end.runs.size // sizeof(Run)]:
+            answered.append(run.first, run.first + run.count)
+        self.end.taken = 0
+        return self.end.runs.clear()

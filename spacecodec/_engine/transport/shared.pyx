@@ -429,9 +429,7 @@ cdef class SharedEnd(WorkerEnd):
         return True
 
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
-        cdef bytes payload = None
-        if self.batches.statuses[env_id] & Status.HAS_PAYLOAD:
-            payload, self.batches.reply_payloads[env_id] = self.batches.reply_payloads[env_id], None
+        cdef bytes payload = self.batches.pop_reply(env_id)
         cdef bint fits = payload is None or fill(self.memory.reply_box(env_id), self.memory.reply_room, payload)
         self.queue.answered += 1
         publish(&self.queue.words.answered, self.queue.answered)

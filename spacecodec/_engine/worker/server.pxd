@@ -37,7 +37,6 @@ cdef class Driver:
     cdef uint8_t kind  # of the row that is being made, as far as that is known
     cdef bint has_ended  # the episode has ended, and no reset has followed
     cdef bint has_unwritten_reset  # the environment was reset, and no row has shown that yet
-    cdef bint is_written  # the latest reset or step gave a row
     cdef bint is_replacement  # it stands in for a lost environment, and has not been reset
     cdef object seed  # for the first reset of a replacement
 

@@ -26,7 +26,6 @@ from collections import namedtuple
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
-from spacecodec._engine.protocol.serializers import Copier
 from spacecodec._wire.pickling import UnportableError
 from spacecodec.errors import EncodeError
 
@@ -99,7 +98,6 @@ cdef class Driver:
             return 0
         if self.is_replacement:  # with autoreset disabled, a truncated environment may be stepped again
             self.start_episode({})
-            self.is_written = True
         self.kind |= IS_TRANSITION | (STARTS_EPISODE | AFTER_END if self.has_unwritten_reset else 0)
         self.step(action)
         return 0
@@ -117,9 +115,8 @@ cdef class Driver:
         return first
 
     cdef int write(self, observation, outcome, extra, info) except -1:
-        self.is_written = False
         self.writer.write(observation, outcome, extra, info, self.kind)
-        self.is_written, self.has_unwritten_reset = True, False
+        self.has_unwritten_reset = False
         return 0
 
     cpdef write_step(self, observation, outcome, info, bint has_ended, extra=None):
@@ -128,7 +125,7 @@ cdef class Driver:
         `outcome` is a value of the Setup's `outcomes`. `extra` is a part of it whose shape the Setup cannot know, such
         as a reward that is a vector.
         """
-        self.has_ended, self.is_written = has_ended, False
+        self.has_ended = has_ended
         if has_ended:
             self.kind |= ENDS_EPISODE
             if self.resets_same_step:
@@ -143,7 +140,7 @@ cdef class ResultWriter:
     """Puts a result into its environment's rows, and what has no column into the payload."""
 
     def __init__(self, Batches batches, setup, serializer):
-        self.batches, self.payload = batches, writer(type(serializer) is Copier)
+        self.batches, self.payload = batches, writer(serializer.in_one_process)
         self.batch_infos, self.keeps_misfits = setup.batch_infos, setup.keeps_misfits
         self.observations = observation_layout(setup.observations, batches.num_envs)
         self.outcomes = outcome_layout(setup.outcomes, batches.num_envs)
@@ -175,7 +172,7 @@ cdef class ResultWriter:
                 self.status |= Status.INFO_IN_PAYLOAD
         # Last, when nothing else can fail: in place, the row holds the last observation.
         if self.request.in_place:
-            batches.statuses[self.env_id] = Status.OVERWRITING
+            batches.statuses[self.env_id] = Status.OVERWRITING | Status.FAILED
         slot = self.request.buffer * batches.num_envs + self.env_id
         return write_slot(self.observations, batches.observations, observation, slot, self.payload)
 
