@@ -9,6 +9,7 @@ cimport numpy as cnp
 from cython cimport floating
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy, memset
 
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
@@ -184,6 +185,11 @@ def count_steps(wrapper, Results results not None):
     cdef double* start = <double*>numbers_in(starts, cnp.NPY_FLOAT64, results.num_envs)
     cdef char* has_ended = numbers_in(dones, cnp.NPY_BOOL, results.num_envs)
     cdef double now = perf_counter() if results.all_kinds & ~(IS_TRANSITION | STEPPED) else 0
+    cdef cnp.ndarray mask = None, final_returns = None, final_lengths = None, seconds = None
+    if results.all_kinds & ENDS_EPISODE:  # even with none to record, as scripts read them at any set flag
+        mask, final_lengths = np.zeros(results.count, bool), np.zeros(results.count, np.int64)
+        final_returns = np.zeros((results.count, *(<object>returns).shape[1:]), FLOAT64)
+        seconds = np.zeros(results.count, FLOAT64)
     for row in range(results.count):
         env_id, kind = id_at(results, row), kind_at(results, row)
         has_ended[env_id] = kind & ENDS_EPISODE != 0 if kind else has_ended[env_id]
@@ -193,27 +199,17 @@ def count_steps(wrapper, Results results not None):
             length[env_id] += 1
             for i in range(width):
                 total[env_id * width + i] += (<double*>rewards.data)[row * width + i]
-    if not results.all_kinds & ENDS_EPISODE:
-        return None
-
-    cdef cnp.ndarray mask = np.zeros(results.count, bool)
-    cdef cnp.ndarray final_returns = np.zeros((results.count, *(<object>returns).shape[1:]), FLOAT64)
-    cdef cnp.ndarray final_lengths = np.zeros(results.count, np.int64), seconds = np.zeros(results.count, FLOAT64)
-    for row in range(results.count):
-        env_id, kind = id_at(results, row), kind_at(results, row)
         if kind & ENDS_EPISODE and kind & STEPPED:  # and is no restart between two episodes
             mask.data[row], (<int64_t*>final_lengths.data)[row] = True, length[env_id]
             (<double*>seconds.data)[row] = round(now - start[env_id], 6)
-            for i in range(width):
-                (<double*>final_returns.data)[row * width + i] = total[env_id * width + i]
+            memcpy(<double*>final_returns.data + row * width, total + env_id * width, width * sizeof(double))
             if starts_over(kind):
                 begin(total + env_id * width, width, length + env_id, start + env_id, now)
-    return {"r": final_returns, "l": final_lengths, "t": seconds}, mask
+    return None if mask is None else ({"r": final_returns, "l": final_lengths, "t": seconds}, mask)
 
 
 cdef inline void begin(double* total, Py_ssize_t width, int64_t* length, double* start, double now) noexcept:
-    for i in range(width):
-        total[i] = 0
+    memset(total, 0, width * sizeof(double))
     length[0], start[0] = 0, now
 
 
