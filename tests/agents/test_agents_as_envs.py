@@ -121,12 +121,12 @@ def test_agents_with_different_spaces_and_other_environments_are_refused():
         AgentsAsEnvs(make_vec("CartPole-v1", vector_kwargs={"num_workers": 0}))
 
 
-def with_infos(**infos):
+def with_infos(names="ab", /, **infos):
     class Informed(Colony):
         def reset(self, seed=None, options=None):
             return super().reset()[0], infos
 
-    return AgentsAsEnvs(in_process([partial(Informed, names="ab")])).reset()[1]
+    return AgentsAsEnvs(in_process([partial(Informed, names=names)])).reset()[1]
 
 
 @pytest.mark.parametrize(
@@ -137,11 +137,24 @@ def with_infos(**infos):
         ("text", 1, ["text", np.int64(1)]),
         (np.ones(1), np.ones(2), [np.ones(1), np.ones(2)]),
         ({"x": 1}, 2, [{"x": np.int64(1)}, np.int64(2)]),
+        (np.array(["a"]), np.array(["long"]), np.array([["a"], ["long"]])),
     ],
 )
 def test_no_info_is_lost_where_agents_disagree(a, b, expected):
     batch = with_infos(a={"score": a}, b={"score": b})["score"]
     assert_same(list(batch) if batch.dtype == object else batch, expected)
+
+
+def test_nested_infos_have_a_row_for_each_agent():
+    infos = with_infos(a={"own": {"x": 1}}, b={"own": {"x": 2, "y": 0.5}}, shared={"z": 3})
+    both, second = np.array([True, True]), np.array([False, True])
+    assert_same(infos["own"], {"x": np.array([1, 2]), "_x": both, "y": np.array([0, 0.5]), "_y": second})
+    assert_same(infos["shared"], {"z": np.array([3, 3]), "_z": both})
+
+
+def test_an_agent_without_an_info_on_which_the_others_disagree_has_none():
+    infos = with_infos("abc", a={"score": "text"}, c={"score": 1})
+    assert (infos["score"].tolist(), infos["_score"].tolist()) == (["text", None, 1], [True, False, True])
 
 
 def test_an_info_that_is_both_an_agents_and_the_environments_is_an_error():
@@ -193,3 +206,17 @@ def test_a_frame_stack_on_it_follows_restarts_and_failed_steps(make, mode):
     unseen = inner.observations["a"][0]
     observations, *_, infos = envs.step([0, 0])
     assert_same((infos["final_obs"][0] if mode is AutoresetMode.SAME_STEP else observations[0])[0], unseen)
+
+
+@pytest.mark.filterwarnings("ignore:.*restart")
+def test_a_restart_between_two_episodes_truncates_every_row_and_is_no_episode(make):
+    inner = make([partial(Colony, names="ab", length=1)], max_restarts=1)
+    envs = wrappers.RecordEpisodeStatistics(AgentsAsEnvs(inner))
+    envs.reset(seed=0)
+    assert envs.step([1, 1])[4]["_episode"].all()
+    inner.processes[0].kill()
+    wait_until(partial(is_gone, inner.processes[0].pid))
+    _, rewards, terminations, truncations, infos = envs.step([1, 1])
+    assert (rewards.tolist(), terminations.tolist(), truncations.tolist()) == ([0, 0], [False] * 2, [True] * 2)
+    assert infos["restarted"].all()
+    assert not infos["_episode"].any()

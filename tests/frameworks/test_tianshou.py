@@ -80,6 +80,21 @@ def test_attributes_rendering_and_nested_actions(make):
         envs.reset()
 
 
+def test_observations_of_different_shapes_come_as_objects(make):
+    envs = make([partial(Scripted, obs=np.ones(size)) for size in (1, 2)])
+    envs.reset()
+    assert_same(list(envs.step([0, 0])[0]), [np.ones(1), np.ones(2)])
+
+
+def test_an_environments_own_seed_method_is_used_as_in_the_original(make):
+    class Seeded(Scripted):
+        def seed(self, seed):
+            return [seed, "own"]
+
+    with closing(original.SubprocVectorEnv([Seeded] * 2)) as theirs:
+        assert make([Seeded] * 2).seed(5) == theirs.seed(5) == [[5, "own"], [6, "own"]]
+
+
 class Leaning(Policy):
     """Tianshou 2.1's AsyncCollector needs a `state` in the result, with any vector environment."""
 

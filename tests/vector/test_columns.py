@@ -49,6 +49,19 @@ def test_infos_change_between_steady_and_not_with_no_difference(make_both, batch
     envs.recv()
 
 
+def test_one_batch_may_have_infos_of_two_steady_formats(make_both):
+    envs = make_both([Reporter] * N)
+    envs.reset()
+    for _ in range(9):
+        envs.step(np.array([[0, 1]] * N))
+    envs.send(np.array([[0, 7]]), [0])
+    for _ in range(40):  # the second kind becomes the steady one meanwhile
+        envs.send(np.array([[1, 2]]), [1])
+        envs.recv(env_ids=[1])
+    envs.send(np.array([[1, 8]]), [1])
+    assert_same(envs.recv(env_ids=[0, 1]).infos, batch_infos([KINDS[0](7), KINDS[1](8)]))
+
+
 def test_a_steady_info_is_promoted_beside_one_that_differs(make_both):
     envs = make_both([partial(Scripted, info={"x": 1})] * 3)
     envs.reset()

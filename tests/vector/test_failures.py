@@ -126,6 +126,13 @@ def test_a_death_is_reported_while_others_are_still_stepping(make_any, trap, tex
     assert (caught.value.env_ids, caught.value.exitcode) == ((1,), exitcode)
 
 
+def test_after_a_death_during_a_call_the_others_take_new_calls(make):
+    envs = make(counters(2))
+    with pytest.raises(WorkerError, match=KILLED):
+        envs.call_each("run", [(kill_self,), (int,)])
+    assert envs.get_attr("label", env_ids=[1]) == (1,)
+
+
 def test_a_death_in_the_middle_of_a_large_message_is_reported(make):
     envs = make(counters(2))
     envs.call_async("run", lambda: (threading.Timer(0.3, kill_self).start(), bytes(40 << 20)))

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.error import ClosedEnvironmentError
 
 import spacecodec
+from spacecodec._engine.parent.backend import uninterrupted
 from tests.envs import counters
 from tests.helpers import ROOT, is_gone, times
 from tests.systems import ALARM, set_alarm
@@ -107,6 +108,14 @@ def test_a_close_at_any_moment_ends_the_call_and_the_workers(make, closer):
         if closer == "thread":
             thread.join()
         assert all(is_gone(process.pid) for process in envs.processes)
+
+
+def test_ctrl_c_is_put_off_until_an_uninterrupted_block_has_ended():
+    finished = []
+    with pytest.raises(KeyboardInterrupt), uninterrupted():
+        finished.append(signal.raise_signal(signal.SIGINT))
+    assert finished == [None]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 class Interrupting:

@@ -1,5 +1,8 @@
+import os
+import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import gymnasium
@@ -41,6 +44,35 @@ def test_a_restart_is_a_truncation_of_all_the_workers_environments(make, mode, w
     assert infos["restarted"].tolist() == [True, True, False, False]
     first = 0 if mode is AutoresetMode.NEXT_STEP else 1
     assert envs.step([3] * 4)[0][:, 2].tolist() == [first, first, 3, 3]
+
+
+@pytest.mark.needs("changes to a mapped file")
+@pytest.mark.parametrize("max_restarts", [0, 1])
+def test_a_worker_that_dies_halfway_through_an_observation_leaves_no_mixed_row(tmp_path, max_restarts):
+    """Only without restarts is it written in place."""
+
+    def half_readable():
+        signal.signal(signal.SIGBUS, signal.SIG_DFL)  # in place of the handlers of pytest and the sanitizers
+        observation = np.memmap(tmp_path / "frame", np.int64, "w+", shape=WIDE)
+        observation[:] = 7
+        os.truncate(observation.filename, observation.nbytes // 2)
+        return np.asarray(observation)
+
+    env_fn = partial(Scripted, gymnasium.spaces.Box(1, 2, (WIDE,), np.int64), obs=half_readable)
+    with AsyncVectorEnv([env_fn], context=QUICK, copy=False, max_restarts=max_restarts) as envs:
+        observations = envs.reset()[0]
+        first = observations.copy()
+        with pytest.warns(match="SIGBUS") if max_restarts else pytest.raises(WorkerError, match="SIGBUS"):
+            envs.step([0])
+        assert_same(observations, first if max_restarts else 0 * first)
+
+
+def test_any_thread_can_replace_a_worker(make):
+    envs = make(counters(1), max_restarts=1)
+    envs.reset()
+    kill(envs, 0)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(envs.step, [0]).result()[4]["restarted"].all()
 
 
 def test_new_seeds_are_derived_from_the_old_ones(make):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from spacecodec.vector import AsyncVectorEnv
-from tests.envs import WIDE, Counter, counters
+from tests.envs import WIDE, Counter, counters, fail
 from tests.systems import QUICK
 
 ONES = np.ones(3, np.int64)
@@ -68,6 +68,22 @@ def test_what_the_caller_does_to_a_batch_never_shows_again(make_both, width, eve
             observations[1:, -100:] = -1
             assert (envs.reset(options={"reset_mask": np.array([True, False, False])})[0][1:, 4:] == step).all()
             assert observations[1, -1] == -1
+
+
+def test_rows_stay_whole_when_no_buffer_is_free_for_all_of_them(make_both):
+    """Three buffers are on loan, and the last observations lie in both of the others."""
+    envs = make_both(counters(3, width=WIDE))
+    envs.reset()
+    kept = [envs.step(ONES)[0] for _ in range(4)]
+    envs.send([1], [0])
+    envs.recv()
+    envs.call_each("arm", [("step", fail)], env_ids=[0])
+    with pytest.raises(KeyError, match="the simulator broke"):
+        envs.step(ONES)
+    for ahead in range(3):
+        assert (envs.observations[:, 4:] == [[5 + ahead]] * 3).all()
+        envs.step(ONES)
+    assert [set(batch[:, 4:].flat) for batch in kept] == [{1}, {2}, {3}, {4}]
 
 
 @pytest.mark.needs("fork")

@@ -148,6 +148,20 @@ def test_spaces_that_differ_are_refused(spaces_of_second, options, message):
         AsyncVectorEnv([partial(Sampler, spaces.Box(0, 1, (2,))), partial(Sampler, *spaces_of_second)], **options)
 
 
+@pytest.mark.parametrize(
+    "around",
+    [spaces.Sequence, lambda part: spaces.OneOf([part]), lambda part: spaces.Dict(a=spaces.Tuple([part]))],
+)
+def test_a_custom_space_without_equality_is_compared_by_class_wherever_it_is(around):
+    def with_sizes(*sizes):
+        parts = [around(spaces.Tuple([PointSpace(), spaces.Discrete(size)])) for size in sizes]
+        return AsyncVectorEnv([partial(Sampler, part) for part in parts], num_workers=0)
+
+    assert with_sizes(2, 2).num_envs == 2
+    with pytest.raises(RuntimeError, match="observation space"):
+        with_sizes(2, 3)
+
+
 def test_flatten_observation_equals_gymnasiums_wrapper():
     env_fns = [partial(Sampler, nested_space())] * 3
     ours, theirs = (

@@ -18,6 +18,22 @@ def test_recv_gives_steps_in_the_order_of_finishing(make, tmp_path):
         assert envs.recv(1).env_ids.tolist() == [env_id]
 
 
+def test_a_send_does_not_reorder_what_is_left_of_a_lock_step(make, tmp_path):
+    envs, gates = make(counters(4), num_workers=2), [Gate(tmp_path, str(i)) for i in range(2)]
+    envs.reset()
+    for env_id in (3, 2):
+        envs.send([0], [env_id])
+        envs.recv()
+    envs.call_each("arm", [("step", gates[0])], env_ids=[2])
+    envs.step_async([0] * 4)
+    envs.recv(2)
+    envs.call_each("arm", [("step", gates[1])], env_ids=[0])
+    envs.send([0], [0])
+    gates[0].open()
+    assert envs.recv(2).env_ids.tolist() == [2, 3]
+    gates[1].open()
+
+
 def test_none_starves_none_is_lost_and_none_comes_twice(make):
     envs, seen = make(counters(6)), Tally()
     envs.reset()
