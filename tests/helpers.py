@@ -12,11 +12,16 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import utils
 
+from tests.systems import WINDOWS
+
 ROOT = Path(__file__).parent.parent
 SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
 DEPTH = os.environ.get("SPACECODEC_DEPTH", "brief")
 """How many of the cases and repetitions run. docs/checks.md describes each depth."""
 assert DEPTH in ("sample", "brief", "full"), DEPTH
+ROUNDS = 10 if WINDOWS and DEPTH == "full" else 1
+in_rounds = pytest.mark.parametrize("turn", range(ROUNDS))
+"""Cuts a test that starts hundreds of workers into cases that fit the timeout, where each worker must be spawned."""
 
 
 def game(*values):

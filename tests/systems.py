@@ -1,5 +1,6 @@
 """Where the tests meet a difference between systems. Workers import this, so it imports little."""
 
+import _thread
 import ctypes
 import multiprocessing
 import os
@@ -7,7 +8,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
-import threading
+import time
 
 WINDOWS = sys.platform == "win32"
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
@@ -59,8 +60,8 @@ def signal_self(number):
 def set_alarm(seconds):
     if not WINDOWS:
         signal.setitimer(signal.ITIMER_REAL, seconds)
-    elif seconds:
-        threading.Timer(seconds, signal.raise_signal, [ALARM]).start()
+    elif seconds:  # `Thread.start` waits for the thread, and an alarm in that wait breaks its lock
+        _thread.start_new_thread(lambda: (time.sleep(seconds), signal.raise_signal(ALARM)), ())
 
 
 def press_ctrl_c(pid):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -75,11 +76,13 @@ def test_a_buffer_given_to_a_pool_is_shared(buffer, way):
     assert_filled(buffer)
 
 
+def sent(buffer):
+    """To this process. A pipe would block its only reader, where the registered spaces are enough to fill it."""
+    return ForkingPickler.loads(ForkingPickler.dumps(buffer))
+
+
 def test_a_buffer_can_be_handed_on(buffer):
-    theirs, ours = multiprocessing.Pipe()
-    ours.send(buffer)
-    ours.send(theirs.recv())
-    fill(theirs.recv())
+    fill(sent(sent(buffer)))
     assert_filled(buffer)
 
 
@@ -107,9 +110,7 @@ def test_a_file_that_has_taken_the_name_of_the_mapped_one_is_not_sent(tmp_path):
 
 
 def test_a_view_of_a_buffer_that_arrived_twice_is_written_as_it_was(buffer):
-    theirs, ours = multiprocessing.Pipe()
-    ours.send(buffer)
-    again = theirs.recv()
+    again = sent(buffer)
     read(SPACE, buffer)["n"][:] = np.arange(6).reshape(SHAPE)
     write_batch(SPACE, read(SPACE, again), buffer, np.s_[::-1, :, ::-1])
     assert read(SPACE, buffer)["n"].ravel().tolist() == [5, 4, 3, 2, 1, 0]

@@ -16,7 +16,7 @@ from gymnasium.error import ClosedEnvironmentError
 import spacecodec
 from spacecodec._engine.parent.backend import uninterrupted
 from tests.envs import counters
-from tests.helpers import ROOT, is_gone, times
+from tests.helpers import ROOT, ROUNDS, in_rounds, is_gone, times
 from tests.systems import ALARM, set_alarm
 
 # The timer's signal is in use here.
@@ -96,9 +96,10 @@ def test_reset_works_in_the_handler_of_an_interrupt_that_struck_between_two_halv
 
 
 @pytest.mark.parametrize("closer", ["handler", "thread"])
-def test_a_close_at_any_moment_ends_the_call_and_the_workers(make, closer):
-    rng = random.Random(0)
-    for _ in range(times(40)):
+@in_rounds
+def test_a_close_at_any_moment_ends_the_call_and_the_workers(make, closer, turn):
+    rng = random.Random(turn)
+    for _ in range(times(40) // ROUNDS):
         envs, delay = make(counters(3, [2, 3, 9])), rng.uniform(1e-6, 4e-3)
         envs.reset()
         thread = threading.Thread(target=lambda envs=envs, delay=delay: (time.sleep(delay), envs.close()))

@@ -17,7 +17,7 @@ from gymnasium.error import ClosedEnvironmentError
 
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, Gate, counters, fail, hang
-from tests.helpers import is_gone, run_python, script, times, wait_until
+from tests.helpers import ROUNDS, in_rounds, is_gone, run_python, script, times, wait_until
 from tests.systems import QUICK, START_METHODS, WINDOWS, open_handles, press_ctrl_c, shared_mappings
 from tests.vector.programs import PRELUDE, settings
 
@@ -225,7 +225,8 @@ def test_collecting_the_object_closes_it(tmp_path):
     assert (tmp_path / "closed").exists()
 
 
-def test_two_hundred_lives_leave_nothing_behind():
+@in_rounds
+def test_two_hundred_lives_leave_nothing_behind(turn):
     me, closed = psutil.Process(), []
 
     def live(number):
@@ -240,7 +241,7 @@ def test_two_hundred_lives_leave_nothing_behind():
 
     live(1)
     before = holdings()
-    for number in range(times(200)):
+    for number in range(times(200) // ROUNDS):
         live(number)
     assert holdings() == before
 

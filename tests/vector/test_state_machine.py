@@ -6,17 +6,25 @@ import warnings
 from copy import deepcopy
 from unittest.mock import ANY
 
+import hypothesis
 import numpy as np
 import pytest
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
 from gymnasium.vector import AutoresetMode, VectorEnv
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, counters, fail
-from tests.helpers import assert_same, times
+from tests.helpers import ROUNDS, assert_same, in_rounds, times
 from tests.systems import QUICK, kill_self
 
 N = 4
@@ -285,5 +293,7 @@ class Machine(RuleBasedStateMachine):
         assert all(np.array_equal(batch, original) for batch, original in self.kept)
 
 
-TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=times(60), stateful_step_count=50)
+@in_rounds
+def test_any_order_of_calls_gives_the_results_of_the_models(turn):
+    options = settings(max_examples=times(60) // ROUNDS, stateful_step_count=50)
+    run_state_machine_as_test(hypothesis.seed(turn)(lambda: Machine()), settings=options)
