@@ -1,15 +1,12 @@
 """Random calls, after each of which `is_first` and `is_transition` must agree with the environments' own logs."""
 
 import itertools
-import json
 import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
 
-import gymnasium
 import numpy as np
-import pettingzoo
 import pytest
 from gymnasium import spaces
 from hypothesis import settings
@@ -23,73 +20,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.envs import fail
 from tests.helpers import times
-from tests.systems import kill_self
+from tests.vector.logging_envs import AGENTS, DIE, FAIL, Logging, entries
 
 N = 3
 ALL = list(range(N))
-AGENTS = ["stays", "leaves", "joins"]
-FAIL, DIE = -1, -2
 FAILURES = ["step", "step and recv", "send", "send_reset", "reset"]
-NUMBER = spaces.Box(-2, 2**30, (), np.int64)
-
-
-class Logging(gymnasium.Env):
-    """Logs each reset and step in a file, which outlives it. It observes the entry's number and pays the action."""
-
-    observation_space = action_space = NUMBER
-
-    def __init__(self, path, length):
-        self.path, self.length = path, length
-
-    def reset(self, *, seed=None, options=None):
-        if options and options.get("fail"):
-            fail()
-        self.time = 0
-        return self.log(action=None, acted=[]), {}
-
-    def step(self, action):
-        {FAIL: fail, DIE: kill_self}.get(int(action), int)()
-        acted, self.time = self.acting(), self.time + 1
-        return self.log(action=int(action), acted=acted), float(action), self.time >= self.length, False, {}
-
-    def acting(self):
-        return [] if self.time >= self.length else ["stays", "leaves" if self.time in (0, 3) else "joins"]
-
-    def log(self, **entry):
-        with open(self.path, "a") as file:
-            print(json.dumps({**entry, "acting": self.acting()}), file=file)
-        return len(entries(self.path))
-
-
-class LoggingAgents(pettingzoo.ParallelEnv):
-    """The same with three agents, of which two take turns to be absent."""
-
-    metadata, possible_agents = {}, AGENTS
-
-    def __init__(self, path, length):
-        self.logging = Logging(path, length)
-
-    def observation_space(self, agent):
-        return NUMBER
-
-    action_space = observation_space
-
-    def reset(self, seed=None, options=None):
-        number, self.agents = self.logging.reset(options=options)[0], self.logging.acting()
-        return dict.fromkeys(self.agents, number), {}
-
-    def step(self, actions):
-        (number, reward, *_), self.agents = self.logging.step(actions["stays"]), self.logging.acting()
-        gone = {agent: agent not in self.agents for agent in actions}
-        return dict.fromkeys([*actions, *self.agents], number), dict.fromkeys(actions, reward), gone, {}, {}
-
-
-def entries(path):
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
-
-
 subsets = st.lists(st.sampled_from(ALL), unique=True, min_size=1)
 is_ours = precondition(lambda self: hasattr(self.envs, "pending_ids"))
 

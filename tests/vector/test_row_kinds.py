@@ -14,7 +14,8 @@ from spacecodec.pettingzoo import AgentsAsEnvs, ParallelVectorEnv
 from spacecodec.vector import AsyncVectorEnv, Steps
 from tests.envs import counters, fail
 from tests.vector.conftest import USUAL
-from tests.vector.row_kinds import Logging, LoggingAgents, check_row_kinds
+from tests.vector.logging_envs import Logging, LoggingAgents
+from tests.vector.row_kinds import check_row_kinds
 
 
 def wrapped(envs):
