@@ -34,9 +34,9 @@ def lack_of(need):
         return f"Windows lacks {need}" if WINDOWS else None
     if need == "changes to a mapped file":
         return "Windows cannot shorten or replace a file that is mapped" if WINDOWS else None
-    if need in ("page tables", "memfd_create", "mincore"):
+    if need in ("page tables", "memfd_create", "mincore", "marks in limits"):
         return None if SYSTEM == "linux" else f"only Linux's backend has {need}"
-    if need in ("sched_setaffinity", "ptrace", "LD_PRELOAD", "counts of voluntary switches"):
+    if need in ("sched_setaffinity", "ptrace", "LD_PRELOAD", "SEEK_DATA", "counts of voluntary switches"):
         return None if sys.platform == "linux" else f"only Linux has {need}"
     assert need == "games", need
     return "ale-py, pygame and OpenCV have no wheels for free-threaded Python" if FREE_THREADED else None

@@ -4,10 +4,11 @@ cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.number cimport PyNumber_Index
 from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy
 
 from spacecodec._codec.caches cimport recall
 from spacecodec._codec.layout cimport (
-    Header, Layout, layout_for, read_header, read_slot, read_slots, starts_with, write_slot, write_slots,
+    Header, Layout, header_size, layout_for, read_header, read_slot, read_slots, starts_with, write_slot, write_slots,
 )
 from spacecodec._codec.node cimport Tree, normalize_keys
 from spacecodec._codec.selection cimport as_tuple, select, select_one
@@ -17,13 +18,14 @@ from spacecodec._os.platform cimport MemoryFile, Region, borrow, map_file
 import contextlib
 import errno
 import weakref
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 
 from spacecodec._codec.caches import remember
 from spacecodec._codec.compile import compile_space, leaves, registry, snapshot
 from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import show_size
-from spacecodec._os.memmaps import map_part, open_mapped_file
+from spacecodec._os.memmaps import MappedFile, map_part
 from spacecodec._os.processes import is_shared_array
 from spacecodec._os.system import hand_over, new_memory, open_handed
 from spacecodec._wire.pickling import UnportableError, dumps, loads
@@ -38,7 +40,8 @@ cdef enum:
 cdef dict raw_layouts = {}
 
 # A buffer that arrives again gets the mapping that it has already, since a write tells a view of it by its address.
-cdef object mappings = weakref.WeakValueDictionary()
+# They are weak references, whose callback is no Python code, since that would swallow a Ctrl-C.
+cdef dict mappings = {}
 
 
 @cython.final
@@ -122,14 +125,33 @@ cdef Buffer create(object space, Layout layout, object memory):
     else:
         buffer.region, buffer.memory, buffer.is_borrowed = borrow(memory), memory, True
         layout.check_memory(buffer.region)
-        buffer.file, buffer.file_offset = open_mapped_file(memory)
-    layout.lay_out(buffer.region, memory is None)
+        buffer.file, buffer.file_offset = blank(layout, buffer.region, memory)
+    memcpy(buffer.region.data, &layout.header, header_size(&layout.header))
     if memory is not None:
         remember_raw(space, buffer.region, layout)
     if buffer.file is not None:
-        mappings[buffer.file.identity, buffer.file_offset, layout.nbytes] = buffer.region
+        remember_mapping((buffer.file.identity, buffer.file_offset, layout.nbytes), buffer.region)
     buffer.space, buffer.layout, buffer.header, buffer.nbytes = space, layout, layout.header, layout.nbytes
     return buffer
+
+
+cdef tuple blank(Layout layout, Region region, object memory):
+    """Blank the caller's memory. Returns the file that other processes can map, or None, and the offset in it."""
+    mapped, parts = MappedFile(memory, region), layout.fixed_parts()
+    size, room = sum([size for _, size in parts]), mapped.room()
+    if size > room:
+        raise LayoutError(
+            f"the disk cannot hold the memory map: its leaves of a fixed size take {show_size(size)}, "
+            f"and there is room for {show_size(room)}. {layout.explain_size()}"
+        )
+    for start, size in parts:
+        mapped.zero(start, size)
+    return mapped.named_file, mapped.offset
+
+
+cdef int remember_mapping(tuple key, Region region) except -1:
+    mappings[key] = weakref.ref(region, partial(mappings.pop, key))
+    return 0
 
 
 cdef Region region_of(object buf):
@@ -219,9 +241,11 @@ def _attach(source, offset, nbytes, is_borrowed, registrations):
     else:
         buffer.file = open_handed(source)
         key = buffer.file.identity, offset, nbytes
-        buffer.region = mappings.get(key)
-        if buffer.region is None:
-            buffer.region = mappings.setdefault(key, borrow(map_part(buffer.file, offset, nbytes)))
+        region = borrow(map_part(buffer.file, offset, nbytes))
+        buffer.region = mappings.setdefault(key, weakref.ref(region, partial(mappings.pop, key)))()
+        if buffer.region is None:  # the last one is just going
+            buffer.region = region
+            remember_mapping(key, region)
     buffer.is_borrowed, buffer.file_offset, buffer.nbytes = is_borrowed, offset, nbytes
     read_header(buffer.region, &buffer.header)
     return buffer

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from spacecodec._codec.ragged import CustomLeaf, GraphLeaf, OneOfLeaf, Registere
 from spacecodec.errors import LayoutError
 
 MAX_DEPTH = 100
+MAX_LEAVES = 1_000_000
 ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _BUILT_IN = frozenset((*ARRAYS, spaces.Dict, spaces.Tuple, spaces.Text, spaces.Sequence, spaces.OneOf, spaces.Graph))
 _BATCHING = (utils.batch_space, utils.concatenate, utils.iterate, utils.create_empty_array)
@@ -69,6 +70,7 @@ def register(
 
 def leaves(space: Space[Any]) -> tuple[Leaf, ...]:
     """The leaves of `space`, depth first and in the order of its keys."""
+    check_size(space)
     return tuple(_leaves(space, ()))
 
 
@@ -89,6 +91,29 @@ def check(space: object, path: Path, depth: int) -> None:
         raise LayoutError(located(path, f"expected a Gymnasium space, got {show(space)}"))
     if depth > MAX_DEPTH:
         raise LayoutError(f"the space contains itself or is nested too deep; the limit is {MAX_DEPTH} levels")
+
+
+def check_size(space: object) -> None:
+    """It takes no longer than the space has distinct parts, however often each is repeated."""
+    if _count_leaves(space, {}, 0) > MAX_LEAVES:
+        raise LayoutError(
+            f"the space has too many leaves; the limit is {MAX_LEAVES:,}, and one that repeats counts again"
+        )
+
+
+def _count_leaves(space: Any, counts: dict[int, int], depth: int) -> int:
+    if type(space) in ARRAYS or depth > MAX_DEPTH:  # which `check` refuses
+        return 1
+    if id(space) not in counts:
+        counts[id(space)] = 1  # it may contain itself
+        counts[id(space)] = sum(_count_leaves(member, counts, depth + 1) for member in _members(space)) or 1
+    return counts[id(space)]
+
+
+def _members(space: Any) -> Iterable[Any]:
+    if isinstance(space, (spaces.Dict, spaces.Tuple, spaces.OneOf)):
+        return space.spaces.values() if isinstance(space.spaces, Mapping) else space.spaces
+    return [getattr(space, name) for name in ("feature_space", "node_space", "edge_space") if hasattr(space, name)]
 
 
 def kind(space: Space[Any]) -> type | None:
@@ -148,7 +173,10 @@ def _has_own_batching(cls: type) -> bool:
 
 
 def compile_space(space: Space[Any] | Tree) -> Tree:
-    return space if isinstance(space, Tree) else Tree(_node(space, (), 0))
+    if isinstance(space, Tree):
+        return space
+    check_size(space)
+    return Tree(_node(space, (), 0))
 
 
 def _node(space: Any, path: Path, depth: int) -> Node:
@@ -174,7 +202,8 @@ def _node(space: Any, path: Path, depth: int) -> Node:
             mapping = _registration(type(space))
             if mapping is None:
                 return CustomLeaf(own)
-            return RegisteredLeaf(own, tree(mapping.as_space(space)), mapping.encode, mapping.decode)
+            check_size(stored := mapping.as_space(space))
+            return RegisteredLeaf(own, tree(stored), mapping.encode, mapping.decode)
     try:
         return ArrayLeaf(space.shape, space.dtype, isinstance(space, spaces.Discrete))
     except LayoutError as error:

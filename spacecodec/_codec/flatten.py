@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import ArrayLike, NDArray
 
-from spacecodec._codec.compile import ARRAYS, check, children, kind
+from spacecodec._codec.compile import ARRAYS, check, check_size, children, kind
 from spacecodec._codec.messages import Path, located, misfit, show
 from spacecodec._codec.node import normalize_keys, resolve
 from spacecodec._codec.segments import ArraySegment, OneHotSegment, RowSegment, Segment, fill
@@ -43,6 +43,7 @@ class FlatForm:
 
     def __init__(self, space: Space[Any], keys: Keys, one_hot: bool) -> None:
         check(space, (), 0)
+        check_size(space)
         self._space, self._one_hot = space, one_hot
         self._segments: list[Segment] = []
         self._tuples: dict[Path, int] = {}

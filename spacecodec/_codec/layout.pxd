@@ -34,7 +34,7 @@ cdef class Layout:
 
     cdef Layout part(self, object keys)
     cdef int check_memory(self, Region region) except -1
-    cdef int lay_out(self, Region region, bint is_zeroed) except -1
+    cdef list fixed_parts(self)
     cdef str explain_size(self)
 
 

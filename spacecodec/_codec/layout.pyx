@@ -11,7 +11,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport int64_t, uintptr_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy
 
 from spacecodec._codec.caches cimport recall
 from spacecodec._codec.leaves cimport ArrayLeaf, batch_of, fit_rows, is_clean_batch, split_rows
@@ -109,19 +109,13 @@ cdef class Layout:
             raise LayoutError(f"the memory is misaligned: its address must be a multiple of {self.alignment}")
         return 0
 
-    cdef int lay_out(self, Region region, bint is_zeroed) except -1:
-        """Blank the slots, leaving the room for ragged values untouched, and write the header."""
+    cdef list fixed_parts(self):
+        """The offset and size of all but the room for ragged values. Where these are zeros, every slot is blank."""
         cdef LeafNode leaf
-        self.check_memory(region)
-        if not is_zeroed:
-            memset(region.data, 0, round_up(header_size(&self.header), LINE))
-            for leaf in self.tree.leaves:
-                region.zero(
-                    self.columns[leaf.index].offset,
-                    self.header.n * (leaf.packed_size if leaf.is_array else LENGTH_BYTES),
-                )
-        memcpy(region.data, &self.header, header_size(&self.header))
-        return 0
+        return [(0, round_up(header_size(&self.header), LINE))] + [
+            (self.columns[leaf.index].offset, self.header.n * (leaf.packed_size if leaf.is_array else LENGTH_BYTES))
+            for leaf in self.tree.leaves
+        ]
 
     cdef str explain_size(self):
         return blame(self.tree, self.header.n, self.header.ragged_bytes)

@@ -85,22 +85,22 @@ def open_engine(
     `own_close`, a method of the front end.
     """
     backend = _backend(options, driver_class)
+    closing = Closing(backend)
     try:
-        engine = Engine(backend, *plan(backend.start()), options)
+        engine = Engine(backend, closing, *plan(backend.start()), options)
     except BaseException:
         try:
-            closing = Closing(backend)
             closing.limit()
             closing.run(backend.starting, advice="")
         finally:
-            backend.release()
+            closing.release()
         raise
     # Strong references would keep `env_fns` alive, and with them any object that both owns the vector environment and
     # made those functions. This hook runs before multiprocessing ends its children, which is too late only for Ray.
     references = weakref.ref(engine), own_close and weakref.WeakMethod(own_close)
-    hook = Finalize(engine, _close_at_exit, references, exitpriority=10)
+    closing.exit_hook = Finalize(None, _close_at_exit, references, exitpriority=10)
     if options.actor_options is not None:
-        atexit.register(hook)
+        atexit.register(closing.exit_hook)
     return engine
 
 

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #define SC_SYSTEM "linux"
@@ -48,6 +49,8 @@ static inline void sc_spread(int worker, int workers) {
 
 /* The C library may be too old to have memfd_create, as the one that conda's Python is built against is. */
 static inline int sc_memory_file(void) { return (int)syscall(SYS_memfd_create, "spacecodec", 1 /* MFD_CLOEXEC */); }
+
+static inline void sc_find_mapping(const void *address, uint64_t place[3]) { sc_find_mapping_in_proc(address, place); }
 
 static inline sc_handle sc_open_pagemap(void) { return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC); }
 
@@ -99,3 +102,36 @@ static inline void sc_await_exit(pid_t owner, int sentinel) {
 }
 
 static inline int sc_survives(pid_t owner, int number) { return sc_survives_by_status(number); }
+
+/* Linux has not enforced RLIMIT_LOCKS since 2.4. Unlike a variable, a limit passes through every fork and exec. */
+static uint64_t sc_own_mark;
+
+static inline void sc_set_mark(uint64_t mark) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_LOCKS, &limit) != 0) return;
+    limit.rlim_cur = mark;
+    if (setrlimit(RLIMIT_LOCKS, &limit) == 0) sc_own_mark = mark;
+}
+
+static inline uint64_t sc_mark_of(int pid) {
+    struct rlimit limit;
+    return prlimit(pid, RLIMIT_LOCKS, NULL, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+/* Without opendir, whose malloc a stuck thread could hold up. */
+static inline void sc_kill_marked(void) {
+    struct entry {
+        uint64_t inode, offset;
+        unsigned short size;
+        char type, name[];
+    } *entry;
+    uint64_t entries[512];
+    int folder = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    for (long size; sc_own_mark && (size = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0;)
+        for (long at = 0; at < size; at += entry->size) {
+            entry = (struct entry *)((char *)entries + at);
+            int pid = atoi(entry->name);
+            if (pid > 0 && pid != getpid() && sc_mark_of(pid) == sc_own_mark) kill(pid, SIGKILL);
+        }
+    close(folder);
+}

@@ -77,6 +77,8 @@ static inline void *sc_map(sc_handle file, size_t offset, size_t size, int is_pr
 static inline int sc_commit(void *data, size_t size);
 static inline void sc_unmap(void *data, size_t size);
 static inline void sc_close(sc_handle file);
+/* The device and the inode of the file that is shared at an address, and the position in it, where they are known. */
+static inline void sc_find_mapping(const void *address, uint64_t place[3]);
 /* What sc_has_diverged needs, or -1. */
 static inline sc_handle sc_open_pagemap(void);
 /* Whether a private mapping of a file may have a page of its own, which no longer follows the file. */
@@ -119,6 +121,10 @@ static inline sc_trouble sc_trouble_of(int error);
  * `sentinel` is that of multiprocessing.parent_process(). */
 static inline int sc_die_with(int owner, sc_handle sentinel);
 static inline int sc_is_orphaned(void);
+/* On Linux, a number that all descendants of this process inherit, and the one that a process has, or 0.
+ * sc_die_with ends those that have ours. */
+static inline void sc_set_mark(uint64_t mark);
+static inline uint64_t sc_mark_of(int pid);
 static inline int sc_die_in(int seconds);
 /* Survives a signal whenever it may have gone to `owner` too. */
 static inline int sc_leave_signal_to_owner(int number, int owner);

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport intptr_t, uint32_t
+from libc.stdint cimport intptr_t, uint32_t, uint64_t
 
 
 cdef extern from "platform.h" nogil:
@@ -32,6 +32,7 @@ cdef extern from "platform.h" nogil:
     bint sc_commit(void* data, size_t size)
     void sc_unmap(void* data, size_t size)
     void close_handle "sc_close"(Handle file)
+    void sc_find_mapping(const void* address, uint64_t* place)
     Handle open_pagemap "sc_open_pagemap"()
     bint has_diverged "sc_has_diverged"(Handle pagemap, const char* data, size_t size)
     void zero_lazily "sc_zero_lazily"(char* data, size_t size)
@@ -68,6 +69,8 @@ cdef extern from "platform.h" nogil:
 
     int sc_die_with(int owner, Handle sentinel)
     bint sc_is_orphaned()
+    void sc_set_mark(uint64_t mark)
+    uint64_t sc_mark_of(int pid)
     int sc_die_in(int seconds)
     int sc_leave_signal_to_owner(int number, int owner)
 
@@ -89,8 +92,6 @@ cdef class Region:
     cdef bint is_mapping
     cdef Py_buffer export
     cdef object __weakref__
-
-    cdef void zero(self, Py_ssize_t start, Py_ssize_t size) noexcept
 
 
 cdef Region borrow(object memory)

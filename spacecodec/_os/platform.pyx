@@ -9,6 +9,7 @@ from cpython.buffer cimport (
 )
 from cpython.exc cimport PyErr_CheckSignals
 from libc.errno cimport errno
+from libc.stdint cimport uint64_t
 
 import select
 import time
@@ -57,7 +58,13 @@ cdef class Region:
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
 
-    cdef void zero(self, Py_ssize_t start, Py_ssize_t size) noexcept:
+    def place_in_file(self):
+        """The device and the inode of the file that it maps, and its position in that; or None."""
+        cdef uint64_t[3] place = [0, 0, 0]
+        sc_find_mapping(self.data, place)
+        return (place[0], place[1], place[2]) if place[1] else None
+
+    def zero(self, Py_ssize_t start, Py_ssize_t size):
         """Make some bytes zero without bringing unused pages into memory, or giving a sparse file blocks for them."""
         with nogil:
             zero_lazily(self.data + start, size)
@@ -165,6 +172,14 @@ def die_with(int owner, Handle sentinel):
 def is_orphaned():
     """Whether the owner given to `die_with` has ended."""
     return sc_is_orphaned()
+
+
+def set_limit_mark(uint64_t mark):
+    sc_set_mark(mark)
+
+
+def limit_mark(int pid):
+    return sc_mark_of(pid)
 
 
 def die_in(int seconds):

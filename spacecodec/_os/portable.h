@@ -6,6 +6,7 @@
 #define SC_HAS_EPOLL 0
 
 #ifdef __APPLE__
+#include <libproc.h>
 #include <sys/sysctl.h>
 
 /* There CLOCK_MONOTONIC counts whole microseconds, and goes on while the machine sleeps. */
@@ -18,12 +19,24 @@ static inline int sc_survives(pid_t owner, int number) {
     if (sysctl(name, 4, &process, &size, NULL, 0) != 0 || size == 0) return 0;
     return ((process.kp_proc.p_sigignore | process.kp_proc.p_sigcatch) & sigmask(number)) != 0;
 }
+
+static inline void sc_find_mapping(const void *address, uint64_t place[3]) {
+    struct proc_regionwithpathinfo region;
+    int size = proc_pidinfo(getpid(), PROC_PIDREGIONPATHINFO, (uintptr_t)address, &region, sizeof region);
+    if (size != (int)sizeof region || region.prp_vip.vip_vi.vi_stat.vst_ino == 0) return;
+    place[0] = region.prp_vip.vip_vi.vi_stat.vst_dev, place[1] = region.prp_vip.vip_vi.vi_stat.vst_ino;
+    place[2] = region.prp_prinfo.pri_offset + (uintptr_t)address - region.prp_prinfo.pri_address;
+}
 #else
 static inline double sc_now(void) { return sc_seconds(CLOCK_MONOTONIC); }
 static inline int sc_survives(pid_t owner, int number) { return sc_survives_by_status(number); }
+static inline void sc_find_mapping(const void *address, uint64_t place[3]) { sc_find_mapping_in_proc(address, place); }
 #endif
 
 static inline void sc_await_exit(pid_t owner, int sentinel) { sc_watch_sentinel(owner, sentinel); }
+static inline void sc_set_mark(uint64_t mark) {}
+static inline uint64_t sc_mark_of(int pid) { return 0; }
+static inline void sc_kill_marked(void) {}
 
 /* ---- Sleeping and waking: a bell is a socket, and a ring is one byte ----
  * macOS has no timed wait on a semaphore, and no condition variable that survives the death of a process. */

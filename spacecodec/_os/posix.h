@@ -15,9 +15,10 @@
 #include <unistd.h>
 
 /* Each of the two defines these. The first blocks until the process has ended. The second tells whether it handles or
- * ignores a signal, and is safe in a signal handler. */
+ * ignores a signal, and is safe in a signal handler. The third kills the other processes that have our mark. */
 static inline void sc_await_exit(pid_t owner, int sentinel);
 static inline int sc_survives(pid_t owner, int number);
+static inline void sc_kill_marked(void);
 
 static inline int sc_last_error(void) { return errno; }
 static inline int sc_raise(int error) {
@@ -74,6 +75,19 @@ static inline int sc_commit(void *data, size_t size) { return 1; }
 static inline void sc_unmap(void *data, size_t size) { munmap(data, size); }
 static inline void sc_close(sc_handle file) { close((int)file); }
 
+/* sc_find_mapping, as far as /proc tells. */
+static inline void sc_find_mapping_in_proc(const void *address, uint64_t place[3]) {
+    unsigned long long start, end, offset, major, minor, inode, wanted = (uintptr_t)address;
+    char mode[5];
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (maps == NULL) return;
+    while (fscanf(maps, "%llx-%llx %4s %llx %llx:%llx %llu%*[^\n]", &start, &end, mode, &offset, &major, &minor, &inode)
+           == 7 && start <= wanted)
+        if (wanted < end && mode[3] == 's')
+            place[0] = major << 32 | minor, place[1] = inode, place[2] = offset + wanted - start;
+    fclose(maps);
+}
+
 /* ---- Sockets ---- */
 
 typedef struct pollfd sc_polled;
@@ -128,6 +142,7 @@ static inline void *sc_watchdog(void *unused) {
     kill(getpid(), SIGINT); /* the worker's handler then closes its environments, if Python gets to run */
     struct timespec grace = sc_timespec(1);
     nanosleep(&grace, NULL);
+    sc_kill_marked();
     kill(getpid(), SIGKILL);
     return NULL;
 }

@@ -254,6 +254,11 @@ def cut_short(pid: int) -> None:
 # A worker's side.
 
 
+def pid_in_parent() -> int:
+    """The id by which the parent knows this process."""
+    return os.getpid()
+
+
 def keep_from_programs(ends: Iterable[Any]) -> None:
     """The ends that this process was given are not for the programs that it starts."""
     for end in ends:

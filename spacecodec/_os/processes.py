@@ -77,6 +77,7 @@ def close_descriptors(process: BaseProcess) -> None:
     if process.exitcode is not None:
         process.join()
         vars(process)["_popen"].close()
+    vars(multiprocessing.process)["_dangling"].discard(process)  # whose callback, in Python, would swallow a Ctrl-C
 
 
 def disown(processes: Iterable[BaseProcess]) -> None:

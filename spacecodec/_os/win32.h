@@ -100,6 +100,7 @@ static inline int sc_commit(void *data, size_t size) {
 }
 static inline void sc_unmap(void *data, size_t size) { UnmapViewOfFile(data); }
 static inline void sc_close(sc_handle file) { CloseHandle((HANDLE)file); }
+static inline void sc_find_mapping(const void *address, uint64_t place[3]) {}
 static inline sc_handle sc_open_pagemap(void) { return -1; }
 static inline int sc_has_diverged(sc_handle pagemap, const char *data, size_t size) { return 1; }
 
@@ -165,6 +166,8 @@ static inline int sc_die_with(int owner, sc_handle sentinel) {
     return sc_start_thread(sc_watchdog, 1);
 }
 static inline int sc_is_orphaned(void) { return sc_owner != NULL && WaitForSingleObject(sc_owner, 0) == WAIT_OBJECT_0; }
+static inline void sc_set_mark(uint64_t mark) {}
+static inline uint64_t sc_mark_of(int pid) { return 0; }
 static inline int sc_die_in(int seconds) { return sc_start_thread(sc_end_after, seconds); }
 
 static inline BOOL WINAPI sc_on_console_event(DWORD event) { return event < 32 && (sc_console_events >> event & 1); }

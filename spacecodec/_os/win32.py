@@ -16,11 +16,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID
-from multiprocessing import connection, context, reduction
+from multiprocessing import connection, context, reduction, resource_sharer, spawn
 from multiprocessing.process import BaseProcess
 from typing import IO, Any
 
-from spacecodec._os.platform import MemoryFile, die_with, is_orphaned, leave_signal_to_owner
+from spacecodec._os.platform import MemoryFile, die_with, leave_signal_to_owner
 
 assert sys.platform == "win32"
 
@@ -69,7 +69,6 @@ _create_mapping = _function("CreateFileMappingW", HANDLE, HANDLE, LPVOID, DWORD,
 _open_mapping = _function("OpenFileMappingW", HANDLE, DWORD, BOOL, LPCWSTR)
 _create_event = _function("CreateEventW", HANDLE, LPVOID, BOOL, BOOL, LPCWSTR)
 _set_event = _function("SetEvent", BOOL, HANDLE)
-_close_handle = _function("CloseHandle", BOOL, HANDLE)
 
 
 def _name(ending: str | None = None) -> str:
@@ -115,8 +114,20 @@ class _Socket(socket.socket):
     """Goes straight to the process that is being started. Any other socket waits, in a copy, to be fetched."""
 
 
+_pid_in_parent = os.getpid()
+
+
 def _share(sock: _Socket) -> tuple[Any, ...]:
-    return socket.fromshare, (sock.share(vars(context.get_spawning_popen())["pid"]),)
+    """After `set_executable`, what is being started may be a launcher, and the worker its child."""
+    pid, is_ours = vars(context.get_spawning_popen())["pid"], os.fsdecode(spawn.get_executable()) == sys.executable
+    return _take_socket, (sock.share(pid) if is_ours else resource_sharer.DupSocket(sock), pid)
+
+
+def _take_socket(shared: Any, pid: int) -> socket.socket:
+    global _pid_in_parent
+    _pid_in_parent = pid
+    sock: socket.socket = socket.fromshare(shared) if isinstance(shared, bytes) else shared.detach()
+    return sock
 
 
 reduction.register(_Socket, _share)
@@ -135,26 +146,22 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
 class Bell:
     """A handle of the event of this name, which is made unless it exists. One wait takes each ring."""
 
-    _handle = -1
-
     def __init__(self, name: str) -> None:
-        self._name, self._handle = name, _create_event(None, False, False, name)
+        self._name = name
+        self._owner: MemoryFile | None = MemoryFile(_create_event(None, False, False, name), name)
+        """It closes the handle with no Python code, in which a Ctrl-C would be lost."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bell, (self._name,)
 
     def fileno(self) -> int:
-        return self._handle
+        return -1 if (owner := self._owner) is None else owner.handle
 
     def ring(self) -> None:
-        _set_event(self._handle)
+        _set_event(self.fileno())
 
-    def close(self, close_handle: Callable[..., int] = _close_handle) -> None:
-        handle, self._handle = self._handle, -1
-        if handle != -1:
-            close_handle(handle)  # at exit, the module's names may be gone
-
-    __del__ = close
+    def close(self) -> None:
+        self._owner = None
 
 
 def bell_pair(sockets: tuple[socket.socket, socket.socket] | None = None) -> tuple[Bell, Bell]:
@@ -225,6 +232,10 @@ def _cut_short_bell(pid: int) -> Bell:
 # A worker's side.
 
 
+def pid_in_parent() -> int:
+    return _pid_in_parent
+
+
 def keep_from_programs(ends: Iterable[Any]) -> None:
     for end in ends:
         if isinstance(end, socket.socket):  # the others are not inheritable
@@ -232,7 +243,8 @@ def keep_from_programs(ends: Iterable[Any]) -> None:
 
 
 def follow_parent(stop: Callable[[], None], must_close: Callable[[], bool], bell: Bell) -> None:
-    parent, cut = multiprocessing.parent_process(), _cut_short_bell(os.getpid())
+    """A ring needs no `must_close`, which cannot see a hang-up that waits behind more than the socket holds."""
+    parent, cut, was_rung = multiprocessing.parent_process(), _cut_short_bell(_pid_in_parent), threading.Event()
     assert parent is not None
     assert parent.pid is not None
 
@@ -241,10 +253,11 @@ def follow_parent(stop: Callable[[], None], must_close: Callable[[], bool], bell
         has_parent = True
         while has_parent:
             has_parent = parent.sentinel not in connection.wait([parent.sentinel, cut.fileno()])
+            was_rung.set()
             signal.raise_signal(signal.SIGINT)  # which also ends a `time.sleep`
             bell.ring()
 
-    signal.signal(signal.SIGINT, lambda *_: stop() if is_orphaned() or must_close() else None)
+    signal.signal(signal.SIGINT, lambda *_: stop() if was_rung.is_set() else None)
     for event in (signal.CTRL_C_EVENT, signal.CTRL_BREAK_EVENT):
         leave_signal_to_owner(event, parent.pid)
     die_with(parent.pid, parent.sentinel)

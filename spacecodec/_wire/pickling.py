@@ -42,25 +42,28 @@ class UnportableError(pickle.PickleError):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, handles: bool) -> None:
+    def __init__(self, file: io.BytesIO, handles: bool, kept: list[Any] | None) -> None:
         # Protocol 5 would keep a read-only array read-only, where Gymnasium's pipes hand over a writable one.
         super().__init__(file, 4)
-        self._handles = handles
+        self._handles, self._kept = handles, kept
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type) and _has_no_module(obj):
             name = obj.__qualname__ if _in_main(obj.__qualname__) is obj else None
             return _find_class, (_token(obj), name, _definition(obj))
         if self._handles and (isinstance(obj, _CONNECTIONS) or (is_torch(obj) and obj.is_shared())):
-            return pickle.loads, (bytes(ForkingPickler.dumps(obj)),)
+            if self._kept is None:
+                return pickle.loads, (bytes(ForkingPickler.dumps(obj)),)
+            self._kept.append(obj)
+            return _Unshipper, (len(self._kept) - 1,)
         return super().reducer_override(obj)
 
 
-def dumps(value: object, handles: bool = False) -> bytes:
+def dumps(value: object, handles: bool = False, kept: list[Any] | None = None) -> bytes:
     """With `handles`, connections and shared tensors go as handles, for one receiver on this machine."""
     file = io.BytesIO()
     try:
-        _Pickler(file, handles).dump(value)
+        _Pickler(file, handles, kept).dump(value)
     except MemoryError:
         raise
     except Exception as error:
@@ -73,6 +76,16 @@ def loads(data: bytes) -> Any:
         return pickle.loads(data)
     except Exception as error:
         raise UnportableError(f"a pickled value cannot be rebuilt: {error!r}") from error
+
+
+def snapshot(value: object, handles: bool) -> Callable[[], Any]:
+    """A function that gives `value` as it is now. The handles stay out of its pickle, so it can be sent many times."""
+    kept: list[Any] = []
+    return functools.partial(_load_snapshot, dumps(value, handles, kept), kept)
+
+
+def _load_snapshot(data: bytes, handles: Sequence[Any]) -> Any:
+    return _Unshipper(data, handles).load()
 
 
 def prepare_to_fork() -> None:
@@ -104,8 +117,15 @@ def ship(
 
 
 def unship(pickles: list[bytes], handles: Sequence[Any]) -> list[Callable[[], Any]]:
-    """The functions that `ship` was given. Each is loaded when it is called."""
-    return [functools.partial(_call_shipped, data, handles) for data in pickles]
+    """The functions that `ship` was given. One that cannot be loaded tries again, and raises, when it is called."""
+
+    def load(data: bytes) -> Callable[[], Any]:
+        try:
+            return _load_shipped(data, handles)
+        except Exception:
+            return lambda: _load_shipped(data, handles)()
+
+    return list(map(load, pickles))
 
 
 class _Shipper(cloudpickle.Pickler):  # type: ignore[misc]
@@ -128,20 +148,21 @@ class _Shipper(cloudpickle.Pickler):  # type: ignore[misc]
 class _Unshipper(pickle.Unpickler):
     """In a pickle, a call of this class stands for the handle of that number."""
 
-    handles: Sequence[Any]
+    def __init__(self, data: bytes, handles: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._handles = handles
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        return self.handles.__getitem__ if found is _Unshipper else found
+        return self._handles.__getitem__ if found is _Unshipper else found
 
 
-def _call_shipped(data: bytes, handles: Sequence[Any]) -> Any:
-    unshipper = _Unshipper(io.BytesIO(data))
-    unshipper.handles = handles
-    function = unshipper.load()
+def _load_shipped(data: bytes, handles: Sequence[Any]) -> Callable[[], Any]:
+    unshipper = _Unshipper(data, handles)
+    function: Callable[[], Any] = unshipper.load()
     for token, cls in unshipper.load():
         _learn(token, cls)
-    return function()
+    return function
 
 
 def _has_no_module(cls: type) -> bool:

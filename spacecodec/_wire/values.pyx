@@ -10,6 +10,8 @@ cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.object cimport PyObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
@@ -109,7 +111,14 @@ cdef bytes get_rest(Reader* source):
 
 cdef enum:
     MAX_DEPTH = 200
+    MAX_LEAVES = 50_000_000
+    UNCOUNTED_BYTES = 16 << 20
     TYPENUMS = 24
+
+cdef struct Whole:
+    # The value that is being packed. One list may be in it any number of times, so if it grows large it is counted.
+    PyObject* value
+    Py_ssize_t counted_at  # the size of the Writer at which that happens
 
 cdef dict scalar_types = {np.dtype(code).type: np.dtype(code).num for code in "?bBhHiIlLqQefdgFDG"}
 cdef list dtypes = [None] * TYPENUMS
@@ -123,20 +132,25 @@ for _type, _typenum in scalar_types.items():
 
 cdef int pack_value(Writer out, object value, bint as_numpy=False) except -1:
     """With `as_numpy`, tensors become arrays, and dicts of any class become plain ones."""
-    return pack(out, value, as_numpy, 0)
+    cdef Whole whole = Whole(<PyObject*>value, out.size + UNCOUNTED_BYTES)
+    return pack(out, value, as_numpy, 0, &whole)
 
 
-cdef int pack(Writer out, object value, bint as_numpy, int depth) except -1:
+cdef int pack(Writer out, object value, bint as_numpy, int depth, Whole* whole) except -1:
     if pack_atom(out, value):
         return 0
     if depth > MAX_DEPTH:
         raise UnportableError(f"a value contains itself, or is nested more than {MAX_DEPTH} levels deep")
+    if out.size > whole.counted_at:
+        whole.counted_at = PY_SSIZE_T_MAX
+        if count_leaves(<object>whole.value, {}, 0) > MAX_LEAVES:
+            raise UnportableError(f"a value has too many leaves; the limit is {<object>MAX_LEAVES:,}")
     if type(value) is dict or (as_numpy and isinstance(value, dict)):
-        return pack_dict(out, value, as_numpy, depth + 1)
+        return pack_dict(out, value, as_numpy, depth + 1, whole)
     if (type(value) is tuple or type(value) is list) and all_unpickled(value, as_numpy):
-        return pack_items(out, value, as_numpy, depth + 1)
+        return pack_items(out, value, as_numpy, depth + 1, whole)
     if as_numpy and is_tensor(value):
-        return pack(out, to_numpy(value), False, depth)
+        return pack(out, to_numpy(value), False, depth, whole)
     if out.copies is not None:
         put_byte(out, COPY)
         put_int(out, sizeof(int64_t))
@@ -145,6 +159,20 @@ cdef int pack(Writer out, object value, bint as_numpy, int depth) except -1:
     put_byte(out, PICKLE)
     put_int(out, len(pickled))
     return put(out, <const char*>pickled, len(pickled))
+
+
+cdef double count_leaves(object value, dict counts, int depth) except -1:
+    """It takes no longer than the value has distinct parts."""
+    cdef double count = 0
+    if depth > MAX_DEPTH or not isinstance(value, (dict, list, tuple)):
+        return 1
+    key = id(value)
+    if key not in counts:
+        counts[key] = 1  # it may contain itself
+        for member in value.values() if isinstance(value, dict) else value:
+            count += count_leaves(member, counts, depth + 1)
+        counts[key] = max(count, 1)
+    return counts[key]
 
 
 cdef bint pack_atom(Writer out, object value) except -1:
@@ -213,14 +241,14 @@ cdef int pack_row(Writer out, cnp.ndarray batch, Py_ssize_t row) except -1:
     return put_numbers(out, tag, typenum, batch.ndim - 1, batch.shape + 1, batch.data + row * nbytes)
 
 
-cdef int pack_dict(Writer out, object value, bint as_numpy, int depth) except -1:
+cdef int pack_dict(Writer out, object value, bint as_numpy, int depth, Whole* whole) except -1:
     put_byte(out, DICT)
     cdef Py_ssize_t start = begin_block(out)
     for key, item in value.items():
-        pack(out, key, False, depth)
+        pack(out, key, False, depth, whole)
         if not pack_atom(out, item):
             try:
-                pack(out, item, as_numpy, depth)
+                pack(out, item, as_numpy, depth, whole)
             except UnportableError as error:
                 raise under(key, error)
     end_block(out, start)
@@ -243,11 +271,11 @@ cdef bint all_unpickled(object items, bint as_numpy) except -1:
     return True
 
 
-cdef int pack_items(Writer out, object items, bint as_numpy, int depth) except -1:
+cdef int pack_items(Writer out, object items, bint as_numpy, int depth, Whole* whole) except -1:
     put_byte(out, TUPLE if type(items) is tuple else LIST)
     cdef Py_ssize_t start = begin_block(out)
     for item in items:
-        pack(out, item, as_numpy, depth)
+        pack(out, item, as_numpy, depth, whole)
     end_block(out, start)
     return 0
 

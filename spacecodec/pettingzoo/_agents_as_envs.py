@@ -20,7 +20,6 @@ from spacecodec._codec.take import map_rows
 from spacecodec.pettingzoo._collector import infos_by_row, interleave, split_by_agent
 from spacecodec.pettingzoo._parallel_env import ParallelVectorEnv
 from spacecodec.vector.base import arguments
-from spacecodec.vector.base.front_end import FrontEnd
 from spacecodec.vector.base.layer import Layer, obstacle
 from spacecodec.vector.base.spaces import are_equal
 from spacecodec.vector.base.stepping import Relay
@@ -38,7 +37,7 @@ class AgentsAsEnvs(Layer, VectorEnv[Any, Any, Any]):
     takes its first row's. A call runs once in each environment, and its result stands for each of its rows.
     """
 
-    np_random, np_random_seed = FrontEnd.np_random, FrontEnd.np_random_seed  # type: ignore[assignment]
+    np_random, np_random_seed = ParallelVectorEnv.np_random, ParallelVectorEnv.np_random_seed  # type: ignore[assignment]
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         base = getattr(envs, "unwrapped", None)
@@ -47,7 +46,7 @@ class AgentsAsEnvs(Layer, VectorEnv[Any, Any, Any]):
         if obstacle(envs, "recv"):  # its rows' flags come straight from the ParallelVectorEnv
             raise TypeError(f"{envs} has a wrapper that may change the flags. Put that outside AgentsAsEnvs.")
         self.envs: Any = envs
-        self._inner_kinds = (base._row_kinds,)
+        self._row_counts, base._collector.repeats_last = base._row_counts, True
         self._base, self.possible_agents = base, base.possible_agents
         self.num_agents, self.num_envs = len(self.possible_agents), envs.num_envs * len(self.possible_agents)
         self.single_observation_space = self._common(envs.single_observation_space, "observation")

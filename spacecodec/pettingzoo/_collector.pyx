@@ -7,13 +7,17 @@ from libc.string cimport memcpy
 
 from spacecodec._codec.node cimport LeafNode, Tree, has_members
 from spacecodec._codec.ragged cimport CustomLeaf, writable_blank
-from spacecodec._engine cimport IS_FIRST, IS_TRANSITION, Rows
+from spacecodec._codec.take cimport take_values
+from spacecodec._engine cimport (
+    ENDS_EPISODE, IS_FIRST, IS_TRANSITION, STARTS_EPISODE, UNOBSERVED, Rows, refuse_one_action,
+)
 from spacecodec._wire.arrays cimport new_array
 from spacecodec.pettingzoo._layout cimport (
-    ACTED, ACTING, FLAG_ROWS, PRESENT, ROSTER_ROWS, SHOWN_FLAGS, TERMINATED, TRUNCATED,
+    ACTED, ACTING, FLAG_ROWS, OBSERVED, PRESENT, ROSTER_ROWS, SHOWN_FLAGS, TERMINATED, TRUNCATED,
 )
 
-from copy import deepcopy
+from copy import copy, deepcopy
+from functools import partial
 
 import numpy as np
 
@@ -31,37 +35,46 @@ cdef str ADVICE = "Pass one action for each agent of each environment"
 
 @cython.final
 cdef class ParallelCollector:
-    """`states` is the tree of the environments' states, or None if they are not wanted."""
+    """`trees` are those of the agents' observations. `states` is that of the states, or None if they are not wanted.
+
+    An agent that leaves early keeps its last observation until the episode ends, since a value is bootstrapped from it.
+    """
 
     cdef list agents
+    cdef list trees
+    cdef list left_with  # by environment and agent, that observation or None
     cdef Tree states
     cdef bint reuses_batches
 
     # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the RowKind.
     cdef readonly cnp.ndarray agent_flags
     cdef readonly bytearray agent_kinds
+    cdef public bint repeats_last  # in the row that ends an episode, where it shows every agent's flags
 
-    def __init__(self, agents, Py_ssize_t num_envs, Tree states, bint copy):
-        self.agents, self.states, self.reuses_batches = list(agents), states, not copy
+    def __init__(self, dict trees, Py_ssize_t num_envs, Tree states, bint copy):
+        agents = self.agents = list(trees)
+        self.trees, self.left_with = list(trees.values()), [None] * (num_envs * len(agents))
+        self.states, self.reuses_batches = states, not copy
         self.agent_flags = np.zeros((num_envs, 2, len(agents)), bool)
         self.agent_kinds = bytearray(num_envs * len(agents))
 
     def steps(self, Rows rows not None):
         rewards, flags, done = rows.outcomes()
-        observations, infos = self.observations_and_infos(rows, flags)
+        finals = rows.final_observations()
+        observations, infos = self.observations_and_infos(rows, flags, finals)
         infos["done"] = done
-        if finals := rows.final_observations():
+        if finals:
             self.add_finals(infos, finals, len(done))
         terminations, truncations = self.by_agent(flags, TERMINATED), self.by_agent(flags, TRUNCATED)
         return observations, self.by_agent(rewards, 0), terminations, truncations, infos
 
     def resets(self, Rows rows not None):
-        return self.observations_and_infos(rows, rows.outcomes()[1])
+        return self.observations_and_infos(rows, rows.outcomes()[1], [])
 
-    cdef tuple observations_and_infos(self, Rows rows, cnp.ndarray flags):
+    cdef tuple observations_and_infos(self, Rows rows, cnp.ndarray flags, list finals):
         observations, infos = rows.observations(), rows.infos(UNBATCHED)
         roster = observations.pop("present")
-        self.note_agents(rows, flags, roster)
+        self.note_agents(rows, flags, roster, observations, finals)
         self.add_agents(infos, len(roster))
         infos["present"], infos["acting"] = self.by_agent(roster, PRESENT), self.by_agent(roster, ACTING)
         infos["done"] = cnp.PyArray_NewCopy(observations.pop("done"), cnp.NPY_CORDER)
@@ -70,22 +83,40 @@ cdef class ParallelCollector:
             infos["state"] = deepcopy(states) if self.reuses_batches else states
         return observations, infos
 
-    cdef int note_agents(self, Rows rows, cnp.ndarray flags, cnp.ndarray roster) except -1:
+    cdef int note_agents(self, Rows rows, cnp.ndarray flags, cnp.ndarray roster, observations, finals) except -1:
         """A row is a transition if its agent has acted, and a first if the agent's next action begins a run of them."""
         cdef cnp.ndarray env_ids = rows.env_ids()
-        cdef Py_ssize_t row, i, env_id, count = len(self.agents)
+        cdef Py_ssize_t row, i, env_id, slot, count = len(self.agents)
         cdef uint8_t kind, own
         for row, kind in enumerate(rows.kinds()):
             if kind:
                 env_id, has_acted = (<int64_t*>env_ids.data)[row], flags.data + (FLAG_ROWS * row + ACTED) * count
                 shown = flags.data + (FLAG_ROWS * row + SHOWN_FLAGS) * count
                 is_acting = roster.data + (ROSTER_ROWS * row + ACTING) * count
+                is_observed = roster.data + (ROSTER_ROWS * row + OBSERVED) * count
                 memcpy(self.agent_flags.data + 2 * env_id * count, shown, 2 * count)
                 for i in range(count):
-                    own = IS_TRANSITION if has_acted[i] else 0
+                    slot = env_id * count + i
+                    own = (IS_TRANSITION if has_acted[i] else 0) | (0 if is_observed[i] else UNOBSERVED)
                     if is_acting[i] and (kind & IS_FIRST or not has_acted[i]):
                         own |= IS_FIRST
-                    self.agent_kinds[env_id * count + i] = kind & ~(IS_FIRST | IS_TRANSITION) | own
+                    self.agent_kinds[slot] = kind & ~(IS_FIRST | IS_TRANSITION) | own
+                    if self.left_with[slot] is not None and (is_acting[i] or kind & (ENDS_EPISODE | STARTS_EPISODE)):
+                        if kind & ENDS_EPISODE:
+                            self.put_back(self.left_with[slot], row, i, is_observed[i], observations, dict(finals))
+                        self.left_with[slot] = None
+                    if is_observed[i] and not is_acting[i] and not kind & ENDS_EPISODE:
+                        self.left_with[slot] = deepcopy(take_values(self.trees[i], observations[self.agents[i]], row))
+        return 0
+
+    cdef int put_back(self, value, Py_ssize_t row, Py_ssize_t i, bint is_observed, observations, dict finals) except -1:
+        """Give the agent `i` its last observation in a row that ends an episode, unless that has a newer one."""
+        agent, tree = self.agents[i], self.trees[i]
+        if row in finals:
+            if not finals[row]["present"][OBSERVED, i]:
+                finals[row][agent] = value
+        elif self.repeats_last and not is_observed:
+            observations[agent] = map_rows(tree, partial(with_row, row), observations[agent], tree.stack([value]))
         return 0
 
     cdef dict by_agent(self, cnp.ndarray batch, Py_ssize_t part):
@@ -129,6 +160,13 @@ cdef class ParallelCollector:
         return merge(values, len(states)) if values else np.full(len(states), None)
 
 
+def with_row(row, rows, one):
+    """A copy of an array or a list, in which that row is the only one of another."""
+    rows = copy(rows)
+    rows[row] = one[0]
+    return rows
+
+
 def interleave(*arrays):
     """The first row of each of some arrays or lists, then their second rows, and so on."""
     if type(arrays[0]) is list:
@@ -146,6 +184,7 @@ def split_by_agent(Tree tree not None, object actions, list agents, Py_ssize_t c
     cdef LeafNode leaf
     for leaf in tree.leaves:
         part = parts[leaf.index]
+        refuse_one_action(leaf, part, count)
         if not (leaf.is_array and (isinstance(part, np.ndarray) or is_tensor(part)) and part.ndim):
             if not leaf.batches_itself and not has_members(part):
                 raise misfit(leaf.path, f"a batch of {count} actions", show(part), ADVICE)

@@ -5,7 +5,7 @@ from libc.string cimport memcpy, memset
 
 from spacecodec._codec.ragged cimport writable_blank
 from spacecodec._engine cimport Driver
-from spacecodec.pettingzoo._layout cimport ACTED, ACTING, FLAG_ROWS, LAST_FLAGS, ROSTER_ROWS, SHOWN_FLAGS
+from spacecodec.pettingzoo._layout cimport ACTED, ACTING, FLAG_ROWS, LAST_FLAGS, OBSERVED, ROSTER_ROWS, SHOWN_FLAGS
 
 from collections.abc import Mapping
 
@@ -14,10 +14,11 @@ from gymnasium import Space
 from gymnasium.error import ResetNeeded
 from pettingzoo import AECEnv
 
-from spacecodec._codec.compile import map_leaves
+from spacecodec._codec.compile import check_size, map_leaves
 from spacecodec._codec.messages import misfit, show
 from spacecodec.errors import EncodeError
 from spacecodec.pettingzoo import _layout
+from spacecodec.vector.base.calls import layers_of
 from spacecodec.vector.base.driver import as_flag, as_reward
 from spacecodec.vector.base.env_checks import check_is_env
 from spacecodec.vector.base.spaces import Description
@@ -31,6 +32,7 @@ cdef class ParallelDriver(Driver):
     cdef frozenset own_keys
     cdef dict blanks
     cdef list acting
+    cdef object last_seed
     cdef bint is_callable
     cdef bint knows_agents  # not before a reset, nor after an error in a result, of which we know only a part
 
@@ -50,6 +52,8 @@ cdef class ParallelDriver(Driver):
         metadata = dict(getattr(env, "metadata", {})) if is_env_zero else {}
         state_space = getattr(env, "state_space", None) if is_env_zero else None
         state_space = state_space if isinstance(state_space, Space) else None
+        for space in (*spaces, state_space):
+            check_size(space)
         return Description(*spaces, metadata, getattr(env, "render_mode", None), state_space)
 
     def configure(self):
@@ -63,6 +67,7 @@ cdef class ParallelDriver(Driver):
     cpdef tuple reset(self, dict keywords):
         """The outcome stays as it is, since under same-step autoreset it is the last step's."""
         returned = self.env.reset(**keywords)
+        self.last_seed = self.last_seed if keywords.get("seed") is None else keywords["seed"]
         self.knows_agents = False
         observations, infos = dicts_of(returned, "reset", 2)
         memset(self.last_flags, False, 2 * self.count)
@@ -101,6 +106,7 @@ cdef class ParallelDriver(Driver):
             observation[agent] = observation[agent] if self.is_acting[i] else self.blank(agent)
         if not self.roster[ACTING].any():  # between two episodes, where each row of AgentsAsEnvs must show the restart
             self.roster[LAST_FLAGS], self.roster[LAST_FLAGS + 1] = False, True
+        self.roster[OBSERVED] = self.roster[ACTING]
         memset(self.is_acting, False, self.count)
         self.acting, observation["present"] = [], self.roster
         self.end_step(observation, {"restarted": True})
@@ -114,8 +120,8 @@ cdef class ParallelDriver(Driver):
         """Unlike Gymnasium's, these environments have no error of their own for a call that comes before a reset."""
         if self.is_replacement and not self.is_callable:
             self.env.reset(seed=self.seed)
-            self.is_callable = True
-        return function(self.env, *arguments)
+            self.is_callable, self.last_seed = True, self.seed
+        return function(self.env, *([self.last_seed] if function is seed_of else arguments))
 
     cdef int begin_step(self) except -1:
         if not self.knows_agents or self.has_unwritten_reset:
@@ -142,6 +148,7 @@ cdef class ParallelDriver(Driver):
         self.acting = acting
         for agent in observations:
             self.is_present[self.position(agent)] = True
+        memcpy(self.roster.data + OBSERVED * self.count, self.is_present, self.count)
         for agent in acting:
             self.is_acting[self.position(agent)] = True
         cdef dict observation = {
@@ -202,6 +209,20 @@ cdef list dicts_of(object returned, str method, Py_ssize_t count):
     if not is_whole or not all([isinstance(part, dict) or isinstance(part, Mapping) for part in returned]):
         raise ValueError(f"the environment's `{method}` must return {count} dicts by agent, got {show(returned)}")
     return [part if type(part) is dict else dict(part) for part in returned]
+
+
+def generator_of(env):
+    """PettingZoo does not require one, so it may be None."""
+    try:
+        return layers_of(env).get_wrapper_attr("np_random")
+    except AttributeError:
+        return None
+
+
+def seed_of(env, last_seed):
+    """That of its latest seeded reset, or else the one that its generator was made with, or -1 as in Gymnasium."""
+    sequence = getattr(getattr(generator_of(env), "bit_generator", None), "seed_seq", None)
+    return getattr(sequence, "entropy", -1) if last_seed is None else last_seed
 
 
 def check_env(env):

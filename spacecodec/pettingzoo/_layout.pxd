@@ -4,8 +4,9 @@
 cdef enum Roster:
     PRESENT
     ACTING
+    OBSERVED  # the environment gave it an observation, which one that is present can lack
     LAST_FLAGS  # two rows: each agent's last termination and truncation in this episode
-    ROSTER_ROWS = 4
+    ROSTER_ROWS = 5
 
 cdef enum Flags:
     TERMINATED

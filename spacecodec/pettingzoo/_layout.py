@@ -23,7 +23,7 @@ def by_agent(agents: list[Hashable], space_of: Any) -> spaces.Dict:
 
 def observation_layout(agents: spaces.Dict, state: Space[Any] | None) -> spaces.Dict:
     """ "present" has the rows of _layout.pxd's Roster."""
-    extras = [("present", _booleans(4, len(agents))), ("done", _booleans())]
+    extras = [("present", _booleans(5, len(agents))), ("done", _booleans())]
     return spaces.Dict([*agents.items(), *extras, *([] if state is None else [("state", state)])])
 
 

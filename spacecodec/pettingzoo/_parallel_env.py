@@ -12,7 +12,7 @@ from spacecodec._codec.compile import compile_space
 from spacecodec._codec.messages import show
 from spacecodec._engine import NumWorkers, Options, Setup
 from spacecodec.pettingzoo._collector import ParallelCollector
-from spacecodec.pettingzoo._driver import ParallelDriver
+from spacecodec.pettingzoo._driver import ParallelDriver, generator_of, seed_of
 from spacecodec.pettingzoo._layout import INFO_KEYS, by_agent, observation_layout, outcome_layout
 from spacecodec.vector.base.arguments import Ids, refuse_worker
 from spacecodec.vector.base.front_end import FrontEnd
@@ -79,7 +79,9 @@ class ParallelVectorEnv(_Base):
             outcomes=compile_space(outcome_layout(len(agents))),
             driver_options=(agents, own_keys),
         )
-        self._collector = ParallelCollector(agents, self.num_envs, self._states, self.copy)
+        trees = {agent: compile_space(observations[agent]) for agent in agents}
+        self._collector = ParallelCollector(trees, self.num_envs, self._states, self.copy)
+        self._kinds_by_agent = agents, self._collector.agent_kinds
         return setup, self._collector
 
     def step_async(self, actions: Any) -> None:
@@ -89,6 +91,9 @@ class ParallelVectorEnv(_Base):
     def send(self, actions: Any, env_ids: Ids = None) -> None:
         """Start a step in the environments `env_ids`, or in all. Row `i` of each agent's batch is for `env_ids[i]`."""
         super().send(self._checked(actions), env_ids)
+
+    def _check_step(self, actions: Any, env_ids: Ids) -> None:
+        super()._check_step(self._checked(actions), env_ids)
 
     def _checked(self, actions: Any) -> Any:
         agents = self.possible_agents
@@ -105,6 +110,16 @@ class ParallelVectorEnv(_Base):
             unknown = [agent for agent in actions if agent not in agents]
             raise ValueError(f"There are actions for {show(unknown)}, which are not in `possible_agents`.")
         return actions
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[Any, ...]:  # type: ignore[override]
+        """A copy of each environment's random generator `np_random`, or None where it has none."""
+        return self.apply(generator_of)
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The seed of each environment's latest seeded reset, or else that of its generator, or -1."""
+        return self.apply(seed_of)
 
     @property
     def observations(self) -> Any:

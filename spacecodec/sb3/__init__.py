@@ -4,6 +4,7 @@ from spacecodec._extras import needing
 
 with needing("stable-baselines3", __name__):
     from spacecodec.sb3._adapter import as_vec_env
+    from spacecodec.sb3._statistics import VecStatistics
     from spacecodec.sb3._vec_env import SubprocVecEnv
 
-__all__ = ["SubprocVecEnv", "as_vec_env"]
+__all__ = ["SubprocVecEnv", "VecStatistics", "as_vec_env"]

@@ -16,16 +16,20 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from spacecodec._codec.compile import ARRAYS, compile_space, kind
+from spacecodec._codec.compile import ARRAYS, compile_space, kind, snapshot
 from spacecodec._codec.messages import show
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.sb3 import _calls
 from spacecodec.sb3._infos import LastInfos, unbatched
+from spacecodec.sb3._statistics import VecStatistics, has_statistics
 from spacecodec.vector.base.layer import autoreset_mode
 
 
 def as_vec_env(envs: VectorEnv[Any, Any, Any]) -> VecEnv:
-    """`envs` as a `VecEnv` of Stable-Baselines3. It must be a Gymnasium vector environment with same-step autoreset."""
+    """`envs` as a `VecEnv` of Stable-Baselines3. It must be a Gymnasium vector environment with same-step autoreset.
+
+    If its wrappers have running statistics, the result is a `VecNormalize`, so that callbacks copy and save them.
+    """
     if not isinstance(envs, VectorEnv):
         raise TypeError(f"`as_vec_env` needs a Gymnasium vector environment, got {show(envs)}")
     if (mode := autoreset_mode(envs)) is not AutoresetMode.SAME_STEP:
@@ -36,13 +40,14 @@ def as_vec_env(envs: VectorEnv[Any, Any, Any]) -> VecEnv:
         )
     if hasattr(envs.unwrapped, "possible_agents") and not hasattr(envs.unwrapped, "num_agents"):
         raise TypeError(f"{envs} has results by agent. Put it in spacecodec.pettingzoo.AgentsAsEnvs first.")
-    return _Adapter(envs)
+    return VecStatistics(_Adapter(envs)) if has_statistics(envs) else _Adapter(envs)
 
 
 class _Adapter(VecEnv):
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         self.vector_env, self._base = envs, envs.unwrapped
-        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        # Copies, since VecNormalize rewrites the leaves of a Dict.
+        super().__init__(envs.num_envs, snapshot(envs.single_observation_space), snapshot(envs.single_action_space))
         self.metadata = {**envs.metadata, **self.metadata}
         # Here a batch of actions that are not arrays is a list with one for each environment.
         self._nested_actions = None if kind(self.action_space) in ARRAYS else compile_space(self.action_space)

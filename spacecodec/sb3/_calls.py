@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
-from spacecodec.vector.base.calls import layers_of
+from spacecodec.vector.base.calls import layers_of, may_set_attribute
 
 
 def chosen(indices: Any, num_envs: int) -> list[int]:
@@ -34,5 +34,6 @@ def has_attr(env: Any, name: str) -> bool:
     return True
 
 
+@may_set_attribute
 def env_method(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return get_attr(env, name)(*args, **kwargs)

@@ -49,10 +49,12 @@ def unbatched(infos: Any, count: int) -> list[dict[str, Any]]:
     if isinstance(infos, list):
         return [dict(info) for info in infos]
     rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    # An environment's own `_x` has a mask of its own, and has taken the place of that of `x`.
+    masks = {name for key in infos if (name := f"_{key}") in infos and f"_{name}" not in infos}
     for key, batch in infos.items():
-        if isinstance(key, str) and key.startswith("_") and key[1:] in map(str, infos):
+        if key in masks:
             continue
-        values, mask = _values(batch, count), infos.get(f"_{key}")
+        values, mask = _values(batch, count), infos[f"_{key}"] if f"_{key}" in masks else None
         for row in range(count) if mask is None else np.flatnonzero(mask).tolist():
             rows[row][key] = values[row]
     return rows

@@ -14,11 +14,12 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from spacecodec._codec.compile import ARRAYS, compile_space, kind
+from spacecodec._codec.compile import ARRAYS, compile_space, kind, snapshot
 from spacecodec._engine import NumWorkers, Options, Setup, check_ids, open_engine
 from spacecodec.sb3 import _calls
 from spacecodec.sb3._collector import Sb3Collector
 from spacecodec.sb3._driver import Sb3Driver
+from spacecodec.vector.base import calls
 from spacecodec.vector.base.arguments import EnvFn
 from spacecodec.vector.base.driver import OUTCOME_SPACE
 
@@ -59,7 +60,7 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
         actions = self.action_space if kind(self.action_space) in ARRAYS else gymnasium.Space()
         observations, outcomes = compile_space(self.observation_space), compile_space(OUTCOME_SPACE)
         setup = Setup(observations, outcomes, compile_space(actions), AutoresetMode.SAME_STEP, keeps_misfits=True)
-        return setup, Sb3Collector(self.observation_space)
+        return setup, Sb3Collector(snapshot(self.observation_space))  # VecNormalize rewrites the other
 
     @property
     def waiting(self) -> bool:
@@ -119,8 +120,8 @@ class SubprocVecEnv(vec_env.SubprocVecEnv):
         return self._run(indices, _calls.get_attr, attr_name)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        """Set an attribute on the outermost wrapper of the environments `indices`, or of all."""
-        self._run(indices, setattr, attr_name, value)
+        """Set an attribute of the environments `indices`, or of all, on whichever wrapper has it."""
+        self._run(indices, calls.set_attr, attr_name, value)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any

@@ -54,7 +54,8 @@ class TianshouDriver(Driver):
 
 
 def _cast(space: Any, value: Any) -> Any:
-    return np.asarray(value, space.dtype).reshape(space.shape) if kind(space) in ARRAYS else value
+    """As the original's copy into shared memory does, it broadcasts."""
+    return np.full(space.shape, np.asarray(value, space.dtype)) if kind(space) in ARRAYS else value
 
 
 class TianshouCollector:

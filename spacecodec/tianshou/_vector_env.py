@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tianshou import env as original
 from tianshou.env.venvs import GYM_RESERVED_KEYS
 
-from spacecodec._engine import EnvIds, NumWorkers, Options, check_ids, open_engine
+from spacecodec._engine import EnvIds, NumWorkers, Options, check_ids, open_engine, sets_attribute
 from spacecodec._wire.tensors import is_tensor
 from spacecodec.tianshou._driver import TianshouDriver, plan
 from spacecodec.vector.base.arguments import seeds_for
@@ -188,6 +188,7 @@ def _seed(env: Any, seed: int | None) -> Any:
     return None
 
 
+@sets_attribute(lambda key, value: key)
 def _set_attr(env: Any, key: str, value: Any) -> None:
     setattr(env.unwrapped, key, value)
 

@@ -70,12 +70,15 @@ def _rescaled(leaf: Leaf, min_action: Any, max_action: Any) -> tuple[spaces.Box,
     if (low == high).any():
         raise InvalidBound(located(leaf.path, f"`min_action` must be less than `max_action`, got {low} and {high}"))
     stand_in = gymnasium.Env[Any, Any]()
-    stand_in.action_space = leaf.space
+    box: Any = leaf.space
+    is_fixed = box.low == box.high  # Gymnasium would divide by its range
+    stand_in.action_space = spaces.Box(np.where(is_fixed, 0, box.low), np.where(is_fixed, 1, box.high), dtype=box.dtype)
     try:
         single: Any = gymnasium.wrappers.RescaleAction(stand_in, low, high)
     except (ValueError, AssertionError) as error:
         raise ValueError(located(leaf.path, f"cannot map {low} and {high} onto {leaf.space}. {error}")) from error
-    return single.action_space, single.func  # which is arithmetic that takes a batch as it does one action
+    rescale = single.func  # which is arithmetic that takes a batch as it does one action
+    return single.action_space, (lambda rows: np.where(is_fixed, box.low, rescale(rows))) if is_fixed.any() else rescale
 
 
 def _bound(name: str, given: Any, leaf: Leaf) -> Any:

@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
-from spacecodec._engine cimport RESTARTED, STARTS_EPISODE, STEPPED
+from spacecodec._engine cimport IS_FIRST, IS_TRANSITION, STARTS_EPISODE, STEPPED, UNOBSERVED
 from spacecodec.wrappers._relay cimport Results, unstack
 
 from collections import deque
@@ -60,7 +60,7 @@ cdef class FrameStacks:
             raise ValueError(f"the frames are those of {self.num_envs} environments, not of {results.num_envs}")
         rows = results.final_rows() if self.has_finals and results.rewards is not None else None
         if rows is not None:
-            kinds = results.kinds[rows] & <uint8_t>~STARTS_EPISODE
+            kinds = np.where(results.kinds[rows] & <uint8_t>IS_TRANSITION, np.uint8(STEPPED), np.uint8(0))
             finals = self.add(results.read_finals(self.space, rows), results.env_ids[rows], kinds)
         results.observations = self.add(results.observations, results.env_ids, results.kinds)
         if rows is not None:
@@ -110,7 +110,7 @@ cdef class ArrayFrames(Frames):
         for row in range(count):
             ring, oldest = self.rings.data + env_ids[row] * size * width, <Py_ssize_t*>self.oldest.data + env_ids[row]
             frame, stack = rows.data + row * width, stacks.data + row * size * width
-            for position in range(size if kinds[row] & STARTS_EPISODE else 0):
+            for position in range(size if starts_afresh(kinds[row]) else 0):
                 memcpy(ring + position * width, frame if self.padding is None else self.padding.data, width)
             if is_new(kinds[row]):
                 memcpy(ring + oldest[0] * width, frame, width)
@@ -140,7 +140,7 @@ cdef class ValueFrames(Frames):
             raise ValueError(f"expected an observation for each of {count} environments, got {len(values)}")
         for row in range(count):
             queue = self.queues[env_ids[row]]
-            if kinds[row] & STARTS_EPISODE:
+            if starts_afresh(kinds[row]):
                 queue.extend([values[row] if self.padding is None else self.padding] * queue.maxlen)
             if is_new(kinds[row]):
                 queue.append(values[row])
@@ -148,6 +148,11 @@ cdef class ValueFrames(Frames):
         return self.stacked.stack(stacks)  # which copies the values
 
 
+cdef inline bint starts_afresh(uint8_t kind) noexcept:
+    """Whether a row begins an episode, or has an agent that has just appeared."""
+    return kind & (STARTS_EPISODE | IS_FIRST)
+
+
 cdef inline bint is_new(uint8_t kind) noexcept:
-    """Whether a row's observation has not been given before, as a restart's has."""
-    return kind & STARTS_EPISODE or kind & (STEPPED | RESTARTED) == STEPPED
+    """Whether a row has a frame to add, which that of a restart or of an absent agent has not."""
+    return starts_afresh(kind) or kind & (STEPPED | UNOBSERVED) == STEPPED

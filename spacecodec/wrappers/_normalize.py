@@ -16,7 +16,6 @@ from spacecodec.errors import LayoutError
 from spacecodec.vector.base.layer import Env
 from spacecodec.wrappers._checks import is_floating, positive, require_any
 from spacecodec.wrappers._numbers import Normalizer
-from spacecodec.wrappers._relay import NO_ROWS
 from spacecodec.wrappers._wrapper import Wrapper
 
 
@@ -35,6 +34,8 @@ class NormalizeObservation(Wrapper):
         update_running_mean: Set it to False to freeze the statistics, as for an evaluation.
     """
 
+    _update_running_mean = True
+
     def __init__(self, env: Env, epsilon: float = 1e-8, *, clip: float | None = None, keys: Keys = None) -> None:
         super().__init__(env)
         self.epsilon, self.clip = positive("epsilon", epsilon), None if clip is None else positive("clip", clip)
@@ -49,8 +50,12 @@ class NormalizeObservation(Wrapper):
 
     def observations(self, observations: Any) -> Any:
         """A batch, normalised. Unless the statistics are frozen, its rows enter them first."""
-        counted = self._relay.new_rows if self.update_running_mean else NO_ROWS
-        return self._normalize(observations, self.obs_rms, self.epsilon, self.clip, counted)
+        skipped = self._relay.old_rows if self.update_running_mean else True
+        return self._normalize(observations, self.obs_rms, self.epsilon, self.clip, skipped, self._relay.env_ids)
+
+    def normalize(self, batch: Any) -> Any:
+        """Observations of your own, with any leading axes or none, normalised. The statistics stay as they are."""
+        return self._normalize.normalize(batch, self.obs_rms, self.epsilon, self.clip)
 
 
 def _chosen(space: Space[Any], keys: Keys) -> list[Leaf]:

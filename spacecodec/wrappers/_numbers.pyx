@@ -7,22 +7,26 @@ attributes are read at every step. All sums are in float64.
 cimport cython
 cimport numpy as cnp
 from cython cimport floating
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
-from spacecodec._engine cimport AFTER_END, ENDS_EPISODE, IS_TRANSITION, STARTS_EPISODE, STEPPED
+from spacecodec._engine cimport AFTER_END, ENDS_EPISODE, IS_TRANSITION, RESTARTED, STARTS_EPISODE, STEPPED
 from spacecodec._wire.arrays cimport cast, new_array, new_scalar
 from spacecodec.wrappers._relay cimport Results, as_array_batch, id_at, kind_at
+from spacecodec.wrappers._tracker cimport mask_for
 
+import math
+import warnings
 from time import perf_counter
 
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from spacecodec._codec.compile import compile_space
+from spacecodec._codec.messages import misfit, show_path
 from spacecodec._wire.tensors import to_numpy
 
 cnp.import_array()
@@ -34,6 +38,7 @@ ctypedef fused number:
 
 cdef cnp.dtype FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 cdef object RUNNING_MEAN_STD = RunningMeanStd
+cdef double LARGEST = 1e150  # the squares of larger values overflow
 
 
 @cython.final
@@ -43,25 +48,67 @@ cdef class Normalizer:
 
     cdef Tree tree
     cdef list chosen
+    cdef set warned  # the paths of the leaves that have had a value which is not finite
 
     def __init__(self, space, paths):
         cdef LeafNode leaf
-        self.tree = compile_space(space)
+        self.tree, self.warned = compile_space(space), set()
         self.chosen = [leaf.index for leaf in self.tree.leaves if leaf.path in paths]
 
-    def __call__(self, batch, statistics, double epsilon, clip, counted):
-        """`counted` is an index of the rows that first enter the statistics, or None for all."""
+    def __call__(self, batch, statistics, double epsilon, clip, skipped, env_ids):
+        """The rows first enter the statistics, but for those that are `skipped`, as a relay's `old_rows` has it."""
         cdef list parts = self.tree.split(batch)
-        cdef double limit = INFINITY if clip is None else clip
         cdef ArrayLeaf leaf
         for index in self.chosen:
-            leaf, statistic = self.tree.leaves[index], statistics
-            for key in leaf.path:
-                statistic = statistic[key]
-            rows = in_loop_dtype(as_array_batch(leaf, parts[index]))
-            add_rows(statistic, rows if counted is None else rows[counted])
-            parts[index] = normalized(rows, statistic, epsilon, limit)
+            leaf = self.tree.leaves[index]
+            rows, statistic = in_loop_dtype(as_array_batch(leaf, parts[index])), at(leaf.path, statistics)
+            if skipped is not True:
+                self.count(leaf, statistic, rows, mask_for(skipped, leaf.path[0] if leaf.path else None), env_ids)
+            parts[index] = normalized(rows, statistic, epsilon, INFINITY if clip is None else clip)
         return self.tree.root.join(parts)
+
+    cdef int count(self, ArrayLeaf leaf, statistic, cnp.ndarray rows, skipped, env_ids) except -1:
+        if add_rows(statistic, rows if skipped is None else rows[~skipped]):
+            return 0
+        is_new = np.ones(len(rows), bool) if skipped is None else ~skipped
+        is_sound = (np.abs(rows, dtype=np.float64) < LARGEST).reshape(len(rows), -1).all(1)
+        add_rows(statistic, rows[is_new & is_sound])
+        culprits = np.flatnonzero(is_new & ~is_sound)
+        if len(culprits) and leaf.path not in self.warned:
+            self.warned.add(leaf.path)
+            culprits = env_ids[culprits] if len(rows) == len(env_ids) else culprits  # a user's own batch has no ids
+            warn_of_infinity(f"observation{show_path(leaf.path)}", culprits)
+        return 0
+
+    def normalize(self, batch, statistics, double epsilon, clip):
+        """With any leading axes, and no change to the statistics."""
+        cdef list parts = self.tree.split(batch)
+        cdef ArrayLeaf leaf
+        for index in self.chosen:
+            leaf = self.tree.leaves[index]
+            given = <object>leaf.numbers_of(parts[index])
+            if given.shape[max(given.ndim - leaf.ndim, 0):] != leaf.shape:
+                advice = "Give observations of the vector environment beneath the wrapper"
+                raise misfit(leaf.path, f"a shape that ends in {leaf.shape}", f"shape {given.shape}", advice)
+            rows = in_loop_dtype(given.reshape(math.prod(given.shape[:given.ndim - leaf.ndim]), *leaf.shape))
+            limit = INFINITY if clip is None else clip
+            parts[index] = normalized(rows, at(leaf.path, statistics), epsilon, limit).reshape(given.shape)
+        return self.tree.root.join(parts)
+
+
+cdef inline object at(tuple path, object nested):
+    for key in path:
+        nested = nested[key]
+    return nested
+
+
+cdef int warn_of_infinity(str what, object env_ids) except -1:
+    message = (
+        f"The {what} of environments {np.asarray(env_ids).tolist()} has a NaN, an infinity or a number too large to "
+        "square. Such rows are left out of the running statistics, and this is said only once."
+    )
+    warnings.warn(message, RuntimeWarning)
+    return 0
 
 
 cdef cnp.ndarray in_loop_dtype(cnp.ndarray rows):
@@ -84,13 +131,17 @@ cdef cnp.ndarray doubles(object statistic, str name, Py_ssize_t size):
     return array
 
 
-cdef int add_rows(object statistic, cnp.ndarray rows) except -1:
-    """`statistic.update(rows)`. As that does, it binds new arrays and leaves the old ones as they were."""
+cdef bint add_rows(object statistic, cnp.ndarray rows) except -1:
+    """`statistic.update(rows)`. As that does, it binds new arrays and leaves the old ones as they were.
+
+    If a row would make it NaN or infinite, it returns False and changes nothing.
+    """
     if rows.shape[0] == 0:
-        return 0
+        return True
     if type(statistic) is not RUNNING_MEAN_STD:
-        statistic.update(rows)
-        return 0
+        if is_sound := (np.abs(rows, dtype=np.float64) < LARGEST).all():
+            statistic.update(rows)
+        return is_sound
     rows = in_loop_dtype(rows)
     cdef Py_ssize_t i, width = cnp.PyArray_SIZE(rows) // rows.shape[0]
     cdef cnp.ndarray old_means = doubles(statistic, "mean", width), old_variances = doubles(statistic, "var", width)
@@ -107,12 +158,14 @@ cdef int add_rows(object statistic, cnp.ndarray rows) except -1:
     else:
         find_moments(<uint8_t*>rows.data, rows.shape[0], width, mean, variance)
     for i in range(width):
+        if not (fabs(mean[i]) < LARGEST and isfinite(variance[i])):
+            return False
         shift = mean[i] - (<double*>old_means.data)[i]
         mean[i] = (<double*>old_means.data)[i] + shift * new_share
         variance[i] = (variance[i] + shift * shift * old_share) * new_share
         variance[i] += (<double*>old_variances.data)[i] * old_share
     statistic.mean, statistic.var, statistic.count = unboxed(means), unboxed(variances), total
-    return 0
+    return True
 
 
 cdef inline object unboxed(cnp.ndarray array):
@@ -170,6 +223,7 @@ def count_steps(wrapper, Results results not None):
     """Update the wrapper's returns, lengths and start times. Returns any episodes that ended, and their mask.
 
     Like `scale_rewards` it follows Gymnasium, which counts no row that comes after an end without a reset between.
+    It records neither an episode that a restart cut short, nor one in which the row's agent never acted.
     """
     cdef cnp.ndarray rewards = rewards_of(results), returns = wrapper.episode_returns
     if rewards is not None and rewards.ndim > 1 and returns.ndim == 1 and not returns.any():
@@ -196,15 +250,17 @@ def count_steps(wrapper, Results results not None):
         if is_asked_reset(kind) or kind & AFTER_END:
             begin(total + env_id * width, width, length + env_id, start + env_id, now)
         elif rewards is not None:
-            length[env_id] += 1
+            length[env_id] += kind & IS_TRANSITION != 0
             for i in range(width):
                 total[env_id * width + i] += (<double*>rewards.data)[row * width + i]
-        if kind & ENDS_EPISODE and kind & STEPPED:  # and is no restart between two episodes
+        if kind & (ENDS_EPISODE | STEPPED | RESTARTED) == ENDS_EPISODE | STEPPED and (
+            length[env_id] or kind & IS_TRANSITION
+        ):
             mask.data[row], (<int64_t*>final_lengths.data)[row] = True, length[env_id]
             (<double*>seconds.data)[row] = round(now - start[env_id], 6)
             memcpy(<double*>final_returns.data + row * width, total + env_id * width, width * sizeof(double))
-            if starts_over(kind):
-                begin(total + env_id * width, width, length + env_id, start + env_id, now)
+        if starts_over(kind) or kind & RESTARTED:
+            begin(total + env_id * width, width, length + env_id, start + env_id, now)
     return None if mask is None else ({"r": final_returns, "l": final_lengths, "t": seconds}, mask)
 
 
@@ -226,18 +282,26 @@ def scale_rewards(wrapper, Results results not None):
     cdef double gamma = wrapper.gamma, reward
     cdef Py_ssize_t row, env_id, count = 0
     cdef uint8_t kind
+    cdef bint is_counted
+    cdef list culprits = None
     for row in range(results.count):
         env_id, kind = id_at(results, row), kind_at(results, row)
-        if rewards is not None and kind & (STEPPED | AFTER_END) == STEPPED:
+        is_counted = rewards is not None and kind & (IS_TRANSITION | AFTER_END) == IS_TRANSITION
+        if is_counted and not fabs((<double*>rewards.data)[row]) < LARGEST:
+            is_counted, culprits = False, [*(culprits or ()), env_id]
+        if is_counted:
             reward = (<double*>rewards.data)[row]
             total[env_id] = reward if results.terminated.data[row] else total[env_id] * gamma + reward
             (<double*>counted.data)[count], count = total[env_id], count + 1
-        if is_asked_reset(kind) or starts_over(kind):
+        if is_asked_reset(kind) or starts_over(kind) or kind & ENDS_EPISODE and not (is_counted or kind & AFTER_END):
             total[env_id] = 0
     if rewards is not None:
         if wrapper.update_running_mean:
             add_rows(wrapper.return_rms, counted if count == results.count else counted[:count])
         results.rewards = divided(rewards, doubles(wrapper.return_rms, "var", 1), wrapper.epsilon)
+    if culprits and not wrapper._has_warned:
+        wrapper._has_warned = True
+        warn_of_infinity("reward", culprits)
 
 
 cdef cnp.ndarray divided(cnp.ndarray rewards, cnp.ndarray variance, double epsilon):

@@ -3,7 +3,7 @@ from typing import Any, final
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from spacecodec.vector.base.stepping import Relay
@@ -14,12 +14,6 @@ class Results:
     rewards: Any
     infos: Any
 
-@final
-class InferredKinds:
-    def __init__(self, num_envs: int, mode: AutoresetMode, beneath: bytearray | None) -> None: ...
-
-NO_ROWS: slice
-
 def with_rows(rows: NDArray[np.intp], batch: Any, others: Any) -> NDArray[Any]: ...
 
 @final
@@ -29,6 +23,6 @@ class WrapperRelay(Relay):
     @property
     def env_ids(self) -> NDArray[np.int64]: ...
     @property
-    def new_rows(self) -> NDArray[np.bool_] | slice | None: ...
+    def old_rows(self) -> Any: ...
     @property
     def follows_episodes(self) -> bool: ...

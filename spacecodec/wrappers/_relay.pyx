@@ -1,45 +1,43 @@
 """The way of a step through one wrapper: actions go down through its methods, and results come up through them.
 
 Where rows are taken out of a batch or put into one, a space gives only the nesting. An array keeps the dtype and shape
-that it has, since a user's function may change those without declaring a new space.
+that it has, since those of a user's function or of another library need not be its space's.
 """
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport uint8_t
+from libc.string cimport memcmp
 
 from spacecodec._codec.leaves cimport ArrayLeaf, has_axes
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
 from spacecodec._codec.take cimport tree_of
 from spacecodec._engine cimport (
-    AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, MISSED, RESTARTED, STARTS_EPISODE, STEPPED,
+    AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, RESTARTED, STARTS_EPISODE, STEPPED, UNOBSERVED,
 )
 from spacecodec._wire.arrays cimport cast
 from spacecodec.vector.base.stepping cimport Relay, kinds_of, new_steps
+from spacecodec.wrappers._tracker cimport RowTracker, flags, mask_for
 
 from collections.abc import Mapping
 from copy import copy
 from functools import partial
 
 import numpy as np
-from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
 from spacecodec._codec.messages import misfit, show, with_advice
 from spacecodec._codec.take import map_rows
-from spacecodec._wire.tensors import to_numpy
+from spacecodec._wire.tensors import is_tensor, is_torch, to_numpy
 from spacecodec.errors import EncodeError
-from spacecodec.vector.base.front_end import CommonMethods
-from spacecodec.vector.base.layer import layers, obstacle
+from spacecodec.vector.base.layer import obstacle
 from spacecodec.vector.base.steps import pick_rows
+from spacecodec.wrappers._checks import check_actions, check_observations, fits, fits_actions, require_partial_resets
 
 cnp.import_array()
 
-NO_ROWS = slice(0)
-cdef cnp.dtype BOOL = np.dtype(np.bool_)
-cdef uint8_t RESET = IS_FIRST | STARTS_EPISODE, STEP = IS_TRANSITION | STEPPED
-cdef uint8_t EPISODE_BITS = STEPPED | ENDS_EPISODE | AFTER_END
+cdef cnp.dtype FLOAT64 = np.dtype(np.float64)
 cdef str ACTIONS_ADVICE = "Give the wrapper a batch of actions that fits its `action_space`"
 cdef str OBSERVATIONS_ADVICE = "A wrapper that changes the form of observations must set `single_observation_space`"
 
@@ -169,78 +167,14 @@ cdef inline bint has_whole_batch(object infos) except -1:
     return "_final_obs" not in infos and not (cnp.PyArray_Check(finals) and cnp.PyArray_ISOBJECT(finals))
 
 
-@cython.final
-@cython.auto_pickle(True)
-cdef class InferredKinds:
-    """Supplies the kinds of rows from their flags and the mode, where no worker's can be taken as they are.
-
-    That is over another library's vector environment or wrapper, and over a user's `step`, as those may return other
-    rows than they got. `beneath` has the kinds of the rows that they got, with what flags cannot show, or is None.
-    """
-
-    cdef bytearray row_kinds
-    cdef bytearray beneath
-    cdef bint is_next_step, is_same_step
-
-    def __init__(self, Py_ssize_t num_envs, mode, bytearray beneath):
-        self.row_kinds, self.beneath = bytearray(beneath or num_envs), beneath
-        self.is_next_step, self.is_same_step = mode is AutoresetMode.NEXT_STEP, mode is AutoresetMode.SAME_STEP
-
-    cdef int note_resets(self, object rows) except -1:
-        below = as_array(self.beneath or self.row_kinds)[rows]
-        is_right = self.beneath is not None and below & (EPISODE_BITS | STARTS_EPISODE) == STARTS_EPISODE
-        as_array(self.row_kinds)[rows] = np.where(is_right, below, RESET)
-        return 0
-
-    cdef int note_steps(self, Results results, bint may_have_resets) except -1:
-        cdef cnp.ndarray last = kinds_of(self.row_kinds, results.env_ids), terminated, truncated
-        cdef cnp.ndarray beneath = kinds_of(self.beneath or bytearray(results.num_envs), results.env_ids)
-        cdef Py_ssize_t row
-        cdef uint8_t kind, below
-        if isinstance(results.terminations, dict):  # by agent, which says nothing of episodes
-            as_array(self.row_kinds)[results.env_ids] = beneath
-            return 0
-        terminated, truncated = all_of(results.terminations, results.count), all_of(results.truncations, results.count)
-        for row in range(results.count):
-            kind, below = STEP, beneath.data[row]
-            is_reset_below = below & (EPISODE_BITS | STARTS_EPISODE) == STARTS_EPISODE
-            if last.data[row] & (ENDS_EPISODE | STARTS_EPISODE) == ENDS_EPISODE:
-                kind = AFTER_END | (RESET if self.is_next_step else STEP)
-            if terminated.data[row] or truncated.data[row]:
-                kind |= ENDS_EPISODE | (RESET if self.is_same_step or is_reset_below else 0)
-            if below & RESTARTED or is_reset_below and may_have_resets or not (below ^ kind) & EPISODE_BITS:
-                kind = below
-            self.row_kinds[id_at(results, row)] = kind
-        return 0
-
-
-cdef cnp.ndarray all_of(object given, Py_ssize_t count):
-    """One flag for each row, where an environment may have several, as for a team of agents."""
-    cdef cnp.ndarray array = given if cnp.PyArray_Check(given) else to_numpy(given)
-    return flags(array if array.ndim < 2 else array.reshape(count, -1).all(1), count)
-
-
-cdef inline object as_array(bytearray row_kinds):
-    return np.frombuffer(row_kinds, np.uint8)
-
-
 cdef int read_kinds(Results results, bytearray row_kinds) except -1:
     cdef Py_ssize_t row
     results.kinds, results.terminated = kinds_of(row_kinds, results.env_ids), flags(results.terminations, results.count)
     for row in range(results.count):
-        if kind_at(results, row) & (RESTARTED | AFTER_END) == RESTARTED:  # which counts as its episode's last step
+        if kind_at(results, row) & (RESTARTED | AFTER_END) == RESTARTED:  # which `on_step` gets as its episode's end
             results.kinds.data[row] |= STEPPED
         results.all_kinds |= kind_at(results, row)
     return 0
-
-
-cdef cnp.ndarray flags(object given, Py_ssize_t count):
-    if isinstance(given, dict):
-        raise TypeError("this wrapper needs one flag for each row. Put spacecodec.pettingzoo.AgentsAsEnvs beneath it.")
-    cdef cnp.ndarray array = cast(given if cnp.PyArray_Check(given) else to_numpy(given), BOOL)
-    if array.ndim != 1 or array.shape[0] != count:
-        raise ValueError(f"expected one flag for each of {count} environments, got shape {(<object>array).shape}")
-    return array
 
 
 @cython.final
@@ -248,26 +182,21 @@ cdef cnp.ndarray flags(object given, Py_ssize_t count):
 cdef class WrapperRelay(Relay):
     """What a wrapper keeps between calls. `overridden` names the methods that it has, so that no other costs time."""
 
-    # Where the kinds of rows come from.
-    cdef object env
-    cdef object source  # the nearest vector environment or wrapper of ours beneath, or None
-    cdef tuple all_kinds  # the wrapper's `_row_kinds`, and then its `_inner_kinds`
-    cdef InferredKinds inferred  # None where those of `source` serve as they are
-
+    cdef RowTracker tracker
     cdef public object given_space  # of the observations that the wrapper's methods get
     cdef readonly object env_ids  # of the rows that the running method got
-    cdef readonly object new_rows  # an index of those that count as new observations, or None for all
+    cdef object repeated  # a mask of those that it has had before, or True or False for all; None outside a step
 
     cdef object mask  # of the latest reset
     cdef set reachable  # names that nothing stands in the way of
     cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update
-    cdef bint has_finals
+    cdef bint has_finals, has_checked_actions, has_checked_observations
     cdef readonly bint follows_episodes
 
     def __init__(self, wrapper, overridden):
         env, mode = wrapper.env, wrapper.autoreset_mode
         Relay.__init__(self, env.num_envs)
-        self.connect(wrapper)
+        self.tracker = RowTracker(wrapper)
         self.given_space, self.env_ids, self.reachable = env.single_observation_space, self.everyone, set()
         self.has_actions, self.has_observations = "actions" in overridden, "observations" in overridden
         self.has_rewards, self.has_infos = "rewards" in overridden, "infos" in overridden
@@ -275,23 +204,17 @@ cdef class WrapperRelay(Relay):
         self.has_update, self.has_finals = "_update" in overridden, mode is AutoresetMode.SAME_STEP
         self.follows_episodes = self.has_on_reset or self.has_on_step or self.has_update
 
-    cdef int connect(self, object wrapper) except -1:
-        """Share the kinds of the rows from beneath, unless something on the way may have changed those rows."""
-        self.env, self.inferred, mode, num_envs = wrapper.env, None, wrapper.autoreset_mode, len(self.everyone)
-        ours = [each for each in layers(self.env) if isinstance(each, CommonMethods) and each.num_envs == num_envs]
-        self.source, self.all_kinds = (ours[0], (ours[0]._row_kinds, *ours[0]._inner_kinds)) if ours else (None, ())
-        if self.source is not self.env or self.source.autoreset_mode is not mode or self.source._changes_steps():
-            self.inferred = InferredKinds(num_envs, mode, self.all_kinds[0] if ours else None)
-            self.all_kinds = (self.inferred.row_kinds, *self.all_kinds)
-        wrapper._row_kinds, wrapper._inner_kinds = self.all_kinds[0], self.all_kinds[1:]
-        return 0
-
-    cdef bytearray row_kinds(self, object wrapper):
-        """The wrapper's, even if it or one beneath it has been given another `env` since the last call."""
-        is_stale = self.source is not None and self.source._row_kinds is not self.all_kinds[self.inferred is not None]
-        if is_stale or wrapper.env is not self.env:
-            self.connect(wrapper)
-        return self.all_kinds[0]
+    @property
+    def old_rows(self):
+        """Those of the running method's rows that have no new observation: True for all, or as `rows_where` has it."""
+        if self.repeated is None or self.repeated is True:
+            return self.repeated
+        rows = self.tracker.rows_where(self.env_ids, UNOBSERVED, True)
+        if self.repeated is False:
+            return rows
+        if isinstance(rows, dict):
+            return {key: self.repeated if mask is None else self.repeated | mask for key, mask in rows.items()}
+        return self.repeated if rows is None else self.repeated | rows
 
     cpdef beneath(self, layer, str name):
         """The attribute `name` of what the wrapper wraps, unless using it would go round some wrapper."""
@@ -299,104 +222,111 @@ cdef class WrapperRelay(Relay):
             if reason := obstacle(layer, name):
                 raise AttributeError(reason)
             self.reachable.add(name)
+        if self.tracker.source is None and name in ("step", "step_async", "step_wait", "reset_wait"):
+            return partial(self.tracker.watch, getattr(layer.env, name))
         return getattr(layer.env, name)
 
     cpdef start_reset(self, method, seed, options):
         mask = None
         if isinstance(options, Mapping) and "reset_mask" in options:  # Gymnasium's classes take it out
             options, mask = dict(options), copy(options["reset_mask"])
+            if self.tracker.source is None and not np.all(mask):
+                require_partial_resets(self.tracker.env.unwrapped)
+        self.tracker.begin()
+        self.tracker.resets_unseen = False
         try:
             given = method(seed=seed, options=options)
-        except KeyboardInterrupt:  # `reset_wait` may follow
-            self.mask = mask
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):  # `reset_wait` may follow
+                self.mask = mask
+            if mask is None or np.shape(mask) == (len(self.everyone),):  # any other has been refused
+                self.tracker.note_failure(error, slice(None) if mask is None else np.asarray(mask, bool))
             raise
         self.mask = mask
         return given
 
-    cpdef send_reset(self, method, cnp.ndarray env_ids, seed, options):
-        method(env_ids, seed=seed, options=options)
-        for kinds in self.all_kinds:
-            as_array(kinds)[env_ids * len(kinds) // len(self.everyone)] &= <uint8_t>~MISSED
+    cdef int prepare_step(self, layer, actions, cnp.ndarray env_ids) except -1:
+        return self.tracker.catch_up(layer, actions, env_ids) if self.follows_episodes else 0
 
     cpdef pass_actions_down(self, layer, actions, cnp.ndarray env_ids):
-        if self.follows_episodes:
-            self.catch_up(layer, env_ids)
+        if not self.has_actions:
+            return actions
+        is_due = not self.has_checked_actions and fits_actions(layer, actions, len(env_ids))
         try:
-            return self.run(layer.actions, actions, env_ids, None) if self.has_actions else actions
+            actions = self.run(layer.actions, actions, env_ids, None)
         except EncodeError as error:
             raise with_advice(error, ACTIONS_ADVICE)
+        if is_due:
+            check_actions(layer, actions, len(env_ids))
+        self.has_checked_actions = True
+        return actions
 
-    cdef int catch_up(self, object layer, cnp.ndarray env_ids) except -1:
-        """Before a step, receive any row that was missed, or else raise ResetNeeded. It may have ended an episode."""
-        cdef const int64_t* ids = <int64_t*>env_ids.data
-        cdef Py_ssize_t row, size, num_envs = self.everyone.shape[0]
-        cdef bytearray kinds
-        cdef list missed = []
-        for kinds in self.all_kinds:
-            size = num_envs // len(kinds)  # beneath AgentsAsEnvs, several rows are one environment's
-            for row in range(env_ids.shape[0]):
-                if 0 <= ids[row] < num_envs and (<char*>kinds)[ids[row] // size] & MISSED:
-                    missed.append(ids[row])
-        if not missed:
-            return 0
-        name, missed = type(layer).__name__, sorted(set(missed))
-        if lost := sorted(set(missed).difference(getattr(layer.unwrapped, "pending_ids", ()))):
-            raise ResetNeeded(f"Reset environments {lost}: an exception has lost their last result in a wrapper.")
-        if reason := obstacle(layer, "recv"):
-            raise ResetNeeded(f"Call `reset()`: {name} has not seen the results of the step that failed. {reason}")
-        layer.recv(env_ids=missed)  # which the step would drop
-        return 0
-
-    cdef object run(self, object method, object batch, object env_ids, object new_rows):
-        self.env_ids, self.new_rows = env_ids, new_rows
+    cdef object run(self, object method, object batch, object env_ids, object repeated):
+        self.env_ids, self.repeated = env_ids, repeated
         try:
             result = method(batch)
         finally:
-            self.env_ids, self.new_rows = self.everyone, None
+            self.env_ids, self.repeated = self.everyone, None
         if result is None and batch is not None:
             raise TypeError(f"`{getattr(method, '__qualname__', method)}` gave None, where it must return the batch")
         return result
 
-    cdef int mark_missed(self, object rows, object error) except -1:
-        as_array(self.all_kinds[0])[rows] |= <uint8_t>MISSED
-        if isinstance(error, EncodeError):
-            with_advice(error, OBSERVATIONS_ADVICE)
-        return 0
+    cdef object transform_observations(self, object layer, object batch, cnp.ndarray env_ids, object repeated):
+        """The first result must fit the wrapper's space, unless what it was given did not fit the one beneath."""
+        if self.has_checked_observations or not env_ids.shape[0]:
+            return self.run(layer.observations, batch, env_ids, repeated)
+        is_due = fits(self.given_space, batch, len(env_ids))
+        batch = self.run(layer.observations, batch, env_ids, repeated)
+        if is_due:
+            check_observations(layer, batch, len(env_ids))
+        self.has_checked_observations = True
+        return batch
+
+    cdef object transform_rewards(self, object layer, Results results):
+        """The 0 of a row that is no transition is no reward, and stays."""
+        idle = self.tracker.rows_where(results.env_ids, IS_TRANSITION, False)
+        if idle is not None:
+            idle = zeros_among(idle, results.rewards)
+        rewards = self.run(layer.rewards, results.rewards, results.env_ids, None)
+        return rewards if idle is None else with_zeros(idle, rewards)
 
     cpdef tuple pass_resets_up(self, layer, given):
-        cdef Results results = results_of(given, self.everyone, self.everyone.shape[0])
         mask = None if self.mask is None else np.asarray(self.mask, bool)
         rows = slice(None) if mask is None else mask
+        self.tracker.note_arrival(layer, self.everyone[rows])
+        cdef Results results = results_of(given, self.everyone, self.everyone.shape[0])
+        results.kinds, results.all_kinds = np.zeros(results.count, np.uint8), IS_FIRST | STARTS_EPISODE
+        results.kinds[rows] = results.all_kinds
+        if self.tracker.inferred is not None:
+            self.tracker.inferred.note_resets(rows)
         try:
-            results.kinds, results.all_kinds = kinds_of(self.row_kinds(layer), self.everyone) & 0, RESET
-            results.kinds[rows] = RESET
-            if self.inferred is not None:
-                self.inferred.note_resets(rows)
             if self.has_update:
                 layer._update(results)
             self.begin_episodes(layer, results, 0)
             if self.has_infos:
                 results.infos = self.run(layer.infos, results.infos, self.everyone, None)
             if self.has_observations:
-                results.observations = self.run(layer.observations, results.observations, self.everyone, mask)
-        except BaseException as error:
-            self.mark_missed(rows, error)
-            raise
+                repeated = False if mask is None else ~mask
+                results.observations = self.transform_observations(layer, results.observations, self.everyone, repeated)
+        except EncodeError as error:
+            raise with_advice(error, OBSERVATIONS_ADVICE)
+        self.tracker.note_seen(self.everyone[rows])
         return results.observations, results.infos
 
     cpdef tuple pass_steps_up(self, layer, given, cnp.ndarray env_ids):
-        cdef Results results
+        self.tracker.note_arrival(layer, env_ids)
+        cdef Results results = results_of(given, env_ids, self.everyone.shape[0])
+        if self.tracker.inferred is not None:
+            self.tracker.inferred.note_steps(
+                env_ids, results.terminations, results.truncations, env_ids is not self.everyone)
+        if self.follows_episodes:
+            read_kinds(results, self.tracker.kinds)
         try:
-            results = results_of(given, env_ids, self.everyone.shape[0])
-            row_kinds = self.row_kinds(layer)
-            if self.inferred is not None:
-                self.inferred.note_steps(results, env_ids is not self.everyone)
-            if self.follows_episodes:
-                read_kinds(results, row_kinds)
             self.run_hooks(layer, results)
-        except BaseException as error:
-            self.mark_missed(env_ids, error)
-            raise
+        except EncodeError as error:
+            raise with_advice(error, OBSERVATIONS_ADVICE)
+        if self.follows_episodes:
+            self.tracker.note_seen(env_ids)
         return results.observations, results.rewards, results.terminations, results.truncations, results.infos
 
     cdef int run_hooks(self, object layer, Results results) except -1:
@@ -411,17 +341,17 @@ cdef class WrapperRelay(Relay):
             self.report_steps(layer, results, rows, finals)
         self.begin_episodes(layer, results, 0)
         if self.has_rewards:
-            results.rewards = self.run(layer.rewards, results.rewards, results.env_ids, None)
+            results.rewards = self.transform_rewards(layer, results)
         if self.has_infos:
             results.infos = self.run(layer.infos, results.infos, results.env_ids, None)
         cdef bint transforms_finals = self.has_observations and rows is not None
         if transforms_finals and self.has_on_reset:
-            finals = self.run(layer.observations, finals, results.env_ids[rows], NO_ROWS)
+            finals = self.transform_observations(layer, finals, results.env_ids[rows], True)
         self.begin_episodes(layer, results, ENDS_EPISODE)
         if self.has_observations:
-            results.observations = self.run(layer.observations, results.observations, results.env_ids, None)
+            results.observations = self.transform_observations(layer, results.observations, results.env_ids, False)
         if transforms_finals and not self.has_on_reset:  # now that the others have entered any statistics
-            finals = self.run(layer.observations, finals, results.env_ids[rows], NO_ROWS)
+            finals = self.transform_observations(layer, finals, results.env_ids[rows], True)
         return results.write_finals(layer.single_observation_space, rows, finals) if transforms_finals else 0
 
     cdef int begin_episodes(self, object layer, Results results, uint8_t ends) except -1:
@@ -442,6 +372,38 @@ cdef class WrapperRelay(Relay):
             kinds = results.kinds[final_rows] & <uint8_t>~IS_FIRST
             layer.on_step(steps_at(results, final_rows, finals, as_at_the_end(results.infos), kinds))
         return 0
+
+
+cdef object zeros_among(object rows, object rewards):
+    """The mask of those `rows` whose reward is 0, or None. An agent that has not acted may still be given one."""
+    if isinstance(rows, dict):
+        by_agent = rewards if isinstance(rewards, dict) else dict.fromkeys(rows, rewards)
+        return {key: zeros_among(mask, by_agent[key]) if key in by_agent else mask for key, mask in rows.items()}
+    if rows is None or isinstance(rewards, dict):
+        return rows
+    cdef cnp.ndarray numbers = cast(rewards if cnp.PyArray_Check(rewards) else to_numpy(rewards), FLOAT64)
+    if numbers.ndim == 0 or numbers.shape[0] != len(rows):
+        return None
+    cdef cnp.ndarray mask = cnp.PyArray_NewCopy(rows, cnp.NPY_CORDER)
+    cdef Py_ssize_t row, width = cnp.PyArray_SIZE(numbers) // numbers.shape[0]
+    for row in range(mask.shape[0]):
+        for number in (<double*>numbers.data)[row * width:(row + mask.data[row]) * width]:
+            mask.data[row] &= number == 0
+    return mask
+
+
+cdef object with_zeros(object rows, object rewards):
+    """`rewards`, or a copy of the same type in which `rows` are 0."""
+    if isinstance(rewards, dict):
+        return {key: with_zeros(mask_for(rows, key), batch) for key, batch in rewards.items()}
+    cdef cnp.ndarray mask = mask_for(rows, None), zeros = zeros_among(mask, rewards)
+    if zeros is None or memcmp(mask.data, zeros.data, mask.shape[0]) == 0:
+        return rewards
+    if is_tensor(rewards) and not is_torch(rewards):
+        return rewards.at[mask].set(0)
+    rewards = rewards.clone() if is_torch(rewards) else np.array(rewards)
+    rewards[mask] = 0
+    return rewards
 
 
 cdef object as_at_the_end(object infos):

@@ -28,6 +28,7 @@ class NormalizeReward(Wrapper):
     """
 
     accumulated_reward = PerEnvironment(np.float64)
+    _update_running_mean, _has_warned = True, False
 
     def __init__(self, env: Env, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env)
@@ -42,9 +43,7 @@ class NormalizeReward(Wrapper):
         scale_rewards(self, results)
 
     def normalize(self, reward: Any) -> Any:
-        """Scale a reward of your own. As in Gymnasium, the sums first enter the statistics again, unless frozen."""
-        if self.update_running_mean:
-            self.return_rms.update(self.accumulated_reward)
+        """Scale rewards of your own, of any shape. The statistics stay as they are."""
         return reward / np.sqrt(self.return_rms.var + self.epsilon)
 
 

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.vector import VectorWrapper
 from numpy.typing import NDArray
 
 from spacecodec._codec.compile import ARRAYS, kind, leaves
 from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import Path, show
-from spacecodec._codec.node import spelling
 from spacecodec._wire.tensors import to_numpy
-from spacecodec.vector.base.layer import Env, is_from_a_library, layers
+from spacecodec.vector.base.layer import Env, every_layer, is_from_a_library, layers
+from spacecodec.vector.base.statistics import held_statistics, spelled
 
 VERSION = 1
 _HEADER = ("version", "wrappers", "spaces")
+_FRESH = {"mean": 0.0, "var": 1.0, "count": 1e-4}
 _MOST_SHOWN = 6
 
 
@@ -39,10 +43,16 @@ def save(wrapper: Env) -> dict[str, Any]:
 def load(wrapper: Env, state: Mapping[str, Any]) -> None:
     _check_header(wrapper, state)
     places = _places(wrapper)
+    inner = [key for key in places if key.startswith("-")]
+    if inner and not any(str(key).startswith("-") for key in state):
+        warnings.warn(
+            f"The state lacks the statistics beneath AgentsAsEnvs, so {inner} stay as they are.", stacklevel=3
+        )
+        places = {key: place for key, place in places.items() if key not in inner}
     _check_alike("statistics", [key for key in state if key not in _HEADER], list(places))
-    numbers = {key: _numbers(key, state[key], place) for key, place in places.items()}
-    for key, place in places.items():
-        setattr(place.statistic, place.part, numbers[key])
+    numbers = list(map(_numbers, places, [state[key] for key in places], places.values()))
+    for place, value in zip(places.values(), numbers, strict=True):
+        setattr(place.statistic, place.part, value)
 
 
 def _check_header(wrapper: Env, state: Mapping[str, Any]) -> None:
@@ -81,7 +91,11 @@ def _numbers(key: str, value: Any, place: _Place) -> Any:
     is_empty = array.size == 0 and 0 in shape  # lists show no axis beyond an empty one
     if array.dtype.kind not in "iuf" or not (array.shape == shape or is_empty):
         raise ValueError(f"The state's {key!r} must be numbers of shape {shape}, got {show(value)}.")
-    if (place.part == "var" and (array < 0).any()) or (place.part == "count" and not array >= 0):
+    if not (is_sound := np.isfinite(array)).all():
+        message = f"The state's {key!r} has {(~is_sound).sum()} NaN or infinite of {array.size}, which start afresh."
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        array = np.where(is_sound, array, _FRESH[place.part])
+    if place.part != "mean" and (array < 0).any():
         raise ValueError(f"The state's {key!r} must be 0 or more, got {show(value)}.")
     return float(array) if place.part == "count" else array.astype(np.float64).reshape(shape)[()]
 
@@ -96,35 +110,26 @@ def _wrappers(wrapper: Env) -> list[str]:
 
 def _places(wrapper: Env) -> dict[str, _Place]:
     """By key, where each number lies. Gymnasium's wrappers and a user's have their statistics saved too."""
-    places = {}
-    for number, layer in enumerate(_inside_out(wrapper)[1:], 1):
+    places, last = {}, len(_wrappers(wrapper))
+    for number, layer in sorted((last - depth, layer) for depth, layer in enumerate(every_layer(wrapper))):
+        if not isinstance(layer, VectorWrapper):
+            continue
         if layer is not wrapper and (method := _own_method(layer)):
             raise TypeError(
                 f"{type(layer).__name__} has a `{method}` of its own, which the wrappers round it would skip. "
                 "Put it outermost, or keep its state in a RunningMeanStd."
             )
-        for name, value in vars(layer).items():
-            for path, statistic in _statistics(value, (), set()):
-                for part in ("mean", "var", "count"):
-                    # A user's `RunningMeanStd()` takes its shape from the first rows that it gets.
-                    may_grow = part != "count" and not is_from_a_library(type(layer))
-                    places[f"{number}.{name}{_spelled(path)}.{part}"] = _Place(statistic, part, may_grow)
+        for name, statistics in held_statistics(layer).items():
+            for (path, statistic), part in product(statistics.items(), _FRESH):
+                # A user's `RunningMeanStd()` takes its shape from the first rows that it gets.
+                may_grow = part != "count" and not is_from_a_library(type(layer))
+                places[f"{number}.{name}{path}.{part}"] = _Place(statistic, part, may_grow)
     return places
 
 
 def _own_method(layer: Env) -> str | None:
     methods = {name: getattr(type(layer), name, save) for name in ("state_dict", "load_state_dict")}
     return next((name for name, method in methods.items() if not is_from_a_library(method)), None)
-
-
-def _statistics(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:
-    """They are known by the name of their class, which Stable-Baselines3 and Tianshou use too."""
-    if any(cls.__name__ == "RunningMeanStd" for cls in type(value).__mro__):
-        yield path, value
-    elif isinstance(value, (dict, tuple, list)) and id(value) not in seen:
-        seen.add(id(value))
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _statistics(member, (*path, key), seen)
 
 
 def _spaces(wrapper: Env) -> list[str]:
@@ -136,7 +141,7 @@ def _spaces(wrapper: Env) -> list[str]:
                 lines += [f"{number}.{line}" for line in own]
                 before[role] = set(own)
         if paths := _columns(layer):
-            lines.append(f"{number}.columns: {', '.join(map(_spelled, paths))}")
+            lines.append(f"{number}.columns: {', '.join(map(spelled, paths))}")
     return lines
 
 
@@ -148,7 +153,7 @@ def _columns(layer: Env) -> list[Path]:
 
 
 def _lines(role: str, space: Space[Any]) -> list[str]:
-    return [f"{role}{_spelled(leaf.path)}: {_described(leaf.space)}" for leaf in leaves(space)]
+    return [f"{role}{spelled(leaf.path)}: {_described(leaf.space)}" for leaf in leaves(space)]
 
 
 def _described(space: Any) -> str:
@@ -158,7 +163,3 @@ def _described(space: Any) -> str:
         sizes = space.n if cls is spaces.Discrete else space.nvec
         return f"{cls.__name__} {np.asarray(sizes).tolist()} from {np.asarray(space.start).tolist()}"
     return f"{cls.__name__} {space.dtype.name} {list(map(int, space.shape))}" if cls in ARRAYS else cls.__name__
-
-
-def _spelled(path: Path) -> str:
-    return "".join(f"[{spelling(key)}]" for key in path)

@@ -39,7 +39,7 @@ class Wrapper(Layer, VectorWrapper):
         self.autoreset_mode = mode or AutoresetMode.NEXT_STEP
         overridden = [name for name in _HOOKS if getattr(type(self), name) is not getattr(Wrapper, name)]
         self._relay = WrapperRelay(self, overridden)
-        if mode is None and self._relay.follows_episodes:
+        if mode is None and (self._relay.follows_episodes or "rewards" in overridden):
             message = f"{env} has no `autoreset_mode` in its metadata, so {type(self).__name__} takes it for next-step."
             warnings.warn(message, stacklevel=3)
 
@@ -52,7 +52,7 @@ class Wrapper(Layer, VectorWrapper):
         return observations
 
     def rewards(self, rewards: Any) -> Any:
-        """Override this to change the rewards. It takes a batch, and returns the one that the caller gets."""
+        """Override this to change the rewards. The 0 of a row that is no transition stays 0, whatever it returns."""
         return rewards
 
     def infos(self, infos: dict[str, Any]) -> dict[str, Any]:

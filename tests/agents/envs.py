@@ -71,6 +71,32 @@ class Colony(pettingzoo.ParallelEnv):
         return {agent: self.spaces[agent].sample() for agent in present}, self.infos
 
 
+class Staggered(pettingzoo.ParallelEnv):
+    """`a` sees 10 plus the time and is truncated at 3, `b` 20 plus it and is truncated at 1. `c` never comes."""
+
+    metadata = {"name": "relay"}
+    possible_agents = ["a", "b", "c"]
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 99, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["a", "b"], 0
+        return self._observe(self.agents), {}
+
+    def step(self, actions):
+        self.time += 1
+        truncations = {agent: self.time == {"a": 3, "b": 1}[agent] for agent in actions}
+        self.agents = [agent for agent in actions if not truncations[agent]]
+        return self._observe(actions), dict.fromkeys(actions, 1), dict.fromkeys(actions, False), truncations, {}
+
+    def _observe(self, agents):
+        return {agent: np.float32([{"a": 10, "b": 20}[agent] + self.time]) for agent in agents}
+
+
 def blank(space):
     """Zeros, but a discrete space's first member where 0 is none."""
     if isinstance(space, spaces.Dict):
@@ -96,7 +122,7 @@ class PlainLoop:
         self.agents = self.envs[0].possible_agents
         self.space = spaces.Dict([(agent, self.envs[0].observation_space(agent)) for agent in self.agents])
         self.blank = blank(self.space)
-        self.last = [None] * len(self.envs)
+        self.last, self.left_with = [None] * len(self.envs), [{} for _ in self.envs]
 
     def reset(self, seed=None, mask=None):
         mask = [True] * len(self.envs) if mask is None else mask
@@ -113,6 +139,7 @@ class PlainLoop:
 
     def _reset(self, i, seed=None):
         observations, info = self.envs[i].reset(seed=seed)
+        self.left_with[i] = {}
         return self._row(i, observations, {}, {}, {}, info)
 
     def _step(self, i, actions):
@@ -120,7 +147,9 @@ class PlainLoop:
         if self.last[i]["done"]:
             return self._reset(i)
         row = self._row(i, *env.step({agent: actions[agent] for agent in env.agents}))
+        self.left_with[i].update({agent: row["observation"][agent] for agent in row["present"]})
         if row["done"] and self.mode is AutoresetMode.SAME_STEP:
+            row["observation"].update(self.left_with[i])
             return {**self._reset(i), **{key: row[key] for key in ("outcome", "done")}, "final": row}
         return row
 

@@ -32,14 +32,19 @@ def test_each_row_is_an_agent_and_ends_with_its_own_last_flags(space, cls, is_sa
         AgentsAsEnvs(in_process([partial(cls, space)] * 2, **options)),
     )
     by_agent.reset(seed=seed), envs.reset(seed=seed), envs.action_space.seed(seed)
-    last_flags = {}
+    last_flags, last_seen = {}, {}
     for _ in range(20):
         actions = envs.action_space.sample()
         observations, rewards, terminations, truncations, infos = envs.step(actions)
         theirs = by_agent.step({agent: actions[number::3] for number, agent in enumerate(AGENTS)})
         for row in range(6):
             env, agent, source = row // 3, AGENTS[row % 3], theirs[4]
-            assert_same(take(space, observations, row), take(space, theirs[0][agent], env))
+            seen = take(space, theirs[0][agent], env)
+            if source["present"][agent][env]:
+                last_seen[row] = seen
+            if source["done"][env] and not is_same_step:
+                seen = last_seen.pop(row, seen)
+            assert_same(take(space, observations, row), seen)
             assert rewards[row] == theirs[1][agent][env]
             has_final = is_same_step and source["done"][env]
             if (source["final_info"] if has_final else source)["present"][agent][env]:
@@ -174,9 +179,9 @@ def test_an_absent_agents_row_has_a_one_hot_form():
 
 
 @needs_current_gymnasium
-def test_our_wrappers_and_gymnasiums_give_the_same_on_it():
+def test_our_wrappers_and_gymnasiums_give_the_same_on_it_while_no_agent_is_absent():
     def stack(module):
-        envs = module.RecordEpisodeStatistics(AgentsAsEnvs(in_process([Colony] * 2)))
+        envs = module.RecordEpisodeStatistics(AgentsAsEnvs(in_process([partial(Colony, names="a")] * 6)))
         return originals.DictInfoToList(module.NormalizeReward(module.NormalizeObservation(envs)))
 
     ours, theirs = stack(wrappers), stack(originals)

@@ -1,5 +1,7 @@
 import mmap
 import os
+import shutil
+import sys
 from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
@@ -108,3 +110,57 @@ def test_a_used_file_is_blanked_and_what_lies_around_the_buffer_is_kept(tmp_path
     assert not read(IMAGE, allocate(IMAGE, 5000, memory=memory[start : start + size])).any()
     assert (np.concatenate([memory[:start], memory[start + size :]]) == 0xFF).all()
     assert mode == "r+" or (np.fromfile(path, np.uint8) == 0xFF).all()
+
+
+def blocks(file):
+    return os.fstat(file.fileno()).st_blocks
+
+
+@pytest.mark.needs("SEEK_DATA")
+@pytest.mark.parametrize("is_written", [False, True])
+@pytest.mark.parametrize("mapped", [np.memmap, lambda file: mmap.mmap(file.fileno(), 0)], ids=["NumPy's", "Python's"])
+@pytest.mark.parametrize("has_name", [True, False])
+def test_blocks_that_were_reserved_stay_so(tmp_path, is_written, mapped, has_name):
+    size, path = nbytes(IMAGE, 4096), tmp_path / "replay"
+    with path.open("w+b") as file:
+        os.posix_fallocate(file.fileno(), 0, size)
+        os.pwrite(file.fileno(), b"\xff" * (size // 2 * is_written), size // 4)
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        memory = mapped(file)
+        memory[size - 1] = 1  # which is not on the disk yet
+        has_name or path.unlink()
+        buffer = allocate(IMAGE, 4096, memory=memory)
+        assert blocks(file) * 512 >= size
+        assert not read(IMAGE, buffer).any()
+
+
+@pytest.mark.needs("SEEK_DATA")
+def test_a_private_mapping_of_a_sparse_file_is_blanked(tmp_path):
+    with (tmp_path / "replay").open("w+b") as file:
+        file.truncate(nbytes(IMAGE, 64))
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    memory[-5000] = 1
+    assert not read(IMAGE, allocate(IMAGE, 64, memory=memory)).any()
+
+
+@pytest.mark.needs("overcommit")
+def test_a_map_that_the_disk_cannot_hold_is_refused_and_left_as_it_was(tmp_path):
+    count = shutil.disk_usage(tmp_path).total // 4096 + 1
+    memory = np.memmap(tmp_path / "replay", mode="w+", shape=max(nbytes(IMAGE, count), nbytes(TEXT, count // 256)))
+    memory[:64] = 7
+    with pytest.raises(LayoutError, match=r"the disk cannot hold.*take \d+ bytes.*room for \d+ bytes"):
+        allocate(IMAGE, count, memory=memory)
+    assert (memory[:64] == 7).all()
+    assert read(TEXT, allocate(TEXT, count // 256, memory=memory), 0) == ""  # the room for text may never be used
+
+
+def test_finding_the_file_of_a_map_writes_nothing(tmp_path):
+    memory = np.memmap(tmp_path / "replay", mode="w+", shape=nbytes(IMAGE, 1))
+    seen = set()
+    sys.setprofile(lambda *_: seen.add(memory[:16].tobytes()))
+    try:
+        allocate(IMAGE, 1, memory=memory)
+    finally:
+        sys.setprofile(None)
+    assert seen == {bytes(16), memory[:16].tobytes()}

@@ -7,7 +7,19 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 
-from spacecodec import EncodeError, LayoutError, allocate, leaves, nbytes, read, take, write, write_batch
+from spacecodec import (
+    Codec,
+    EncodeError,
+    LayoutError,
+    allocate,
+    flatten_batch,
+    leaves,
+    nbytes,
+    read,
+    take,
+    write,
+    write_batch,
+)
 from tests.envs import nested_space, ragged_space
 from tests.helpers import SANITIZED, times
 from tests.strategies import samples, seeds, unpickled_spaces
@@ -124,3 +136,22 @@ def test_indexing_leaks_no_reference_and_no_memory(space, rounds):
     exercise(200 if SANITIZED else max(times(rounds), 200))
     assert np.allclose(counts(), references, rtol=0, atol=100)
     assert SANITIZED or psutil.Process().memory_info().rss - resident < 1 << 20
+
+
+@pytest.mark.parametrize("leaf", [spaces.Discrete(2), spaces.Tuple([])], ids=["a leaf", "nothing"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        Codec,
+        leaves,
+        lambda space: allocate(space, 1),
+        lambda space: nbytes(spaces.Sequence(space), 1),
+        lambda space: take(space, (), 0),
+        lambda space: flatten_batch(space, ()),
+    ],
+)
+def test_a_space_with_too_many_leaves_is_refused_at_once(leaf, use):
+    for _ in range(30):
+        leaf = spaces.Tuple([leaf, leaf])
+    with pytest.raises(LayoutError, match="too many leaves; the limit is 1,000,000"):
+        use(leaf)

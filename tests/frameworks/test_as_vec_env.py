@@ -10,15 +10,16 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from spacecodec import wrappers
 from spacecodec.pettingzoo import AgentsAsEnvs
-from spacecodec.sb3 import as_vec_env
+from spacecodec.sb3 import SubprocVecEnv, as_vec_env
 from spacecodec.vector import AsyncVectorEnv
-from tests.agents.envs import Colony, in_process
-from tests.envs import Counter, Sampler, counters, nested_space
+from tests.agents.envs import Colony, Staggered, in_process
+from tests.envs import Counter, Sampler, Scripted, counters, nested_space
 from tests.helpers import ROOT, assert_same, run_python
+from tests.systems import kill_self
 
 SAME_STEP = {"autoreset_mode": AutoresetMode.SAME_STEP}
 CLASSES = {
@@ -186,3 +187,36 @@ def test_agents_are_adapted_with_their_own_infos():
 
 def test_the_example_of_a_shared_policy_raises_its_return():
     assert "rose" in run_python(ROOT / "examples" / "shared_policy.py").stdout
+
+
+def test_an_agent_that_is_truncated_early_is_bootstrapped_from_its_last_observation():
+    envs = as_vec_env(AgentsAsEnvs(in_process([Staggered], **SAME_STEP)))
+    envs.reset()
+    infos = [envs.step(np.zeros(3, int)) for _ in range(3)][-1][3]
+    assert [(info["terminal_observation"][0], info["TimeLimit.truncated"]) for info in infos[:2]] == [(13, 1), (21, 1)]
+
+
+def test_vec_normalize_leaves_the_vector_environments_space_alone():
+    space = spaces.Dict(image=spaces.Box(0, 255, (40, 40, 3), np.uint8))
+    envs = AsyncVectorEnv([partial(Sampler, space)], num_workers=0, **SAME_STEP)
+    assert VecNormalize(as_vec_env(envs)).observation_space["image"].dtype == np.float32
+    assert envs.single_observation_space == space
+
+
+def test_an_environments_own_info_that_is_named_like_a_mask_is_kept():
+    infos = [{"x": 1, "_x": 0, "deep": {"y": 2, "_y": "own"}}, {"x": 3, "_x": 7, "deep": {"y": 4}}]
+    envs = as_vec_env(AsyncVectorEnv([partial(Scripted, info=info) for info in infos], num_workers=0, **SAME_STEP))
+    envs.reset()
+    assert envs.step(np.zeros(2, int))[3] == [{**info, "TimeLimit.truncated": False} for info in infos]
+
+
+@pytest.mark.filterwarnings("ignore:The worker of:RuntimeWarning")
+@pytest.mark.parametrize("cls", [SubprocVecEnv, lambda *a, **k: as_vec_env(AsyncVectorEnv(*a, **k, **SAME_STEP))])
+def test_an_attribute_reaches_the_environment_through_monitor_and_outlasts_a_restart(cls):
+    with closing(cls([lambda: Monitor(Counter())], max_restarts=1)) as envs:
+        envs.reset()
+        envs.set_attr("note", "set")
+        envs.env_method("set_wrapper_attr", "label", 7)
+        envs.env_method("arm", "step", kill_self)
+        assert envs.step(np.zeros(1, int))[0][0, 0] == 7
+        assert envs.get_attr("unwrapped")[0].note == "set"

@@ -45,6 +45,8 @@ def loose():
         (partial(Sampler, nested_space()), False),
         (partial(Scripted, obs=[0.1, 0.2]), False),
         (partial(Scripted, obs=[0.1, 0.2]), True),
+        (partial(Scripted, obs=0.5), True),
+        (partial(Scripted, spaces.Box(0, 9, (2, 3)), obs=[[1], [2]]), True),
         (loose, False),
     ],
 )

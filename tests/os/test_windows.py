@@ -2,8 +2,10 @@
 
 import _winapi
 import ctypes
+import multiprocessing
 import os
 import signal
+import venv
 from functools import partial
 
 import psutil
@@ -11,7 +13,7 @@ import pytest
 
 from spacecodec import WorkerError
 from spacecodec._os import win32
-from tests.envs import counters
+from tests.envs import Counter, counters, hang, save
 from tests.helpers import is_gone, wait_until
 from tests.systems import press_ctrl_c
 
@@ -81,3 +83,36 @@ def test_a_status_is_reported_in_hexadecimal_with_its_name(make):
 )
 def test_other_exit_codes(code, text):
     assert win32.describe_exit(code) == text
+
+
+def test_a_stuck_worker_is_cut_short_behind_more_than_its_socket_holds(make, tmp_path):
+    envs = make([Counter, partial(Counter, traps={"close": partial(save, tmp_path / "saved")})], num_workers=1)
+    envs.reset()
+    envs.call_each("arm", [("step", hang)], env_ids=[0])
+    envs.send([0], [0])
+    envs.send_reset([1], options={"scene": bytes(64 << 20)})
+    with pytest.raises(multiprocessing.TimeoutError, match="timed out"):
+        envs.recv(timeout=1)
+    with pytest.warns(RuntimeWarning, match=r"Environments \[0\] were stopped by force"):
+        envs.close()
+    assert (tmp_path / "saved").exists()
+
+
+def test_workers_may_be_started_by_a_launcher(start, tmp_path):
+    venv.create(tmp_path / "venv", system_site_packages=True)
+    program, (launcher, worker) = start(
+        f"""
+        if __name__ == "__main__":
+            multiprocessing.set_executable({str(tmp_path / "venv/Scripts/python.exe")!r})
+            envs = AsyncVectorEnv(counters(2), num_workers=1)
+            print(envs.processes[0].pid, envs.call("run", os.getpid)[0], flush=True)
+            envs.call_async("run", hang)
+            try:
+                envs.call_wait(0.5)
+            except multiprocessing.TimeoutError:
+                envs.close()
+        """,
+    )
+    assert launcher != worker
+    assert "Environments [0] were stopped by force" in program.communicate(timeout=60)[1]
+    assert is_gone(worker)

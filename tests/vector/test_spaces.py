@@ -10,7 +10,7 @@ from gymnasium.vector.utils import iterate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spacecodec import EncodeError, flatten_batch, register
+from spacecodec import EncodeError, LayoutError, flatten_batch, register
 from spacecodec.vector import AsyncVectorEnv
 from spacecodec.wrappers import FlattenObservation
 from tests.codec.test_custom_spaces import Columns
@@ -184,3 +184,43 @@ def test_flatten_observation_takes_keys_and_flattens_final_observations():
         for _ in range(4):
             infos, final = envs.step([0])[4], model.step(0)[0]
     assert_same(infos["final_obs"][0], flatten_batch(space, concatenate(space, [final]), **options)[0])
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.ndarray.tolist, list])
+@pytest.mark.parametrize("leaf", [spaces.Box(-1, 1, (3,)), spaces.Box(-1, 1, (3, 2)), spaces.MultiDiscrete([2, 2, 2])])
+def test_one_action_does_not_pass_for_a_batch(make_both, leaf, convert):
+    envs = make_both([partial(Sampler, spaces.Discrete(2), spaces.Dict(arm=leaf, grip=spaces.Box(0, 1, (1,))))] * 3)
+    envs.reset()
+    actions = envs.action_space.sample()
+    message = r"\['arm'\]: expected a batch of shape \(3, 3.*got one action of shape \(3,.*`action_space.sample\(\)`"
+    for start in (envs.step, envs.send):
+        with pytest.raises(EncodeError, match=message):
+            start({**actions, "arm": convert(leaf.sample())})
+    assert envs.get_attr("actions") == ([], [], [])
+    envs.step({"arm": convert(actions["arm"]), "grip": convert(np.zeros(3))})
+    envs.send({"arm": convert(actions["arm"][:1]), "grip": convert(np.zeros(1))}, [0])
+
+
+def doubled(value, join):
+    for _ in range(30):
+        value = join([value, value])
+    return value
+
+
+def test_a_space_with_too_many_leaves_is_refused_at_once(make_both):
+    def env_fn():
+        env = Scripted()
+        env.action_space = doubled(spaces.Discrete(2), spaces.Tuple)
+        return env
+
+    with pytest.raises(LayoutError, match="too many leaves; the limit is 1,000,000"):
+        make_both([env_fn] * 2)
+
+
+@pytest.mark.parametrize("leaf", [0, (), np.zeros(1000)], ids=["number", "empty", "array"])
+@pytest.mark.parametrize("join", [list, lambda pair: dict(enumerate(pair))], ids=["lists", "dicts"])
+def test_such_an_info_is_refused_too(make_both, leaf, join):
+    envs = make_both([partial(Scripted, info=lambda: {"tree": doubled(leaf, join)})])
+    envs.reset()
+    with pytest.raises(Exception, match=r"info\['tree'\].*too many leaves; the limit is 50,000,000"):
+        envs.step([0])

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from spacecodec._wire.pickling import UnportableError, dumps, loads, ship, unship
+from spacecodec._wire.pickling import UnportableError, dumps, loads, ship
 from tests.helpers import run_python
 
 
@@ -23,9 +23,9 @@ def test_a_shipped_function_brings_its_classes_as_they_are_and_their_instances_r
     cls = local_class()
     dumps(cls)
     cls.value = 2
-    (tmp_path / "function").write_bytes(pickle.dumps(unship(*ship([lambda: (cls(), cls.value)], lambda _: False))[0]))
-    source = "import pickle; from spacecodec._wire.pickling import dumps; "
-    run_python("-c", source + "open('result', 'wb').write(dumps(pickle.load(open('function', 'rb'))()))", cwd=tmp_path)
+    (tmp_path / "function").write_bytes(pickle.dumps(ship([lambda: (cls(), cls.value)], lambda _: False)))
+    source = "import pickle; from spacecodec._wire.pickling import *; shipped = pickle.load(open('function', 'rb')); "
+    run_python("-c", source + "open('result', 'wb').write(dumps(unship(*shipped)[0]()))", cwd=tmp_path)
     instance, value = loads((tmp_path / "result").read_bytes())
     assert (type(instance), value) == (cls, 2)
 

@@ -249,7 +249,8 @@ def test_gymnasiums_wrappers_wrap_ours(mode):
 
 def test_final_observations_in_a_list_of_infos_are_transformed():
     envs = originals.DictInfoToList(in_process(counters(2, [1, 9]), autoreset_mode="SameStep"))
-    envs = wrappers.TransformObservation(wrappers.FrameStackObservation(envs, 2), lambda batch: batch[..., 2])
+    envs, space = wrappers.FrameStackObservation(envs, 2), spaces.Box(0, 9, (2,), np.int64)
+    envs = wrappers.TransformObservation(envs, lambda batch: batch[..., 2], single_observation_space=space)
     envs.reset()
     infos = envs.step([0, 0])[4]
     assert (infos[0]["final_obs"].tolist(), "final_obs" in infos[1]) == ([0, 1], False)
@@ -269,10 +270,18 @@ def test_final_observations_that_are_a_whole_batch_are_transformed():
     assert_same(before[truncations, 0], before[truncations, 2])
 
 
-def test_a_function_may_change_dtypes_and_shapes_without_a_new_space():
-    envs = wrappers.TransformObservation(
-        in_process(counters(2, [1, 9]), autoreset_mode="SameStep"), lambda o: o[:, :3] / 4
-    )
+def test_another_librarys_wrapper_may_change_dtypes_and_shapes_without_a_new_space():
+    class Cropped(gymnasium.vector.VectorWrapper):
+        def reset(self, **arguments):
+            observations, infos = super().reset(**arguments)
+            return observations[:, :3] / 4, infos
+
+        def step(self, actions):
+            observations, *outcome, infos = super().step(actions)
+            infos["final_obs"][0] = infos["final_obs"][0][:3] / 4
+            return observations[:, :3] / 4, *outcome, infos
+
+    envs = Cropped(in_process(counters(2, [1, 9]), autoreset_mode="SameStep"))
     envs = wrappers.TransformObservation(envs, np.negative)
     envs.reset()
     assert_same(envs.step([0, 0])[4]["final_obs"][0], np.array([0, -0.25, -0.25]))
@@ -280,7 +289,10 @@ def test_a_function_may_change_dtypes_and_shapes_without_a_new_space():
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(lambda o: {"a": o}, "must set `single_observation_space`"), (lambda o: o[[0, 0]], "1 rows")],
+    [
+        (lambda o: {"a": o} if len(o) == 1 else o, "must set `single_observation_space`"),
+        (lambda o: o[[0, 0]], "1 rows"),
+    ],
 )
 def test_final_observations_that_cannot_be_taken_apart_are_an_error(function, message):
     envs = wrappers.TransformObservation(in_process(counters(2, [1, 9]), autoreset_mode="SameStep"), function)

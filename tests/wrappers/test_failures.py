@@ -51,18 +51,20 @@ def test_frame_stacks_after_a_restart_are_those_of_the_wrapper_round_each_enviro
 
 @pytest.mark.filterwarnings("ignore:.*restart")
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
-def test_a_restart_ends_an_episode_and_keeps_the_statistics(make, mode):
+def test_a_restart_is_not_recorded_nor_counted_and_keeps_the_statistics(make, mode):
     envs = wrappers.RecordEpisodeStatistics(make(counters(2), autoreset_mode=mode, max_restarts=1))
-    envs = wrappers.NormalizeObservation(envs)
+    scaled = wrappers.NormalizeReward(envs)
+    envs = wrappers.NormalizeObservation(wrappers.TransformReward(scaled, lambda rewards: rewards - 1))
     envs.reset(seed=0)
     envs.step([2, 4])
     envs.unwrapped.processes[1].kill()
     wait_until(partial(is_gone, envs.unwrapped.processes[1].pid))
-    infos = envs.step([2, 4])[4]
-    assert (infos["_episode"].tolist(), infos["episode"]["r"].tolist()) == ([False, True], [0, 2])
+    _, rewards, _, _, infos = envs.step([2, 4])
+    assert (infos["_episode"].tolist(), scaled.env.episode_count, rewards[1]) == ([False, False], 0, 0)
+    assert (round(scaled.return_rms.count), scaled.accumulated_reward[1]) == (3, 0)
     envs.step([2, 4])
-    assert envs.env.episode_returns.tolist() == [3, 0 if mode == "NextStep" else 2]
-    assert round(envs.obs_rms.count) == 8
+    assert scaled.env.episode_returns.tolist() == [3, 0 if mode == "NextStep" else 2]
+    assert round(envs.obs_rms.count) == (7 if mode == "NextStep" else 8)  # where its row has a first observation
 
 
 @pytest.mark.filterwarnings("ignore:.*restart")

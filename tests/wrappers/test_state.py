@@ -169,7 +169,7 @@ def test_another_stack_or_space_is_refused_and_left_as_it_was(saved, other, mess
         ("4.return_rms.var", [1, 2], r"numbers of shape \(\)"),
         ("4.return_rms.var", [1, [2]], r"numbers of shape \(\)"),
         ("4.return_rms.var", -1, "0 or more"),
-        ("4.return_rms.count", np.nan, "0 or more"),
+        ("4.return_rms.count", -1, "0 or more"),
     ],
 )
 def test_a_damaged_state_is_refused_and_changes_nothing(key, value, message):

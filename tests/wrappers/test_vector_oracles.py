@@ -41,7 +41,7 @@ ARGUMENTS = {
     "FlattenObservation": {},
     "TransformObservation": {"func": lambda batch: batch[:, :1], "single_observation_space": spaces.Box(-2, 3, (1,))},
     "TransformAction": {"func": lambda batch: batch[:, :2], "single_action_space": spaces.Box(-2, 3, (3,))},
-    "TransformReward": {"func": lambda rewards: 2 * rewards + 1},
+    "TransformReward": {"func": lambda rewards: 2 * rewards + np.sign(rewards)},
 }
 
 
@@ -157,7 +157,10 @@ def test_clipped_rewards(bounds, mode):
     envs = [
         module.ClipReward(in_process(wanderers(BOX), autoreset_mode=mode), *bounds) for module in (wrappers, originals)
     ]
-    assert_same_plays(*envs, 0, lock_step=True)
+    for ours, theirs in zip(*(play(each, 0, lock_step=True) for each in envs), strict=True):
+        if theirs.rewards is not None:  # Gymnasium's clips the 0 of an autoreset too
+            theirs.rewards[~envs[0].is_transition] = 0
+        assert_same(ours, theirs)
 
 
 @pytest.mark.parametrize("name", ["RecordEpisodeStatistics", "NormalizeObservation", "NormalizeReward", "ClipReward"])

@@ -16,7 +16,8 @@ from ray.exceptions import RayError
 
 from spacecodec._engine.parent.backend import GRACE, Backend, Loss, uninterrupted
 from spacecodec._engine.protocol.batches import plan
-from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Setup, WorkerConfig
+from spacecodec._engine.protocol.global_seeds import GlobalSeeds
+from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Replacement, Setup, WorkerConfig
 from spacecodec._engine.protocol.serializers import Serializer
 from spacecodec._engine.transport.interface import MessageQueues, Transport
 from spacecodec._engine.transport.messages import MessageEnd, MessageTransport
@@ -38,11 +39,18 @@ class EnvActor:
         pass
 
     def build(
-        self, driver_class: type[Driver], env_ids: range, pickles: list[bytes], handles: tuple[Any, ...]
+        self,
+        driver_class: type[Driver],
+        env_ids: range,
+        seeds: GlobalSeeds,
+        pickles: list[bytes],
+        handles: tuple[Any, ...],
     ) -> Descriptions:
         self._rays_threads, self._env_ids = set(threading.enumerate()), env_ids
         self._server = Server(driver_class, env_ids, ActorBackend.serializer)
-        self._server.build(unship(pickles, handles))
+        env_fns = unship(pickles, handles)
+        seeds.seed_generators()
+        self._server.build(env_fns)
         return self._server.describe()
 
     def configure(self, config: WorkerConfig) -> None:
@@ -82,7 +90,7 @@ class ActorBackend(Backend, MessageQueues):
             options = {**options, **IN_ORDER}
         except ValueError:  # a Ray without the second option always keeps the order
             pass
-        self._options = options
+        self._options, self._seeds = options, GlobalSeeds.from_states()
         self._patience = math.inf if timeout is None else timeout
         self._actors: dict[int, Any] = {}
         self._pings: dict[Any, int] = {}
@@ -95,7 +103,7 @@ class ActorBackend(Backend, MessageQueues):
         """For each closing actor, a call that says it has done its other work, and the one that closes it."""
 
     def start(self) -> list[Any]:
-        builds = {self._launch(worker): worker for worker in range(len(self.env_ranges))}
+        builds = {self._launch(worker, 0): worker for worker in range(len(self.env_ranges))}
         described = {}
         while builds:
             for ready in ray.wait(list(builds), num_returns=len(builds), timeout=0.2)[0]:
@@ -151,11 +159,11 @@ class ActorBackend(Backend, MessageQueues):
         if ray.is_initialized():
             ray.kill(actor)
 
-    def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
+    def replace(self, worker: int, restart: int, replacements: dict[int, Replacement]) -> None:
         if not ray.is_initialized():
             raise WorkerError("The Ray session has been shut down.", range(len(self.env_fns)))
-        self._launch(worker)
-        self._actors[worker].configure.remote(self._config._replace(seeds=seeds))
+        self._launch(worker, restart)
+        self._actors[worker].configure.remote(self._config._replace(replacements=replacements))
 
     def ask_to_close(self) -> None:
         for worker, actor in self._actors.items() if ray.is_initialized() else ():
@@ -181,14 +189,14 @@ class ActorBackend(Backend, MessageQueues):
         self.force()
         self.env_fns, self._closings = [], {}
 
-    def _launch(self, worker: int) -> Any:
+    def _launch(self, worker: int, restart: int) -> Any:
         env_ids = self.env_ranges[worker]
         # Ray counts only the references that it pickles itself.
         shipped = ship(self.env_fns[env_ids.start : env_ids.stop], lambda value: isinstance(value, HANDLES))
         actor = self._actors[worker] = self._class.options(**self._options).remote()
         self._pings[actor.ping.remote()] = worker
         self._waiting_since, self._has_warned = now(), False
-        return actor.build.remote(self.driver_class, env_ids, *shipped)
+        return actor.build.remote(self.driver_class, env_ids, self._seeds.for_worker(worker, restart), *shipped)
 
     def _get(self, ref: Any, worker: int) -> Any:
         try:

@@ -17,10 +17,11 @@ from typing import Any
 from gymnasium.vector.utils import clear_mpi_env_vars
 
 from spacecodec._engine.backends import stopping
-from spacecodec._engine.parent.backend import Backend, Loss
+from spacecodec._engine.parent.backend import Backend, Loss, uninterrupted
 from spacecodec._engine.protocol.batches import plan
 from spacecodec._engine.protocol.exit_reports import ExitReports
-from spacecodec._engine.protocol.handshake import EnvFn, Setup, ShippedEnvFns, WorkerConfig
+from spacecodec._engine.protocol.global_seeds import GlobalSeeds
+from spacecodec._engine.protocol.handshake import EnvFn, Replacement, Setup, ShippedEnvFns, WorkerConfig
 from spacecodec._engine.protocol.serializers import Serializer
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.transport.messages import Channels, MessageTransport
@@ -29,6 +30,8 @@ from spacecodec._engine.worker.process import Assignment, Ends, run
 from spacecodec._engine.worker.server import Driver
 from spacecodec._os import cores, processes, system
 from spacecodec._os.clock import now
+from spacecodec._os.descendants import ending_descendants, new_mark
+from spacecodec._os.pools import ThreadLimits, limiting_threads
 from spacecodec._wire.pickling import dumps, prepare_to_fork
 
 SHORTAGE_ADVICE = (
@@ -59,7 +62,9 @@ class ProcessBackend(Backend):
         self.shared_memory = shared_memory
         self._method = processes.start_method(context)
         self._context: Any = multiprocessing.get_context(self._method)
-        self._daemon = daemon
+        self._daemon, self._seeds = daemon, GlobalSeeds.from_states()
+        self._marks: dict[BaseProcess, int] = {}
+        """Of the workers whose descendants have not been ended."""
         self._living: dict[int, BaseProcess] = {}
         self._leaving: dict[int, BaseProcess] = {}
         self._channels = Channels()
@@ -73,9 +78,9 @@ class ProcessBackend(Backend):
 
     def start(self) -> list[Any]:
         _in_use.update(self._ends)
-        with self._launching():
+        with self._launching() as limits:
             for worker in range(len(self.env_ranges)):
-                self._launch(worker, None)
+                self._launch(worker, limits, 0, {})
         described: dict[int, list[Any]] = {}
         next_check = 0.0
         while len(described) < len(self.env_ranges):
@@ -119,14 +124,14 @@ class ProcessBackend(Backend):
         return self._channels[worker].last_traffic
 
     def kill(self, worker: int) -> None:
-        processes.kill([self._living.pop(worker)])
+        self._end([self._living.pop(worker)], processes.kill)
         self._exit_reports.by_pid().pop(self.processes[worker].pid, None)
         self._channels.disconnect(worker)
 
-    def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
+    def replace(self, worker: int, restart: int, replacements: dict[int, Replacement]) -> None:
         processes.close_descriptors(self.processes[worker])
-        with self._launching():
-            self._launch(worker, seeds)
+        with self._launching() as limits:
+            self._launch(worker, limits, restart, replacements)
 
     def ask_to_close(self) -> None:
         living = self._stop_watching()
@@ -138,10 +143,21 @@ class ProcessBackend(Backend):
             self._transport.ask_to_close()
 
     def wait_for_close(self, stuck: set[int], is_overdue: Callable[[], bool]) -> set[int]:
-        return stopping.wait_for_close(self._leaving, self.env_ranges, self._exit_reports, stuck, is_overdue)
+        return stopping.wait_for_close(self._leaving, self.env_ranges, self._exit_reports, stuck, is_overdue, self._end)
 
     def force(self) -> None:
-        processes.terminate(list(self._stop_watching().values()))
+        self._end([process for process in self._stop_watching().values() if not self._has_closed(process)])
+
+    def _has_closed(self, process: BaseProcess) -> bool:
+        """Whether it has ended as it should, so that what it has left running is meant to run."""
+        if not system.has_ended(process) or system.exit_code(process):
+            return False
+        report = self._exit_reports.by_pid().get(process.pid)
+        return report is not None and report.interrupted is None
+
+    def _end(self, workers: list[BaseProcess], end: Callable[[list[BaseProcess]], None] = processes.terminate) -> None:
+        with ending_descendants({each: mark for each in workers if (mark := self._marks.pop(each, None))}):
+            end(workers)
 
     def _stop_watching(self) -> dict[int, BaseProcess]:
         """Their ends are no longer losses."""
@@ -149,11 +165,12 @@ class ProcessBackend(Backend):
         return self._leaving
 
     def release(self) -> None:
-        processes.kill([process for process in self.processes if not system.has_ended(process)])
+        self._end([process for process in self.processes if not system.has_ended(process)], processes.kill)
         for process in self.processes:
             processes.close_descriptors(process)
         self._close_sockets()
         self._transport, self.env_fns = None, []
+        _backends.discard(self)
 
     def _close_sockets(self) -> None:
         for end in self._ends:
@@ -161,17 +178,18 @@ class ProcessBackend(Backend):
             _in_use.discard(end)
 
     @contextlib.contextmanager
-    def _launching(self) -> Iterator[None]:
+    def _launching(self) -> Iterator[ThreadLimits]:
+        """Ctrl-C is put off, since Python would swallow one that struck in a hook of a fork."""
         try:
-            with clear_mpi_env_vars(), processes.allowing_children(self._method):
+            with uninterrupted(), clear_mpi_env_vars(), processes.allowing_children(self._method):
                 if self._method == "fork":
                     prepare_to_fork()
                 else:  # multiprocessing's own helpers must not be shielded
                     system.start_helpers(self._method)
-                with system.shielding_children():
+                with limiting_threads(len(self.env_ranges), self._method) as limits, system.shielding_children():
                     try:
                         _this_thread.is_launching = True
-                        yield
+                        yield limits
                     finally:
                         _this_thread.is_launching = False
         except OSError as error:
@@ -183,16 +201,15 @@ class ProcessBackend(Backend):
                 'Pack the environments into fewer with num_workers="auto" or num_workers=k, or raise `ulimit -n`',
             ) from error
 
-    def _launch(self, worker: int, seeds: dict[int, int | None] | None) -> None:
-        """Only a replacement has `seeds`."""
-        env_ids = self.env_ranges[worker]
+    def _launch(self, worker: int, limits: ThreadLimits, restart: int, replacements: dict[int, Replacement]) -> None:
+        env_ids, seeds, mark = self.env_ranges[worker], self._seeds.for_worker(worker, restart), new_mark()
         ours, theirs = system.socket_pair()
         our_bell, their_bell = system.bell_pair((ours, theirs))
         with theirs, contextlib.closing(their_bell):
             self._channels.connect(worker, ours, our_bell)
             env_fns = ShippedEnvFns(self.env_fns[env_ids.start : env_ids.stop])
             affinity = cores.affinity() if self._method == "forkserver" else None
-            assignment = Assignment(worker, self.driver_class, env_ids, seeds is not None, affinity)
+            assignment = Assignment(worker, self.driver_class, env_ids, restart > 0, affinity, limits, seeds, mark)
             process: BaseProcess = self._context.Process(
                 target=run,
                 name=f"Worker<AsyncVectorEnv>-{worker}",
@@ -200,16 +217,16 @@ class ProcessBackend(Backend):
                 daemon=self._daemon,
             )
             system.start(process)
-        self._living[worker] = process
+        self._living[worker], self._marks[process] = process, mark
         self.processes[worker : worker + 1] = [process]
-        if seeds is not None:
-            self._send_config(worker, seeds)
+        if restart:
+            self._send_config(worker, replacements)
         if env_fns.message is not None:
             self._channels.send(worker, env_fns.message)
 
-    def _send_config(self, worker: int, seeds: dict[int, int | None]) -> None:
+    def _send_config(self, worker: int, replacements: dict[int, Replacement]) -> None:
         assert self._transport is not None
-        config = WorkerConfig(self._pickled_setup, self._transport.batches.geometry, seeds)
+        config = WorkerConfig(self._pickled_setup, self._transport.batches.geometry, replacements)
         system.send_memory(self._channels[worker].socket, self._transport.file)
         self._channels.send(worker, pickle.dumps(config))
 

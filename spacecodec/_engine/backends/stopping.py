@@ -9,8 +9,10 @@ from typing import cast
 from spacecodec._engine.parent.backend import GRACE
 from spacecodec._engine.protocol.exit_reports import ExitReport, ExitReports
 from spacecodec._os.clock import now, wait_until
-from spacecodec._os.processes import SIGNAL_SECONDS, terminate
+from spacecodec._os.processes import SIGNAL_SECONDS
 from spacecodec._os.system import cut_short, has_ended
+
+Terminate = Callable[[list[BaseProcess]], None]
 
 
 def wait_for_close(
@@ -19,6 +21,7 @@ def wait_for_close(
     exit_reports: ExitReports,
     stuck: set[int],
     is_overdue: Callable[[], bool],
+    terminate: Terminate,
 ) -> set[int]:
     """Returns the environments that were cut short, or whose workers have begun and are still there when overdue."""
 
@@ -26,7 +29,7 @@ def wait_for_close(
         exit_reports.by_pid()  # or the last of very many workers would wait for room to say theirs
         return all(map(has_ended, workers.values()))
 
-    forced = _cut_short([workers[worker] for worker in stuck & workers.keys()], exit_reports, is_overdue)
+    forced = _cut_short([workers[worker] for worker in stuck & workers.keys()], exit_reports, is_overdue, terminate)
     wait_until(lambda: have_ended() or is_overdue())
     return {
         env_id
@@ -37,7 +40,7 @@ def wait_for_close(
 
 
 def _cut_short(
-    stuck: list[BaseProcess], exit_reports: ExitReports, is_overdue: Callable[[], bool]
+    stuck: list[BaseProcess], exit_reports: ExitReports, is_overdue: Callable[[], bool], terminate: Terminate
 ) -> list[BaseProcess]:
     """Stop what these workers are still doing after the grace. Returns those that were doing something."""
 

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Setup
+from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Replacement, Setup
 from spacecodec._engine.protocol.serializers import Serializer, unreadable
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.worker.server import Driver
@@ -31,7 +31,7 @@ class Loss(NamedTuple):
 
 class Backend(ABC):
     serializer: Serializer
-    shared_memory = False
+    shared_memory = is_released = False
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
         self.driver_class, self.env_fns = driver_class, list(env_fns)
@@ -88,7 +88,7 @@ class Backend(ABC):
         """Make sure that the worker will write nothing more."""
         raise NotImplementedError
 
-    def replace(self, worker: int, seeds: dict[int, int | None]) -> None:
+    def replace(self, worker: int, restart: int, replacements: dict[int, Replacement]) -> None:
         """Start a worker in place of a killed one, without waiting for its environments."""
         raise NotImplementedError
 

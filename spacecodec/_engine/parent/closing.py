@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import threading
 import warnings
+from multiprocessing.util import Finalize
 
-from spacecodec._engine.parent.backend import Backend
+from spacecodec._engine.parent.backend import Backend, uninterrupted
 from spacecodec._os.clock import now, wait_until
 
 EXIT_SECONDS = 10
@@ -25,6 +26,7 @@ class Closing:
         self._was_asked_to_force = self._is_over = False
         self.thread: int | None = None
         """The one that runs it."""
+        self.exit_hook: Finalize | None = None
 
     def limit(self, timeout: float | None = None) -> None:
         """Give the workers at most `timeout` seconds from now, or EXIT_SECONDS."""
@@ -33,6 +35,8 @@ class Closing:
 
     def run(self, stuck: set[int], advice: str = ADVICE) -> None:
         harmed: set[int] = set()
+        if self._backend.is_released:  # a constructor was interrupted just as it had made its engine, and both close
+            return
         try:
             try:
                 if not self._was_asked_to_force:
@@ -61,6 +65,15 @@ class Closing:
         except KeyboardInterrupt:
             self.limit(0)
             raise
+
+    def release(self) -> None:
+        """A Ctrl-C would leave descriptors open, or be lost in one of the finalizers that this sets off."""
+        with uninterrupted():
+            if not self._backend.is_released:
+                self._backend.is_released = True
+                self._backend.release()
+                if self.exit_hook is not None:
+                    self.exit_hook.cancel()
 
     def _is_overdue(self) -> bool:
         return now() >= self._deadline

@@ -5,15 +5,16 @@ It also enforces their order. No front end keeps that state, so an interruption 
 
 cimport cython
 cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_SetInterrupt
 from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from spacecodec._codec.node cimport Tree
 from spacecodec._engine.parent.dispatcher cimport AWAITED, UNANSWERED, Dispatcher, Event, Mark, RequestTable, State
 from spacecodec._engine.parent.results cimport LastResults
 from spacecodec._engine.parent.rows cimport Rows, new_rows, reading_errors
-from spacecodec._engine.protocol.batches cimport MISSED, Batches, EnvIds, ids_of, write_actions
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds, ids_of, write_actions
 from spacecodec._engine.protocol.requests cimport Op, Status
 from spacecodec._wire.values cimport Writer, writer
 
@@ -23,7 +24,6 @@ from threading import get_ident
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
-from spacecodec._engine.parent.closing import Closing
 from spacecodec._engine.parent.rows import Rejection
 from spacecodec._engine.parent.supervisor import Supervisor
 from spacecodec._engine.protocol.serializers import unreadable
@@ -83,6 +83,7 @@ cdef class Engine(Guard):
     cdef readonly object backend
     cdef readonly object collector
     cdef readonly bytearray row_kinds  # for each environment, the RowKind of the last row that the caller was given
+    cdef readonly cnp.ndarray row_counts  # and how many it has been asked for, but for those that it refused to make
     cdef object serializer
     cdef object supervisor
     cdef dict losses
@@ -104,26 +105,28 @@ cdef class Engine(Guard):
     cdef Py_ssize_t forks
     cdef object __weakref__
 
-    def __init__(self, backend, setup, collector, options):
+    def __init__(self, backend, closing, setup, collector, options):
         transport = backend.connect(setup)
         self.backend, self.collector, self.actions, self.forks = backend, collector, setup.actions, forks
         self.supervisor = Supervisor(backend, options.max_restarts, options.step_timeout)
-        self.closing, self.losses, self.batches = Closing(backend), self.supervisor.losses, transport.batches
+        self.closing, self.losses, self.batches = closing, self.supervisor.losses, transport.batches
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
         self.results = LastResults(transport, setup, options.copy or options.max_restarts)
         self.dispatcher = Dispatcher(transport, self.results, self.supervisor, options.max_concurrency)
         self.table, self.row_kinds = self.dispatcher.table, bytearray(self.batches.num_envs)
+        self.row_counts = np.zeros(self.batches.num_envs, np.uint32)
         self.everyone, self.serializer = self.table.everyone, backend.serializer
         self.scratch = writer(self.serializer.in_one_process)
 
-    def start_steps(self, actions, EnvIds env_ids, str caller):
-        """`env_ids` is None for a lock step."""
+    def start_steps(self, actions, EnvIds env_ids, str caller, bint only_check=False):
+        """`env_ids` is None for a lock step. With `only_check` it raises what it would, but starts nothing."""
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
         with self.enter_method(caller):
             self.admit(ids, Op.STEP)
             if ids.count:
                 action_format = write_actions(self.actions, actions, ids, self.batches, self.scratch)
-                self.ask(ids, Op.STEP, env_ids is None, action_format)
+                if not only_check:
+                    self.ask(ids, Op.STEP, env_ids is None, action_format)
             elif isinstance(actions, BATCHES) and len(actions):
                 raise ValueError(f"got {len(actions)} actions for no environments")
 
@@ -173,6 +176,8 @@ cdef class Engine(Guard):
         with self.enter_method(caller):
             payloads = [self.serializer.pack((function, own), for_call=True) for own in arguments]
             self.admit(ids, Op.CALL)
+            if self.supervisor.attributes is not None:
+                self.supervisor.attributes.note_start(function, arguments, ids)
             self.ask(ids, Op.CALL, True, 0, payloads)
 
     def finish_calls(self, timeout, str caller, EnvIds ids=None):
@@ -187,6 +192,8 @@ cdef class Engine(Guard):
             for env_id in ids:
                 outcome = failures if self.batches.statuses[env_id] & Status.FAILED else replies
                 outcome[env_id], self.batches.request_payloads[env_id] = self.batches.pop_reply(env_id), None
+            if self.supervisor.attributes is not None:
+                self.supervisor.attributes.note_successes(replies)
             if failures:
                 raise self.failure(failures, self.serializer.unpack_error(failures))
             for env_id, reply in replies.items():
@@ -295,8 +302,15 @@ cdef class Engine(Guard):
             finally:
                 self.close()
 
+    def finalize(self, close=None):
+        """For a `__del__`, which must be compiled, since Python swallows a Ctrl-C that strikes in one."""
+        try:
+            self.close_unattended(close)
+        except KeyboardInterrupt:
+            PyErr_SetInterrupt()
+
     def __del__(self):
-        self.close_unattended()
+        self.finalize()
 
     cdef int require_open(self, str caller) except -1:
         if self.closed:
@@ -335,7 +349,7 @@ cdef class Engine(Guard):
             if self.is_closing or self.caller is not None or self.dispatcher is None:
                 return 0
             self.dispatcher = self.results = self.batches = None
-        self.backend.release()
+        self.closing.release()
         return 0
 
     cdef int admit(self, EnvIds ids, Op op) except -1:
@@ -367,6 +381,10 @@ cdef class Engine(Guard):
             self.batches.request_payloads[env_id] = payload
         if self.table.marked and op != Op.CALL:
             self.table.fire(ids, Event.DROP)
+        cdef uint32_t* counts = <uint32_t*>self.row_counts.data
+        for span in ids.spans[:0 if op == Op.CALL else ids.length]:
+            for i in range(span.start, span.stop):
+                counts[i] += 1
         try:
             self.dispatcher.ask(ids, op, in_lock_step, action_format)
         except BaseException:  # where the environments are in this process, to ask is to wait
@@ -399,8 +417,13 @@ cdef class Engine(Guard):
 
     cdef dict accept(self, EnvIds ids):
         """Make the replies of `ids` their last results. Returns the failures by id, or None."""
+        cdef Py_ssize_t env_id
         self.dispatcher.settle(ids)
-        return self.results.accept(ids, self.dispatcher.requests)
+        cdef dict failures = self.results.accept(ids, self.dispatcher.requests)
+        for env_id in failures or ():
+            if failures[env_id] is not None and not self.batches.statuses[env_id] & Status.ROW_LOST:
+                (<uint32_t*>self.row_counts.data)[env_id] -= 1
+        return failures
 
     cdef EnvIds accept_first(self, object count, object timeout):
         cdef EnvIds kept = self.table.with_marks(Mark.KEPT), ids
@@ -447,25 +470,19 @@ cdef class Engine(Guard):
             reasons = reading_errors(self.results, fresh) or reading_errors(self.results, ids)
             culprits, error = list(reasons), unreadable(list(reasons), next(iter(reasons.values())))
         else:
-            self.note_given(ids, fresh)
+            self.note_given(ids)
             return result
         raise self.failure(culprits, error, ids if op == Op.STEP else ())
 
-    cdef int note_given(self, EnvIds ids, EnvIds fresh) except -1:
-        """A partial reset shows the others' last rows again, or for the first time. One that was missed stays so."""
-        cdef Py_ssize_t env_id
-        for env_id in range(0 if fresh is ids else ids.count):
-            self.row_kinds[env_id] = self.results.row_kinds[env_id] | self.row_kinds[env_id] & MISSED
-        for span in fresh.spans[:fresh.length]:
+    cdef int note_given(self, EnvIds ids) except -1:
+        """A partial reset shows the others' last rows again, or for the first time."""
+        for span in ids.spans[:ids.length]:
             memcpy(<char*>self.row_kinds + span.start, self.results.row_kinds + span.start, span.stop - span.start)
         return 0
 
     cdef object failure(self, object failed_ids, object error, object stepped=()):
         """`error`, once the table knows of it. Those of `stepped` that have not failed keep their results."""
-        cdef EnvIds kept = ids_of([env_id for env_id in stepped if env_id not in failed_ids])
-        for env_id in kept:
-            self.row_kinds[env_id] |= MISSED
-        self.table.fire(kept, Event.KEEP)
+        self.table.fire(ids_of([env_id for env_id in stepped if env_id not in failed_ids]), Event.KEEP)
         self.table.fire(ids_of(failed_ids), Event.FAIL)
         self.give_up()
         return error

@@ -33,7 +33,7 @@ cdef enum:
     MIN_IN_PLACE_BYTES = 4096
 
 cdef Py_ssize_t PAGE = mmap.ALLOCATIONGRANULARITY
-cdef object lenders = weakref.WeakSet()
+cdef set lenders = set()  # of weak references. The callback of a WeakSet is Python code, which would swallow a Ctrl-C
 
 
 cdef Loans loans_for(Layout layout, MemoryFile file):
@@ -52,7 +52,7 @@ cdef Loans loans_for(Layout layout, MemoryFile file):
     loans.pages = [[pages_of(offset + buffer * size, size) for offset, size in lent] for buffer in range(BUFFERS)]
     if loans.pagemap < 0 or not loans.can_see_writes():
         return None
-    lenders.add(loans)
+    lenders.add(weakref.ref(loans, lenders.discard))
     return loans
 
 
@@ -145,7 +145,7 @@ def _detach_loans():
     cdef Loans loans
     cdef Region loan
     cdef Py_ssize_t page
-    for loans in list(lenders):
+    for loans in filter(None, [reference() for reference in lenders.copy()]):
         for buffer in range(BUFFERS):
             loan = loans.loan_of(buffer)
             if loan is not None:

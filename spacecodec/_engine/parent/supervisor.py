@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from spacecodec._engine.parent.attributes import AttributeLog
 from spacecodec._engine.parent.backend import Backend, Loss, uninterrupted
+from spacecodec._engine.protocol.handshake import Replacement
 from spacecodec._os.clock import now
 from spacecodec.errors import WorkerError
 
@@ -27,6 +29,7 @@ class Supervisor:
         self.step_timeout = step_timeout
         self.losses: dict[int, Loss] = {}
         """The workers that are gone for good."""
+        self.attributes = AttributeLog(backend.serializer) if max_restarts else None
         self._max_restarts = max_restarts
         self._restarts = [0] * len(backend.env_ranges)
         self._allowance = max(MIN_START_SECONDS, 5 * (now() - backend.created_at))
@@ -83,10 +86,13 @@ class Supervisor:
         self.losses[worker] = loss  # until a replacement has started, which can fail
         self.backend.kill(worker)
         dispatcher.withdraw(worker)
-        if self._restarts[worker] < self._max_restarts:
+        if self.attributes is not None and self._restarts[worker] < self._max_restarts:
             self._restarts[worker] += 1
-            seeds = {env_id: self._derive_seed(env_id, worker) for env_id in self.backend.env_ranges[worker]}
-            self.backend.replace(worker, seeds)
+            replacements = {
+                env_id: Replacement(self._derive_seed(env_id, worker), self.attributes.payloads(env_id))
+                for env_id in self.backend.env_ranges[worker]
+            }
+            self.backend.replace(worker, self._restarts[worker], replacements)
             del self.losses[worker]
             dispatcher.repeat(worker)
 

@@ -3,14 +3,14 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memcmp
 
 from spacecodec._codec.layout cimport Layout
-from spacecodec._codec.node cimport Tree
+from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Selection
 from spacecodec._os.platform cimport Region
 from spacecodec._wire.values cimport Writer
 
 
 cpdef enum RowKind:
-    # Users see the first two bits. In AgentsAsEnvs they are one agent's, while the others describe its environment.
+    # Users see the first two bits. In AgentsAsEnvs those and the last are one agent's, and the rest its environment's.
     IS_FIRST = 1
     IS_TRANSITION = 2
     STEPPED = 4  # it answers a step, even one in which nobody acted, and is neither an autoreset nor a restart
@@ -18,7 +18,7 @@ cpdef enum RowKind:
     ENDS_EPISODE = 16
     STARTS_EPISODE = 32  # the environment has been reset since the row before, even if that observation was never seen
     AFTER_END = 64  # the episode was over before this row, and the caller had not reset it
-    MISSED = 128  # set later, in the parent: a newer row has not reached the caller
+    UNOBSERVED = 128  # its observation only fills the row: a repeat after a restart, or for an agent that got none
 
 cdef struct Span:
     Py_ssize_t start
@@ -126,3 +126,4 @@ cdef class Batches:
 cdef Layout observation_layout(Tree tree, Py_ssize_t num_envs)
 cdef Layout outcome_layout(Tree tree, Py_ssize_t num_envs)
 cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1
+cdef int refuse_one_action(LeafNode leaf, object batch, Py_ssize_t count) except -1

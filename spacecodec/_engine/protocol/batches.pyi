@@ -13,7 +13,7 @@ class RowKind(IntFlag):
     ENDS_EPISODE = 16
     STARTS_EPISODE = 32
     AFTER_END = 64
-    MISSED = 128
+    UNOBSERVED = 128
 
 @final
 class EnvIds:

@@ -13,6 +13,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcmp, memcpy
 
 from spacecodec._codec.layout cimport Layout
+from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.ragged cimport RegisteredLeaf
 from spacecodec._codec.selection cimport Selection, select_listed, select_range
@@ -27,6 +28,7 @@ from spacecodec._wire.values cimport (
 import operator
 from collections.abc import Iterable
 from itertools import accumulate
+from numbers import Number
 
 import numpy as np
 
@@ -371,6 +373,7 @@ cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, W
 
 cdef object action_rows(LeafNode leaf, object batch, Py_ssize_t count):
     """One leaf's actions, as a contiguous array of numbers or else as a list."""
+    refuse_one_action(leaf, batch, count)
     if leaf.is_array and is_plain_array(batch) and (<cnp.ndarray>batch).ndim:
         rows = batch if cnp.PyArray_IS_C_CONTIGUOUS(batch) else cnp.PyArray_NewCopy(batch, cnp.NPY_CORDER)
     else:
@@ -385,6 +388,25 @@ cdef object action_rows(LeafNode leaf, object batch, Py_ssize_t count):
     if (len(<list>rows) if type(rows) is list else (<cnp.ndarray>rows).shape[0]) != count:
         raise misfit(leaf.path, f"{count} actions", str(len(rows)), ADVICE)
     return rows
+
+
+cdef int refuse_one_action(LeafNode leaf, object batch, Py_ssize_t count) except -1:
+    """One action of several elements has as many rows as a batch, if its first axis happens to be as long."""
+    if not leaf.is_array or leaf.packed_size <= (<ArrayLeaf>leaf).dtype.itemsize:
+        return 0
+    cdef ArrayLeaf array_leaf = <ArrayLeaf>leaf
+    if cnp.PyArray_Check(batch) and cnp.PyArray_NDIM(batch) != array_leaf.ndim:
+        return 0
+    first = batch
+    for length in array_leaf.shape:
+        if not (isinstance(first, (list, tuple)) or getattr(first, "ndim", 0)) or len(first) != length:
+            return 0
+        first = first[0]
+    if isinstance(first, Number) or getattr(first, "ndim", None) == 0:
+        advice = f"{ADVICE}, as `action_space.sample()` does, where `single_action_space.sample()` gives only one"
+        shape = array_leaf.shape
+        raise misfit(leaf.path, f"a batch of shape {(count, *shape)}", f"one action of shape {shape}", advice)
+    return 0
 
 
 cdef int pack_action(Tree tree, list parts, Py_ssize_t row, Py_ssize_t env_id, Writer out) except -1:

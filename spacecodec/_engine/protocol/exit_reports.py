@@ -6,12 +6,11 @@ This goes round the worker's own channel, which by the end is shut, or may be in
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from spacecodec._os.system import NoteEnd, note_pair, read_notes, send_note
+from spacecodec._os.system import NoteEnd, note_pair, pid_in_parent, read_notes, send_note
 
 MAX_BYTES = 2048
 
@@ -34,7 +33,7 @@ def send_exit_report(end: NoteEnd, interrupted: int | None, failure: str | None)
 
 def _send(end: NoteEnd, *report: object) -> None:
     with contextlib.suppress(OSError):  # nobody is listening any more
-        send_note(end, pickle.dumps((os.getpid(), *report)))
+        send_note(end, pickle.dumps((pid_in_parent(), *report)))
 
 
 class ExitReports:
@@ -56,9 +55,7 @@ class ExitReports:
             self.by_pid()
 
     def close(self) -> None:
-        self._ours.close()
-        self.theirs.close()
-
-    def __del__(self) -> None:
-        if hasattr(self, "theirs"):
-            self.close()
+        """It lets go of the ends, which on Windows have finalizers in Python."""
+        for name in ("_ours", "theirs"):
+            if end := vars(self).pop(name, None):
+                end.close()

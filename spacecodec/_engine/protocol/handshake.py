@@ -58,11 +58,19 @@ class Geometry(NamedTuple):
     reply_room: int
 
 
+class Replacement(NamedTuple):
+    """What an environment gets of the lost one whose place it takes."""
+
+    seed: int | None
+    """For its first reset."""
+    attributes: dict[str, Any]
+    """By name, the payload of a function that gives the call which last set it."""
+
+
 class WorkerConfig(NamedTuple):
     packed_setup: Any
     geometry: Geometry
-    seeds: dict[int, int | None]
-    """The environments that replace lost ones, each with a seed for its first reset."""
+    replacements: dict[int, Replacement]
 
 
 class ShippedEnvFns(list[EnvFn]):

@@ -46,6 +46,7 @@ cdef enum Status:
     INFO_IN_COLUMNS = 16
     HAS_EXTRA = 32
     OVERWRITING = 64  # no reply yet: the worker is in the middle of the last observation's row
+    ROW_LOST = 128  # beside FAILED: the environment did step or reset, and the failure came after that
 
 cdef enum:
     # Each environment has a row in each buffer of observations. Its next observation goes to one that neither holds

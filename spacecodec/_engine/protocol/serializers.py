@@ -7,11 +7,11 @@ import contextlib
 import pickle
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from spacecodec._wire.copies import copy_all, copy_data
-from spacecodec._wire.pickling import UnportableError, dumps, loads
+from spacecodec._wire.pickling import UnportableError, dumps, loads, snapshot
 from spacecodec.errors import WorkerError
 
 
@@ -33,6 +33,10 @@ class Serializer:
 
     def unpack(self, payload: Any) -> Any:
         return loads(payload)
+
+    def snapshot(self, value: object) -> Callable[[], Any]:
+        """A function that gives `value` as it is now, and can be packed any number of times."""
+        return snapshot(value, self._is_local)
 
     def pack_error(self, error: BaseException) -> Any:
         pickled = None

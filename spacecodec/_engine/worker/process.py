@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 from gymnasium.vector.utils import clear_mpi_env_vars
 
 from spacecodec._engine.protocol import exit_reports
+from spacecodec._engine.protocol.global_seeds import GlobalSeeds
 from spacecodec._engine.protocol.handshake import EnvFn, receive, receive_config
 from spacecodec._engine.protocol.serializers import Serializer
 from spacecodec._engine.transport.messages import Channel, MessageEnd
 from spacecodec._engine.transport.shared import SharedEnd
 from spacecodec._engine.worker.server import Driver, Server
 from spacecodec._os.cores import set_affinity
+from spacecodec._os.descendants import take_mark
 from spacecodec._os.platform import die_in, has_hung_up, is_orphaned
+from spacecodec._os.pools import ThreadLimits
 from spacecodec._os.processes import join_threads_since
 from spacecodec._os.system import Bell, NoteEnd, follow_parent, keep_from_programs
 from spacecodec._wire.pickling import unship
@@ -35,6 +38,9 @@ class Assignment(NamedTuple):
     is_replacement: bool
     affinity: set[int] | None
     """The parent's, for a worker that does not inherit it."""
+    limits: ThreadLimits
+    seeds: GlobalSeeds
+    mark: int
 
 
 class Ends(NamedTuple):
@@ -49,16 +55,24 @@ class Ends(NamedTuple):
 def run(assignment: Assignment, env_fns: list[EnvFn] | tuple[Any, ...], ends: Ends) -> None:
     """`env_fns` is what a ShippedEnvFns has become."""
     server = Server(assignment.driver_class, assignment.env_ids, Serializer(is_local=True))
-    is_serving, has_served, failure = True, False, None
+    is_serving, is_dismissed, failure = True, False, None
+
+    def stop() -> None:
+        nonlocal is_dismissed
+        if is_serving:
+            is_dismissed = True
+            sys.exit()
+
     with clear_mpi_env_vars():  # a fork server may have had them
         try:
             try:
                 keep_from_programs(ends)
-                follow_parent(lambda: sys.exit() if is_serving else None, lambda: has_hung_up(ends.sock), ends.bell)
+                take_mark(assignment.mark)
+                follow_parent(stop, lambda: has_hung_up(ends.sock), ends.bell)
                 exit_reports.send_start_note(ends.exit_reports)
                 _set_up(server, assignment, env_fns, ends)
                 server.serve()
-                has_served = True  # it may have heard so before its socket has
+                is_dismissed = True  # it may have heard so before its socket has
             finally:
                 is_serving = False
         except (OSError, MemoryError) as error:
@@ -67,14 +81,17 @@ def run(assignment: Assignment, env_fns: list[EnvFn] | tuple[Any, ...], ends: En
         finally:
             if not is_orphaned():
                 exit_reports.send_exit_report(ends.exit_reports, server.busy_id, failure)
-            _close(server, must_close=has_served or has_hung_up(ends.sock))
+            _close(server, must_close=is_dismissed or has_hung_up(ends.sock))
 
 
 def _set_up(server: Server, assignment: Assignment, env_fns: list[EnvFn] | tuple[Any, ...], ends: Ends) -> None:
     set_affinity(assignment.affinity)
     channel = Channel(ends.sock, ends.bell, blocking=True)
     received = receive_config(channel) if assignment.is_replacement else None
-    server.build(env_fns if isinstance(env_fns, list) else unship(receive(channel), env_fns))
+    assignment.limits.impose()
+    functions = env_fns if isinstance(env_fns, list) else unship(receive(channel), env_fns)
+    assignment.seeds.seed_generators()  # once the functions have imported what they use
+    server.build(functions)
     if received is None:
         channel.send(pickle.dumps(server.describe()))
     config, file = received or receive_config(channel)

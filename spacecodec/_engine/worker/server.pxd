@@ -19,6 +19,7 @@ cdef class ResultWriter:
     cdef Py_ssize_t env_id
     cdef Request request
     cdef uint8_t status
+    cdef bint has_result  # the environment has given one, even if it cannot be written
     cdef Writer payload
 
     cdef int write(self, observation, outcome, extra, info, uint8_t kind) except -1
@@ -39,6 +40,7 @@ cdef class Driver:
     cdef bint has_unwritten_reset  # the environment was reset, and no row has shown that yet
     cdef bint is_replacement  # it stands in for a lost environment, and has not been reset
     cdef object seed  # for the first reset of a replacement
+    cdef tuple new_attributes  # that were set in a replacement which did not have them
 
     cpdef tuple reset(self, dict keywords)
     cpdef step(self, action)
@@ -47,6 +49,8 @@ cdef class Driver:
     cpdef blank_outcome(self)
     cpdef write_step(self, observation, outcome, info, bint has_ended, extra=*)
 
+    cdef int set_again(self, str name, function, arguments) except -1
+    cdef int unhide_attributes(self) except -1
     cdef int answer_reset(self, dict keywords, uint8_t kind) except -1
     cdef int answer_step(self, action) except -1
     cdef int answer_restart(self, observation, uint8_t last_kind) except -1

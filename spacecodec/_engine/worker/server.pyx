@@ -10,8 +10,8 @@ from spacecodec._codec.layout cimport write_slot
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.ragged cimport RegisteredLeaf
 from spacecodec._engine.protocol.batches cimport (
-    AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, RESTARTED, STARTS_EPISODE, STEPPED, Batches, RowFormat,
-    observation_layout, outcome_layout,
+    AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, RESTARTED, STARTS_EPISODE, STEPPED, UNOBSERVED, Batches,
+    RowFormat, observation_layout, outcome_layout,
 )
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport WorkerEnd
@@ -85,9 +85,29 @@ cdef class Driver:
     def close(self):
         self.env.close()
 
+    cdef int set_again(self, str name, function, arguments) except -1:
+        """Repeat a call that set an attribute of the environment that this one replaces."""
+        was_there = name in getattr(self.env, "__dict__", ())
+        try:
+            function(self.env, *arguments)
+        except Exception:  # its setter may need an episode
+            self.env.reset(seed=self.seed)
+            function(self.env, *arguments)
+        if not was_there and name in getattr(self.env, "__dict__", ()):
+            self.new_attributes = (*(self.new_attributes or ()), name)
+        return 0
+
+    cdef int unhide_attributes(self) except -1:
+        """One that a reset creates was not there to be set, and its value on the outermost wrapper would hide it."""
+        inner, names, self.new_attributes = getattr(self.env, "unwrapped", self.env), self.new_attributes, None
+        for name in names:
+            if inner is not self.env and hasattr(inner, name):
+                vars(self.env).pop(name, None)
+        return 0
+
     cdef int answer_reset(self, dict keywords, uint8_t kind) except -1:
         observation, info = self.start_episode(keywords)
-        self.kind = kind | IS_FIRST | STARTS_EPISODE
+        self.kind, self.writer.has_result = kind | IS_FIRST | STARTS_EPISODE, True
         return self.write(observation, self.blank_outcome(), None, info)
 
     cdef int answer_step(self, action) except -1:
@@ -103,7 +123,7 @@ cdef class Driver:
         return 0
 
     cdef int answer_restart(self, observation, uint8_t last_kind) except -1:
-        self.kind = RESTARTED | (AFTER_END if last_kind & (ENDS_EPISODE | IS_FIRST) == ENDS_EPISODE else 0)
+        self.kind = RESTARTED | UNOBSERVED | (AFTER_END if last_kind & (ENDS_EPISODE | IS_FIRST) == ENDS_EPISODE else 0)
         self.write_restart(observation)
         return 0
 
@@ -111,6 +131,8 @@ cdef class Driver:
         if self.seed is not None and keywords.get("seed") is None:
             keywords["seed"] = self.seed
         cdef tuple first = self.reset(keywords)
+        if self.new_attributes:
+            self.unhide_attributes()
         self.has_ended, self.has_unwritten_reset, self.is_replacement, self.seed = False, True, False, None
         return first
 
@@ -125,13 +147,13 @@ cdef class Driver:
         `outcome` is a value of the Setup's `outcomes`. `extra` is a part of it whose shape the Setup cannot know, such
         as a reward that is a vector.
         """
-        self.has_ended = has_ended
+        self.has_ended, self.writer.has_result = has_ended, True
         if has_ended:
             self.kind |= ENDS_EPISODE
             if self.resets_same_step:
                 self.writer.write_final(observation, info)
                 observation, info = self.start_episode({})
-                self.kind |= IS_FIRST | STARTS_EPISODE
+                self.kind = self.kind & ~UNOBSERVED | IS_FIRST | STARTS_EPISODE
         self.write(observation, outcome, extra, info)
 
 
@@ -224,7 +246,7 @@ cdef class Server:
     cdef dict makers  # by the id of each environment object, the id of the environment that it is
 
     cdef object setup
-    cdef dict seeds
+    cdef dict replacements
     cdef Tree actions
     cdef WorkerEnd end
     cdef Batches batches
@@ -274,7 +296,7 @@ cdef class Server:
         return descriptions
 
     def configure(self, config, WorkerEnd end):
-        self.end, self.batches, self.seeds = end, end.batches, config.seeds
+        self.end, self.batches, self.replacements = end, end.batches, config.replacements
         try:
             self.setup = self.serializer.unpack(config.packed_setup)
         except Exception as error:
@@ -290,8 +312,21 @@ cdef class Server:
             driver.setup, driver.writer = self.setup, self.writer
             driver.resets_next_step = self.setup.autoreset_mode is AutoresetMode.NEXT_STEP
             driver.resets_same_step = self.setup.autoreset_mode is AutoresetMode.SAME_STEP
-            driver.is_replacement, driver.seed = env_id in self.seeds, self.seeds.get(env_id)
             driver.configure()
+            if env_id in self.replacements:
+                self.take_over(env_id, driver, self.replacements[env_id])
+        return 0
+
+    cdef int take_over(self, Py_ssize_t env_id, Driver driver, object replacement) except -1:
+        driver.is_replacement, driver.seed = True, replacement.seed
+        for name, payload in replacement.attributes.items():
+            try:
+                function, arguments = self.serializer.unpack(payload)()
+                driver.set_again(name, function, arguments)
+            except Exception as error:
+                failure = RuntimeError(f"After a restart, the attribute {name!r} could not be set again: {error!r}")
+                failure.__cause__ = error
+                self.failures[env_id] = self.serializer.pack_error(failure)
         return 0
 
     def close(self, spare=None):
@@ -338,6 +373,7 @@ cdef class Server:
             except BaseException as error:
                 self.writer.payload.clear()  # the garbage collector cannot see its copies
                 payload = self.serializer.pack_error(error)
+                status |= Status.ROW_LOST if self.writer.has_result or isinstance(error, EncodeError) else 0
         if payload is not None:
             batches.reply_payloads[env_id], status = payload, status | Status.HAS_PAYLOAD
         if batches.statuses[env_id] != status:  # mostly it is the same, and other cores may keep the cache line
@@ -354,7 +390,7 @@ cdef class Server:
         cdef Driver driver = <Driver>self.drivers[env_id - self.first_id]
         cdef ResultWriter result = self.writer
         cdef Reader source
-        result.env_id, result.request, result.status = env_id, request, 0
+        result.env_id, result.request, result.status, result.has_result = env_id, request, 0, False
         result.payload.clear()
         if request.op == Op.STEP:
             driver.answer_step(self.action_of(env_id, request, given))

@@ -5,12 +5,24 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from spacecodec._engine import sets_attribute
 
+
+def _set_by_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return (args[0] if args else kwargs.get("name")) if name == "set_wrapper_attr" else None
+
+
+may_set_attribute = sets_attribute(_set_by_method)
+"""Marks a function that calls the method `name` of an environment with `args` and `kwargs`."""
+
+
+@may_set_attribute
 def call(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     attribute = layers_of(env).get_wrapper_attr(name)
     return attribute(*args, **kwargs) if callable(attribute) else attribute
 
 
+@sets_attribute(lambda name, value: name)
 def set_attr(env: Any, name: str, value: Any) -> None:
     layers_of(env).set_wrapper_attr(name, value)
 

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from spacecodec._codec.compile import check_size
 from spacecodec._codec.messages import show
 from spacecodec._engine import factory_advice
 
@@ -42,6 +43,7 @@ def check_env(env: Any) -> None:
 
 
 def check_space(space: object, name: str) -> None:
+    check_size(space)
     if not isinstance(space, gymnasium.Space) and any(cls.__module__.startswith("gym.") for cls in type(space).__mro__):
         raise TypeError(
             f"the environment's {name} is one of the old Gym's, and not Gymnasium's. Update the environment, or wrap "

@@ -45,8 +45,8 @@ class CommonMethods(EngineMethods):
     _engine: Engine
     _row_kinds: bytearray
     """For each environment, the RowKind of its last row. A wrapper mostly shares the one beneath it."""
-    _inner_kinds: tuple[bytearray, ...] = ()
-    """The others that lie beneath, in which a row may be marked as missed."""
+    _row_counts: NDArray[np.uint32]
+    """For each environment at the bottom, how many rows it has made, by which a wrapper knows if it has missed one."""
 
     is_first = _Flag(RowKind.IS_FIRST, "For each environment, whether the last row you received opens an episode.")
     is_transition = _Flag(RowKind.IS_TRANSITION, "For each environment, whether the last row you received was a step.")
@@ -148,6 +148,7 @@ class FrontEnd(CommonMethods, Overridable, VectorEnv[Any, Any, Any]):
         engine = open_engine(options, self._driver_class, partial(self._plan, options), self._close_as_subclass)
         try:
             self._engine, self._guard, self._row_kinds = engine, engine, engine.row_kinds
+            self._row_counts = engine.row_counts
             self._install_hooks()
             self._check_spaces()
         except BaseException:
@@ -221,10 +222,6 @@ class FrontEnd(CommonMethods, Overridable, VectorEnv[Any, Any, Any]):
     def __class_getitem__(cls, parameters: object) -> type[FrontEnd]:
         """Accepts the type parameters of Gymnasium's class, so that annotations survive the change of import."""
         return cls
-
-    def __del__(self) -> None:
-        if hasattr(self, "_guard"):
-            self._guard.close_unattended(self._close_as_subclass)
 
     def _close_as_subclass(self) -> None:
         """On collection and at exit, a subclass's own `close` has to come before the engine's."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from spacecodec.vector.base.front_end import CommonMethods
+from spacecodec.vector.base.statistics import held_statistics
 from spacecodec.vector.base.stepping import LayerMethods, Relay
 
 Env = VectorEnv[Any, Any, Any]
@@ -62,8 +65,51 @@ class Layer(LayerMethods, CommonMethods):
         if isinstance(bottom := self._look_up("unwrapped"), CommonMethods):
             bottom._give_up()
 
-    def __del__(self) -> None:
-        """Under Gymnasium 1.1 one that is dropped, or whose arguments are refused, would close what lies beneath."""
+    @property
+    def update_running_mean(self) -> bool:
+        """Whether rows enter the running statistics. On a wrapper that has none, it stands for all beneath it."""
+        return self._update_running_mean
+
+    @update_running_mean.setter
+    def update_running_mean(self, updates: bool) -> None:
+        self._update_running_mean = updates
+
+    @property
+    def _update_running_mean(self) -> bool:
+        """Gymnasium keeps the flag under this name, and scripts set it."""
+        if "_update_running_mean" in vars(self):
+            return bool(vars(self)["_update_running_mean"])
+        return any(layer.update_running_mean for layer in self._normalizers_beneath())
+
+    @_update_running_mean.setter
+    def _update_running_mean(self, updates: bool) -> None:
+        if "_update_running_mean" in vars(self) or _is_being_made(self) or held_statistics(self):
+            vars(self)["_update_running_mean"] = updates
+        else:
+            for layer in self._normalizers_beneath():
+                layer.update_running_mean = updates
+
+    def _normalizers_beneath(self) -> list[Any]:
+        if found := [layer for layer in every_layer(self) if layer is not self and has_own_flag(layer)]:
+            return found
+        raise AttributeError(
+            f"Neither {type(self).__name__} nor any wrapper beneath it has running statistics, so there is no "
+            "`update_running_mean`. For wrappers inside the environments, use `set_attr`."
+        )
+
+
+def has_own_flag(layer: Env) -> bool:
+    """Whether its `update_running_mean` is about statistics of its own."""
+    defined = inspect.getattr_static(layer, "update_running_mean", None)
+    return (
+        "_update_running_mean" in vars(layer) if defined is vars(Layer)["update_running_mean"] else defined is not None
+    )
+
+
+def _is_being_made(layer: Layer) -> bool:
+    """A user's wrapper that sets the flag in its constructor means one of its own."""
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code.co_name == "__init__"]
+    return any(frame.f_locals.get(name) is layer for frame in frames for name in frame.f_code.co_varnames[:1])
 
 
 def layers(env: Env) -> Iterator[Env]:
@@ -71,6 +117,14 @@ def layers(env: Env) -> Iterator[Env]:
     yield env
     if isinstance(env, VectorWrapper):
         yield from layers(env.env)
+
+
+def every_layer(env: Any) -> Iterator[Any]:
+    """The same, and on through `AgentsAsEnvs`, beneath which the rows are others."""
+    *wrappers, bottom = layers(env)
+    yield from (*wrappers, bottom)
+    if isinstance(bottom, Layer):
+        yield from every_layer(vars(bottom)["envs"])
 
 
 def is_from_a_library(defined: Any) -> bool:

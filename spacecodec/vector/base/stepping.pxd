@@ -11,6 +11,7 @@ cdef class Relay(Guard):
     cpdef send_reset(self, method, cnp.ndarray env_ids, seed, options)
     cpdef send(self, layer, method, actions, cnp.ndarray env_ids)
     cpdef recv(self, method, batch_size, timeout, env_ids)
+    cdef int prepare_step(self, layer, actions, cnp.ndarray env_ids) except -1
     cpdef pass_actions_down(self, layer, actions, cnp.ndarray env_ids)
     cpdef tuple pass_resets_up(self, layer, given)
     cpdef tuple pass_steps_up(self, layer, given, cnp.ndarray env_ids)

@@ -1,7 +1,7 @@
 """The methods that start and finish resets and steps: over an engine, and over another vector environment.
 
-They are compiled for speed, and so that the engine learns of any Ctrl-C between `step_async` and `step_wait`, or the
-other such pairs. It would otherwise refuse the `reset` that comes next.
+They are compiled for speed, and because Ctrl-C cannot strike in compiled code. Between `step_async` and `step_wait` the
+engine would not learn of it, and would refuse the `reset` that comes next. In a `__del__` it would be lost.
 """
 
 cimport cython
@@ -113,6 +113,14 @@ class EngineMethods:
         """The result of `call_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
         return self._engine.finish_calls(timeout, "call_wait")
 
+    def _check_step(self, actions, env_ids):
+        """Raise what `send` would, but start nothing."""
+        self._guard.start_steps(actions, check_ids(env_ids, self.num_envs), "step", True)
+
+    def __del__(self):
+        if hasattr(self, "_guard"):
+            self._guard.finalize(self._close_as_subclass)
+
 
 class LayerMethods(EngineMethods):
     """The same for a wrapper or `AgentsAsEnvs`, whose `_relay` converts what goes down and what comes up."""
@@ -135,6 +143,7 @@ class LayerMethods(EngineMethods):
     def step(self, actions):
         cdef Relay relay = (<Relay?>self._relay).enter("step")
         try:
+            relay.prepare_step(self, actions, relay.everyone)
             actions = relay.pass_actions_down(self, actions, relay.everyone)
             return relay.pass_steps_up(self, relay.beneath(self, "step")(actions), relay.everyone)
         finally:
@@ -143,7 +152,9 @@ class LayerMethods(EngineMethods):
     def step_async(self, actions):
         cdef Relay relay = (<Relay?>self._relay).enter("step_async")
         try:
-            relay.beneath(self, "step_async")(relay.pass_actions_down(self, actions, relay.everyone))
+            method = relay.beneath(self, "step_async")
+            relay.prepare_step(self, actions, relay.everyone)
+            method(relay.pass_actions_down(self, actions, relay.everyone))
         finally:
             relay.leave()
 
@@ -157,7 +168,9 @@ class LayerMethods(EngineMethods):
     def send(self, actions, env_ids=None):
         cdef Relay relay = (<Relay?>self._relay).enter("send")
         try:
-            relay.send(self, relay.beneath(self, "send"), actions, relay.checked_ids(env_ids))
+            method, ids = relay.beneath(self, "send"), relay.checked_ids(env_ids)
+            relay.prepare_step(self, actions, ids)
+            relay.send(self, method, actions, ids)
         finally:
             relay.leave()
 
@@ -174,6 +187,13 @@ class LayerMethods(EngineMethods):
             return new_steps(relay.pass_steps_up(self, steps[:5], ids) + (steps[5],), kinds_of(self._row_kinds, ids))
         finally:
             relay.leave()
+
+    def _check_step(self, actions, env_ids):
+        cdef Relay relay = self._relay
+        relay.send(self, relay.beneath(self, "_check_step"), actions, relay.checked_ids(env_ids))
+
+    def __del__(self):
+        """Under Gymnasium 1.1 one that is dropped, or whose arguments are refused, would close what lies beneath."""
 
 
 for _name, _method in vars(LayerMethods).items():
@@ -205,6 +225,10 @@ cdef class Relay(Guard):
     cpdef recv(self, method, batch_size, timeout, env_ids):
         """The five results from beneath, and their ids as this layer numbers them."""
         return method(batch_size, timeout, env_ids=env_ids)
+
+    cdef int prepare_step(self, layer, actions, cnp.ndarray env_ids) except -1:
+        """Raise if the layer is in no state for this step."""
+        return 0
 
     cpdef pass_actions_down(self, layer, actions, cnp.ndarray env_ids):
         """The batch to pass down."""

@@ -1,0 +1,102 @@
+"""Stable-Baselines3's callbacks copy and save the statistics of our wrappers."""
+
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, sync_envs_normalization
+
+from spacecodec import wrappers
+from spacecodec.sb3 import as_vec_env
+from spacecodec.vector import make_vec
+from tests.helpers import assert_same
+
+STORED = Path(__file__).parent / "statistics-1.pkl"
+
+
+def bare(env_id="Pendulum-v1"):
+    options = {"num_workers": 0, "autoreset_mode": "SameStep"}
+    return wrappers.RecordEpisodeStatistics(make_vec(env_id, 2, vector_kwargs=options, max_episode_steps=5))
+
+
+def frozen():
+    envs = wrappers.NormalizeObservation(bare())
+    envs.update_running_mean = False
+    return envs
+
+
+def assert_same_statistic(one, other):
+    assert_same((one.mean, one.var, one.count), (other.mean, other.var, other.count))
+
+
+@pytest.mark.parametrize("algorithm", [partial(PPO, n_steps=8, batch_size=16), partial(SAC, learning_starts=8)])
+def test_an_evaluation_gets_the_statistics_and_a_checkpoint_has_them(tmp_path, algorithm):
+    training, evaluation = wrappers.NormalizeReward(wrappers.NormalizeObservation(bare())), frozen()
+    callbacks = [
+        EvalCallback(as_vec_env(evaluation), eval_freq=8, n_eval_episodes=2, verbose=0),
+        CheckpointCallback(8, tmp_path, save_vecnormalize=True),
+    ]
+    algorithm("MlpPolicy", as_vec_env(training), seed=0).learn(16, callbacks)
+    assert round(evaluation.obs_rms.count) == 18
+    assert_same_statistic(evaluation.obs_rms, training.env.obs_rms)
+
+    path = tmp_path / "rl_model_vecnormalize_16_steps.pkl"
+    resumed, evaluation = wrappers.NormalizeReward(wrappers.NormalizeObservation(bare())), frozen()
+    VecNormalize.load(path, as_vec_env(resumed))
+    assert resumed.state_dict() == training.state_dict()
+    loaded = VecNormalize.load(path, as_vec_env(evaluation))
+    loaded.training = loaded.norm_reward = False
+    assert loaded.reset().shape == (2, 3)
+    assert_same_statistic(evaluation.obs_rms, training.env.obs_rms)
+
+
+def test_a_replay_buffer_holds_what_the_wrappers_gave():
+    envs, seen = wrappers.NormalizeObservation(bare()), []
+    recorded = wrappers.TransformObservation(envs, lambda batch: seen.append(batch) or batch)
+    model = SAC("MlpPolicy", as_vec_env(recorded), learning_starts=99).learn(8)
+    assert_same(model.replay_buffer.observations[:4], np.stack(seen[:4]))
+    assert np.isin(model.replay_buffer.sample(4, model.get_vec_normalize_env()).observations.numpy(), seen).all()
+
+
+def test_a_file_of_version_1_loads():
+    envs = wrappers.NormalizeReward(wrappers.NormalizeObservation(bare()))
+    VecNormalize.load(STORED, as_vec_env(envs))
+    assert (envs.env.obs_rms.mean.tolist(), envs.env.obs_rms.var.tolist()) == ([1, 2, 3], [4, 5, 6])
+    assert (envs.env.obs_rms.count, envs.return_rms.mean, envs.return_rms.var, envs.return_rms.count) == (7, 8, 9, 10)
+
+
+@pytest.mark.parametrize(
+    ("make_envs", "error", "message"),
+    [
+        (lambda: as_vec_env(bare()), ValueError, "statistics of observations differ"),
+        (lambda: as_vec_env(wrappers.NormalizeObservation(bare("CartPole-v1"))), ValueError, r"\(3,\).*\(4,\)"),
+        (lambda: DummyVecEnv([partial(gymnasium.make, "Pendulum-v1")]), TypeError, "onto `as_vec_env`"),
+    ],
+)
+def test_a_file_is_not_loaded_into_other_wrappers(make_envs, error, message):
+    with pytest.raises(error, match=message):
+        VecNormalize.load(STORED, make_envs())
+
+
+def test_its_switches_reach_the_wrappers_or_refuse():
+    envs = wrappers.NormalizeReward(wrappers.NormalizeObservation(bare()))
+    adapted = as_vec_env(envs)
+    adapted.training = False
+    assert (adapted.training, envs.update_running_mean, envs.env.update_running_mean) == (False, False, False)
+    assert adapted.vector_env is envs
+    with pytest.raises(ValueError, match="Build the wrappers without NormalizeReward"):
+        adapted.norm_reward = False
+
+
+def test_an_evaluation_may_use_the_original_class():
+    training = as_vec_env(wrappers.NormalizeObservation(bare()))
+    evaluation = VecNormalize(DummyVecEnv([partial(gymnasium.make, "Pendulum-v1")]), training=False)
+    training.reset()
+    sync_envs_normalization(training, evaluation)
+    evaluation.reset()
+    evaluation.step(np.zeros((1, 1)))
+    assert_same_statistic(evaluation.obs_rms, training.vector_env.obs_rms)
