@@ -37,9 +37,11 @@ class MappedFile:
             self.named_file = self._open(whole.filename)
         self._file = self.named_file
         if self._file is None and self._place is not None:
-            self.offset, self._file = self._place[2], next(filter(None, map(self._open, self._descriptors())), None)
+            self.offset, self._file = self._place[2], next(filter(None, map(self._open, self._candidates())), None)
         if self._file is not None and sys.platform != "win32" and not stat.S_ISREG(os.fstat(self._file.handle).st_mode):
             self._file = None  # a device has no blocks
+        if self._file is not None and sys.platform == "linux":
+            os.fsync(self._file.handle)  # some file systems take a page that is not yet on the disk for a hole
 
     def _open(self, path: Any) -> MemoryFile | None:
         """The file, if it is the one that is mapped. Windows does not say, but lets no other take its name."""
@@ -52,20 +54,24 @@ class MappedFile:
                 return file
         return None
 
-    def _descriptors(self) -> Iterator[Path]:
-        """Those that may be of the file, which need not have a name. Python's `mmap` keeps one."""
-        for path in Path("/proc/self/fd").glob("*"):
+    def _candidates(self) -> Iterator[Path]:
+        """A file that is mapped may have no name, or no open descriptor. Python's `mmap` keeps one."""
+        maps = Path("/proc/self/maps").read_bytes().splitlines() if sys.platform == "linux" else []
+        names = {os.fsdecode(line.split(None, 5)[-1]) for line in maps if line.split()[1].endswith(b"s")}
+        for path in (*Path("/proc/self/fd").glob("*"), *map(Path, names)):
             with contextlib.suppress(OSError):
                 status = path.stat()
                 if self._place is not None and status.st_ino == self._place[1] and stat.S_ISREG(status.st_mode):
                     yield path
 
     def room(self) -> float:
-        """The bytes that the file has on its disk, and those that are free. On Windows it has them all already."""
+        """The bytes that the file has for the memory, and those that are free. On Windows it has them all already."""
         if sys.platform == "win32" or self._file is None:
             return math.inf
         disk = os.fstatvfs(self._file.handle)
-        return self._taken() + disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
+        around = [*self._written(0, self.offset), *self._written(self.offset + self._region.size, sys.maxsize)]
+        taken = max(self._taken() - sum(stop - first for first, stop in around), 0)
+        return taken + disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
 
     def zero(self, start: int, size: int) -> None:
         """The file ends up with the blocks that it had, no more and no fewer."""
@@ -86,9 +92,8 @@ class MappedFile:
         """The parts that may not be zeros. Blocks that are only reserved count as holes."""
         assert self._file is not None
         assert sys.platform != "win32"
-        os.fsync(self._file.handle)  # some file systems take a page that is not yet on the disk for a hole
         try:
-            while (first := os.lseek(self._file.handle, start, os.SEEK_DATA)) < stop:
+            while sys.platform == "linux" and (first := os.lseek(self._file.handle, start, os.SEEK_DATA)) < stop:
                 start = min(os.lseek(self._file.handle, first, os.SEEK_HOLE), stop)
                 yield first, start
         except OSError as error:

@@ -122,9 +122,10 @@ static inline sc_trouble sc_trouble_of(int error);
 static inline int sc_die_with(int owner, sc_handle sentinel);
 static inline int sc_is_orphaned(void);
 /* On Linux, a number that all descendants of this process inherit, and the one that a process has, or 0.
- * sc_die_with ends those that have ours. */
+ * The third kills the other processes that have ours, as sc_die_with does before it ends this one. */
 static inline void sc_set_mark(uint64_t mark);
 static inline uint64_t sc_mark_of(int pid);
+static inline void sc_kill_marked(void);
 static inline int sc_die_in(int seconds);
 /* Survives a signal whenever it may have gone to `owner` too. */
 static inline int sc_leave_signal_to_owner(int number, int owner);

@@ -71,6 +71,7 @@ cdef extern from "platform.h" nogil:
     bint sc_is_orphaned()
     void sc_set_mark(uint64_t mark)
     uint64_t sc_mark_of(int pid)
+    void sc_kill_marked()
     int sc_die_in(int seconds)
     int sc_leave_signal_to_owner(int number, int owner)
 

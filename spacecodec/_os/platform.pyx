@@ -182,6 +182,10 @@ def limit_mark(int pid):
     return sc_mark_of(pid)
 
 
+def kill_marked():
+    sc_kill_marked()
+
+
 def die_in(int seconds):
     check(sc_die_in(seconds), "a timer cannot be set")
 

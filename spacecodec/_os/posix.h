@@ -15,10 +15,9 @@
 #include <unistd.h>
 
 /* Each of the two defines these. The first blocks until the process has ended. The second tells whether it handles or
- * ignores a signal, and is safe in a signal handler. The third kills the other processes that have our mark. */
+ * ignores a signal, and is safe in a signal handler. */
 static inline void sc_await_exit(pid_t owner, int sentinel);
 static inline int sc_survives(pid_t owner, int number);
-static inline void sc_kill_marked(void);
 
 static inline int sc_last_error(void) { return errno; }
 static inline int sc_raise(int error) {

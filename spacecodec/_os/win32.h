@@ -168,6 +168,7 @@ static inline int sc_die_with(int owner, sc_handle sentinel) {
 static inline int sc_is_orphaned(void) { return sc_owner != NULL && WaitForSingleObject(sc_owner, 0) == WAIT_OBJECT_0; }
 static inline void sc_set_mark(uint64_t mark) {}
 static inline uint64_t sc_mark_of(int pid) { return 0; }
+static inline void sc_kill_marked(void) {}
 static inline int sc_die_in(int seconds) { return sc_start_thread(sc_end_after, seconds); }
 
 static inline BOOL WINAPI sc_on_console_event(DWORD event) { return event < 32 && (sc_console_events >> event & 1); }

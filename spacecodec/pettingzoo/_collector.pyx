@@ -16,7 +16,7 @@ from spacecodec.pettingzoo._layout cimport (
     ACTED, ACTING, FLAG_ROWS, OBSERVED, PRESENT, ROSTER_ROWS, SHOWN_FLAGS, TERMINATED, TRUNCATED,
 )
 
-from copy import copy, deepcopy
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -162,7 +162,7 @@ cdef class ParallelCollector:
 
 def with_row(row, rows, one):
     """A copy of an array or a list, in which that row is the only one of another."""
-    rows = copy(rows)
+    rows = rows.copy()
     rows[row] = one[0]
     return rows
 

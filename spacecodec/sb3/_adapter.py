@@ -22,6 +22,7 @@ from spacecodec._wire.tensors import to_numpy
 from spacecodec.sb3 import _calls
 from spacecodec.sb3._infos import LastInfos, unbatched
 from spacecodec.sb3._statistics import VecStatistics, has_statistics
+from spacecodec.vector.base.front_end import CommonMethods
 from spacecodec.vector.base.layer import autoreset_mode
 
 
@@ -52,10 +53,11 @@ class _Adapter(VecEnv):
         # Here a batch of actions that are not arrays is a list with one for each environment.
         self._nested_actions = None if kind(self.action_space) in ARRAYS else compile_space(self.action_space)
         self._last_infos, self._actions = LastInfos(envs), None
+        self._is_evaluated, self._is_ours = False, isinstance(self._base, CommonMethods)
 
     def reset(self) -> VecEnvObs:
         observations, infos = self.vector_env.reset(seed=self._seed_argument(), options=self._options_argument())
-        self.reset_infos = unbatched(infos, self.num_envs)
+        self.reset_infos = unbatched(infos, self.num_envs, self._is_ours)
         self._last_infos.note_reset(self.reset_infos)
         self._reset_seeds()
         self._reset_options()
@@ -83,9 +85,11 @@ class _Adapter(VecEnv):
             raise NoAsyncCallError("Calling `step_wait` without any prior call to `step_async`.", "step")
         observations, rewards, terminations, truncations, batched = self.vector_env.step(actions)
         terminations, truncations = (to_numpy(flags).astype(bool) for flags in (terminations, truncations))
-        infos, dones = unbatched(batched, self.num_envs), terminations | truncations
+        infos, dones = unbatched(batched, self.num_envs, self._is_ours), terminations | truncations
         for env_id in np.flatnonzero(dones).tolist():
             infos[env_id], self.reset_infos[env_id] = self._last_infos.split(infos[env_id])
+            if self._is_evaluated and "restarted" not in infos[env_id]:  # which would wait for an agent that never acts
+                infos[env_id].setdefault("episode", {"r": 0.0, "l": 0, "t": 0.0})
         for info, is_cut_short in zip(infos, (truncations & ~terminations).tolist(), strict=True):
             info["TimeLimit.truncated"] = is_cut_short
         return self._kept(observations), to_numpy(rewards).astype(np.float32), dones, infos
@@ -139,6 +143,7 @@ class _Adapter(VecEnv):
         """An evaluation trusts `info["episode"]` only under a Monitor, so a wrapper that gives it counts as one."""
         ids = _calls.chosen(indices, self.num_envs)
         if wrapper_class is Monitor and "episode" in self._last_infos.stats_keys:
+            self._is_evaluated = hasattr(self._base, "possible_agents")
             return [True] * len(ids)
         if self._reaches_each():
             return self._run(ids, is_wrapped, wrapper_class)

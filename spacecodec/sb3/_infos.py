@@ -44,25 +44,28 @@ class LastInfos:
         return last, mixed
 
 
-def unbatched(infos: Any, count: int) -> list[dict[str, Any]]:
-    """Each environment's own dict, with the keys that the masks give it."""
+def unbatched(infos: Any, count: int, is_ours: bool) -> list[dict[str, Any]]:
+    """Each environment's own dict, with the keys that the masks give it.
+
+    In our infos, an environment's own `_x` has a mask of its own, and takes the place of that of `x`. In Gymnasium's
+    it is lost.
+    """
     if isinstance(infos, list):
         return [dict(info) for info in infos]
     rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    # An environment's own `_x` has a mask of its own, and has taken the place of that of `x`.
-    masks = {name for key in infos if (name := f"_{key}") in infos and f"_{name}" not in infos}
+    masks = {name for key in infos if (name := f"_{key}") in infos and not (is_ours and f"_{name}" in infos)}
     for key, batch in infos.items():
         if key in masks:
             continue
-        values, mask = _values(batch, count), infos[f"_{key}"] if f"_{key}" in masks else None
+        values, mask = _values(batch, count, is_ours), infos[f"_{key}"] if f"_{key}" in masks else None
         for row in range(count) if mask is None else np.flatnonzero(mask).tolist():
             rows[row][key] = values[row]
     return rows
 
 
-def _values(batch: Any, count: int) -> Any:
+def _values(batch: Any, count: int, is_ours: bool) -> Any:
     if isinstance(batch, dict):
-        return unbatched(batch, count)
+        return unbatched(batch, count, is_ours)
     if isinstance(batch, np.ndarray) and batch.ndim == 1:
         return batch.tolist()  # Python's numbers, as most environments gave them
     return batch if isinstance(batch, (list, tuple)) or np.ndim(batch) > 0 else [batch] * count

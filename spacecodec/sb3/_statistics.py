@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
+import sys
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers.utils import RunningMeanStd
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.vector.base.layer import Env, every_layer, has_own_flag
-from spacecodec.vector.base.statistics import held_statistics, statistics_in
+from spacecodec.vector.base.statistics import FRESH, held_statistics, mended, statistics_in
 
 VERSION = 1
-_PARTS = ("mean", "var", "count")
 _Numbers = dict[str, dict[str, Any]]
 
 
@@ -23,8 +22,24 @@ def has_statistics(envs: Env) -> bool:
     return any(map(held_statistics, every_layer(envs)))
 
 
+def _callers_variables() -> dict[str, Any]:
+    """Those of the algorithm that has called a method of `VecNormalize`. No one else may.
+
+    An off-policy algorithm stores that class's "original" results in place of those that it got, and normalises them
+    when it draws them. Here it must store what it got, which may have passed further wrappers, and only it has that.
+    """
+    caller = sys._getframe(2)
+    if caller.f_code.co_name not in ("_setup_learn", "_store_transition", "_normalize_obs", "_normalize_reward"):
+        raise NotImplementedError(
+            "The wrappers of `vector_env` do the normalising here. `NormalizeObservation` and `NormalizeReward` have a "
+            "method `normalize`, and `vector_env.unwrapped.observations` has the raw observations."
+        )
+    return dict(caller.f_locals)
+
+
 def _unchanged(self: object, value: Any) -> Any:
-    """The value itself, since the wrappers have done the normalising."""
+    """For an algorithm alone, which gets `value` back."""
+    _callers_variables()
     return value
 
 
@@ -40,18 +55,25 @@ class VecStatistics(VecNormalize):
 
     def __init__(self, venv: VecEnv) -> None:
         VecEnvWrapper.__init__(self, venv)
-        self.metadata, self.old_obs, self.old_reward = venv.metadata, np.array([]), np.array([])
+        self.metadata = venv.metadata
 
     def reset(self) -> Any:
         """Reset all environments, and return their observations."""
-        self.old_obs, self.reset_infos = self.venv.reset(), self.venv.reset_infos  # type: ignore[assignment]
-        return self.old_obs
+        observations, self.reset_infos = self.venv.reset(), self.venv.reset_infos
+        return observations
 
     def step_wait(self) -> VecEnvStepReturn:
         """The observations, rewards, dones and infos of `step_async`."""
-        result = self.venv.step_wait()
-        self.old_obs, self.old_reward = result[0], result[1].copy()  # type: ignore[assignment]
-        return result
+        return self.venv.step_wait()
+
+    def get_original_obs(self) -> Any:
+        """For an algorithm alone, which gets the observations that it has just been given."""
+        variables = _callers_variables()
+        return variables["new_obs"] if "new_obs" in variables else variables["self"]._last_obs
+
+    def get_original_reward(self) -> Any:
+        """For an algorithm alone, which gets the rewards that it has just been given."""
+        return _callers_variables()["reward"]
 
     @property
     def obs_rms(self) -> Any:
@@ -69,7 +91,8 @@ class VecStatistics(VecNormalize):
 
     @ret_rms.setter
     def ret_rms(self, statistics: Any) -> None:
-        _assign(self.ret_rms if self.norm_reward else None, _numbers(statistics) if self.norm_reward else {}, "rewards")
+        if self.norm_reward:
+            _assign(self.ret_rms, _numbers(statistics), "rewards")
 
     @property
     def training(self) -> bool:
@@ -80,6 +103,8 @@ class VecStatistics(VecNormalize):
     def training(self, updates: bool) -> None:
         for layer in filter(has_own_flag, self._layers()):
             layer.update_running_mean = updates
+
+    update_running_mean = training
 
     @property
     def norm_obs(self) -> bool:
@@ -128,19 +153,31 @@ class VecStatistics(VecNormalize):
             )
         VecStatistics.__init__(self, venv.venv if isinstance(venv, VecStatistics) else venv)
         saved = vars(self).pop("_saved")
-        rewards = (self.ret_rms, saved["ret_rms"]) if self.norm_reward and saved["ret_rms"] else (None, {})
-        _assign(deepcopy(rewards[0]), rewards[1], "rewards")  # first on a copy, so that a refusal changes nothing
         _assign(self.obs_rms, saved["obs_rms"], "observations")
-        _assign(*rewards, "rewards")
+        if self.norm_reward and saved["ret_rms"]:
+            _assign(self.ret_rms, saved["ret_rms"], "rewards")
 
 
 def _one_or_all(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else values
+    return _as_theirs(values[0] if len(values) == 1 else values)
+
+
+def _as_theirs(value: Any) -> Any:
+    """The same statistics, and no copies, in the class that the original `VecNormalize` insists on."""
+    if isinstance(value, dict):
+        return {key: _as_theirs(member) for key, member in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(_as_theirs, value))
+    if not statistics_in(value):
+        return None
+    theirs = RunningMeanStd()
+    theirs.__dict__ = vars(value)
+    return theirs
 
 
 def _numbers(statistics: Any) -> _Numbers:
     found = statistics_in(statistics)
-    return {path: {part: to_numpy(getattr(found[path], part)).tolist() for part in _PARTS} for path in found}
+    return {path: {part: to_numpy(getattr(found[path], part)).tolist() for part in FRESH} for path in found}
 
 
 def _assign(statistics: Any, numbers: _Numbers, subject: str) -> None:
@@ -153,8 +190,7 @@ def _assign(statistics: Any, numbers: _Numbers, subject: str) -> None:
             f"have {own}. Put the same normalising wrappers round the environments for training and for evaluation."
         )
     for path, statistic in found.items():
-        statistic.mean, statistic.var = (np.array(numbers[path][part], np.float64)[()] for part in ("mean", "var"))
-        statistic.count = numbers[path]["count"]
+        vars(statistic).update(mended(numbers[path], f"{subject}{path}"))
 
 
 def _require_same(wanted: bool, actual: bool, name: str, wrapper: str) -> None:

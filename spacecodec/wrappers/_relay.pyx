@@ -33,7 +33,8 @@ from spacecodec._wire.tensors import is_tensor, is_torch, to_numpy
 from spacecodec.errors import EncodeError
 from spacecodec.vector.base.layer import obstacle
 from spacecodec.vector.base.steps import pick_rows
-from spacecodec.wrappers._checks import check_actions, check_observations, fits, fits_actions, require_partial_resets
+from spacecodec.wrappers._partial_resets import require_partial_resets
+from spacecodec.wrappers._shapes import check_actions, check_observations, check_rewards, fits, fits_actions
 
 cnp.import_array()
 
@@ -190,7 +191,7 @@ cdef class WrapperRelay(Relay):
     cdef object mask  # of the latest reset
     cdef set reachable  # names that nothing stands in the way of
     cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update
-    cdef bint has_finals, has_checked_actions, has_checked_observations
+    cdef bint has_finals, has_checked_actions, has_checked_observations, has_checked_rewards, has_checked_mask
     cdef readonly bint follows_episodes
 
     def __init__(self, wrapper, overridden):
@@ -230,8 +231,9 @@ cdef class WrapperRelay(Relay):
         mask = None
         if isinstance(options, Mapping) and "reset_mask" in options:  # Gymnasium's classes take it out
             options, mask = dict(options), copy(options["reset_mask"])
-            if self.tracker.source is None and not np.all(mask):
-                require_partial_resets(self.tracker.env.unwrapped)
+            if not self.has_checked_mask and not np.all(mask):
+                require_partial_resets(self.tracker.env)
+                self.has_checked_mask = True
         self.tracker.begin()
         self.tracker.resets_unseen = False
         try:
@@ -288,6 +290,9 @@ cdef class WrapperRelay(Relay):
         if idle is not None:
             idle = zeros_among(idle, results.rewards)
         rewards = self.run(layer.rewards, results.rewards, results.env_ids, None)
+        if not self.has_checked_rewards:
+            check_rewards(layer, rewards, results.count)
+            self.has_checked_rewards = True
         return rewards if idle is None else with_zeros(idle, rewards)
 
     cpdef tuple pass_resets_up(self, layer, given):
@@ -365,6 +370,9 @@ cdef class WrapperRelay(Relay):
     cdef int report_steps(self, object layer, Results results, object final_rows, object finals) except -1:
         """Call `on_step`. The rows with a final observation go apart, with that and with their final info."""
         rows = results.rows_with(STEPPED | (0 if final_rows is None else ENDS_EPISODE), STEPPED)
+        if results.all_kinds & UNOBSERVED:  # an absent agent's blank row is no step, unless it has a reward
+            is_blank = results.kinds & <uint8_t>(UNOBSERVED | IS_TRANSITION | ENDS_EPISODE) == <uint8_t>UNOBSERVED
+            rows = rows[~zeros_among(is_blank, results.rewards)[rows]]
         if len(rows):
             observations = results.pick(self.given_space, results.observations, rows)
             layer.on_step(steps_at(results, rows, observations, results.infos, results.kinds[rows]))

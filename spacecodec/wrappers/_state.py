@@ -18,11 +18,10 @@ from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import Path, show
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.vector.base.layer import Env, every_layer, is_from_a_library, layers
-from spacecodec.vector.base.statistics import held_statistics, spelled
+from spacecodec.vector.base.statistics import FRESH, held_statistics, mended, spelled
 
 VERSION = 1
 _HEADER = ("version", "wrappers", "spaces")
-_FRESH = {"mean": 0.0, "var": 1.0, "count": 1e-4}
 _MOST_SHOWN = 6
 
 
@@ -50,9 +49,11 @@ def load(wrapper: Env, state: Mapping[str, Any]) -> None:
         )
         places = {key: place for key, place in places.items() if key not in inner}
     _check_alike("statistics", [key for key in state if key not in _HEADER], list(places))
-    numbers = list(map(_numbers, places, [state[key] for key in places], places.values()))
-    for place, value in zip(places.values(), numbers, strict=True):
-        setattr(place.statistic, place.part, value)
+    numbers = {key: _numbers(key, state[key], place) for key, place in places.items()}
+    names = [key.removesuffix(".count") for key in places if key.endswith(".count")]
+    loaded = {name: mended({part: numbers[f"{name}.{part}"] for part in FRESH}, name) for name in names}
+    for key, place in places.items():
+        setattr(place.statistic, place.part, loaded[key.rpartition(".")[0]][place.part])
 
 
 def _check_header(wrapper: Env, state: Mapping[str, Any]) -> None:
@@ -91,13 +92,9 @@ def _numbers(key: str, value: Any, place: _Place) -> Any:
     is_empty = array.size == 0 and 0 in shape  # lists show no axis beyond an empty one
     if array.dtype.kind not in "iuf" or not (array.shape == shape or is_empty):
         raise ValueError(f"The state's {key!r} must be numbers of shape {shape}, got {show(value)}.")
-    if not (is_sound := np.isfinite(array)).all():
-        message = f"The state's {key!r} has {(~is_sound).sum()} NaN or infinite of {array.size}, which start afresh."
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-        array = np.where(is_sound, array, _FRESH[place.part])
-    if place.part != "mean" and (array < 0).any():
+    if place.part != "mean" and ((array < 0) & np.isfinite(array)).any():
         raise ValueError(f"The state's {key!r} must be 0 or more, got {show(value)}.")
-    return float(array) if place.part == "count" else array.astype(np.float64).reshape(shape)[()]
+    return array.reshape(shape)
 
 
 def _inside_out(wrapper: Env) -> list[Env]:
@@ -120,7 +117,7 @@ def _places(wrapper: Env) -> dict[str, _Place]:
                 "Put it outermost, or keep its state in a RunningMeanStd."
             )
         for name, statistics in held_statistics(layer).items():
-            for (path, statistic), part in product(statistics.items(), _FRESH):
+            for (path, statistic), part in product(statistics.items(), FRESH):
                 # A user's `RunningMeanStd()` takes its shape from the first rows that it gets.
                 may_grow = part != "count" and not is_from_a_library(type(layer))
                 places[f"{number}.{name}{path}.{part}"] = _Place(statistic, part, may_grow)

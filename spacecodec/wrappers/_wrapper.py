@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from spacecodec._codec.compile import check_size
 from spacecodec.vector import Steps
 from spacecodec.vector.base.arguments import Ids
 from spacecodec.vector.base.layer import Env, Layer, autoreset_mode, obstacle
@@ -83,6 +84,7 @@ class Wrapper(Layer, VectorWrapper):
 
     @single_observation_space.setter
     def single_observation_space(self, space: Space[Any]) -> None:
+        check_size(space)
         self.observation_space = batch_space(space, self.num_envs)
         vars(VectorWrapper)["single_observation_space"].fset(self, space)
 
@@ -93,6 +95,7 @@ class Wrapper(Layer, VectorWrapper):
 
     @single_action_space.setter
     def single_action_space(self, space: Space[Any]) -> None:
+        check_size(space)
         self.action_space = batch_space(space, self.num_envs)
         vars(VectorWrapper)["single_action_space"].fset(self, space)
 

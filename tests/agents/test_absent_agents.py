@@ -127,3 +127,13 @@ def test_an_environment_need_not_have_a_generator(make_both):
     assert (envs.np_random, envs.np_random_seed) == ((None,), (-1,))
     envs.reset(seed=5)
     assert envs.np_random_seed == (5,)
+
+
+def test_a_users_wrapper_is_told_of_no_blank_row_but_those_that_end_an_episode():
+    class Told(wrappers.Wrapper):
+        def on_step(self, steps):
+            told.append(steps.env_ids.tolist())
+
+    told = []
+    played(Told(AgentsAsEnvs(in_process([Staggered]))))
+    assert told == [[0, 1], [0], [0, 1, 2]]

@@ -1,3 +1,4 @@
+import ctypes
 import mmap
 import os
 import shutil
@@ -133,6 +134,17 @@ def test_blocks_that_were_reserved_stay_so(tmp_path, is_written, mapped, has_nam
         buffer = allocate(IMAGE, 4096, memory=memory)
         assert blocks(file) * 512 >= size
         assert not read(IMAGE, buffer).any()
+
+
+@pytest.mark.needs("SEEK_DATA")
+def test_they_stay_so_in_a_file_that_is_no_longer_open(tmp_path):
+    size, path, map_file = nbytes(IMAGE, 4096), tmp_path / "replay", ctypes.CDLL(None).mmap
+    map_file.restype = ctypes.c_void_p
+    with path.open("w+b") as file:
+        os.posix_fallocate(file.fileno(), 0, size)
+        address = map_file(None, ctypes.c_size_t(size), 3, mmap.MAP_SHARED, file.fileno(), ctypes.c_long(0))
+    allocate(IMAGE, 4096, memory=(ctypes.c_char * size).from_address(address)).close()
+    assert path.stat().st_blocks * 512 >= size
 
 
 @pytest.mark.needs("SEEK_DATA")

@@ -220,3 +220,10 @@ def test_an_attribute_reaches_the_environment_through_monitor_and_outlasts_a_res
         envs.env_method("arm", "step", kill_self)
         assert envs.step(np.zeros(1, int))[0][0, 0] == 7
         assert envs.get_attr("unwrapped")[0].note == "set"
+
+
+def test_an_evaluation_does_not_wait_for_an_agent_that_never_acts():
+    envs = as_vec_env(wrappers.RecordEpisodeStatistics(AgentsAsEnvs(in_process([Staggered], **SAME_STEP))))
+    model = PPO("MlpPolicy", envs, n_steps=4, batch_size=12).learn(12)
+    assert [episode["l"] for episode in model.ep_info_buffer] == [3, 1]
+    assert evaluate_policy(model, envs, 3, return_episode_rewards=True) == ([3, 1, 0], [3, 1, 0])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, sync_envs_normalization
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize, sync_envs_normalization
 
 from spacecodec import wrappers
 from spacecodec.sb3 import as_vec_env
@@ -54,12 +54,38 @@ def test_an_evaluation_gets_the_statistics_and_a_checkpoint_has_them(tmp_path, a
     assert_same_statistic(evaluation.obs_rms, training.env.obs_rms)
 
 
-def test_a_replay_buffer_holds_what_the_wrappers_gave():
-    envs, seen = wrappers.NormalizeObservation(bare()), []
-    recorded = wrappers.TransformObservation(envs, lambda batch: seen.append(batch) or batch)
-    model = SAC("MlpPolicy", as_vec_env(recorded), learning_starts=99).learn(8)
-    assert_same(model.replay_buffer.observations[:4], np.stack(seen[:4]))
-    assert np.isin(model.replay_buffer.sample(4, model.get_vec_normalize_env()).observations.numpy(), seen).all()
+def test_a_replay_buffer_holds_what_the_algorithm_got_through_further_wrappers():
+    class Shifted(VecFrameStack):
+        def step_wait(self):
+            observations, rewards, dones, infos = super().step_wait()
+            seen.append((observations.copy(), rewards + 100))
+            return *seen[-1], dones, infos
+
+    seen, envs = [], as_vec_env(wrappers.NormalizeReward(wrappers.NormalizeObservation(bare())))
+    model = SAC("MlpPolicy", Shifted(envs, 2), learning_starts=99).learn(8)
+    stored = model.replay_buffer
+    assert_same((stored.next_observations[:4], stored.rewards[:4]), tuple(map(np.stack, zip(*seen, strict=True))))
+    assert_same(stored.observations[1:4], stored.next_observations[:3])
+    assert stored.observations[0].any()
+    drawn = stored.sample(4, model.get_vec_normalize_env())
+    assert np.isin(drawn.next_observations.numpy(), stored.next_observations[:4]).all()
+    assert np.isin(drawn.rewards.numpy(), stored.rewards[:4]).all()
+
+
+def test_a_user_who_asks_it_to_normalise_is_sent_to_the_wrappers():
+    envs = as_vec_env(frozen())
+    for ask in (envs.get_original_obs, envs.get_original_reward, partial(envs.normalize_obs, envs.reset())):
+        with pytest.raises(NotImplementedError, match="have a method `normalize`"):
+            ask()
+
+
+def test_a_nan_in_a_file_starts_afresh(tmp_path):
+    ruined, envs = frozen(), frozen()
+    ruined.obs_rms.mean[:] = 5, np.nan, 6
+    as_vec_env(ruined).save(tmp_path / "file")
+    with pytest.warns(RuntimeWarning, match="'observations.mean' has 1 NaN"):
+        VecNormalize.load(tmp_path / "file", as_vec_env(envs))
+    assert envs.obs_rms.mean.tolist() == [5, 0, 6]
 
 
 def test_a_file_of_version_1_loads():

@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ from gymnasium import spaces
 
 from spacecodec import EncodeError, allocate, flatten_batch, read, take, unflatten_batch, write, write_batch
 from spacecodec.vector import AsyncVectorEnv, make_vec
-from spacecodec.wrappers import ClipAction
+from spacecodec.wrappers import ClipAction, TransformReward
 from tests.codec.test_values import GRID, box, written
 from tests.envs import WIDE, Sampler, Scripted, counters
 from tests.helpers import assert_same
@@ -145,3 +147,20 @@ def test_without_workers_each_environment_gets_a_torch_generator_of_its_own():
     with AsyncVectorEnv(counters(2), num_workers=0) as envs:
         envs.set_attr("note", torch.Generator().manual_seed(0))
         assert len(set(envs.apply(lambda env: torch.rand(1, generator=env.note).item()))) == 1
+
+
+@pytest.mark.parametrize("convert", [torch.as_tensor, jnp.asarray])
+def test_an_autoresets_reward_stays_0_in_a_tensor(convert):
+    envs = TransformReward(AsyncVectorEnv(counters(2, [1, 9]), num_workers=0), lambda rewards: convert(rewards) - 1)
+    envs.reset()
+    first, second = (envs.step([0, 0])[1] for _ in range(2))
+    assert (type(second), first.tolist(), second.tolist()) == (type(first), [-1, -1], [0, -1])
+
+
+@pytest.mark.parametrize("convert", [torch.as_tensor, jnp.asarray])
+def test_one_action_in_a_tensor_does_not_pass_for_a_batch(convert):
+    envs = AsyncVectorEnv([partial(Sampler, spaces.Discrete(2), spaces.Box(0, 1, (2,)))] * 2, num_workers=0)
+    envs.reset()
+    with pytest.raises(EncodeError, match="got one action"):
+        envs.step(convert(np.zeros(2)))
+    envs.step(convert(np.zeros((2, 2))))

@@ -103,13 +103,13 @@ def test_a_fork_and_a_program_with_no_variables_are_found(make, watched, has_cra
 
 
 @pytest.mark.needs("marks in limits")
-def test_a_stuck_worker_whose_parent_is_killed_takes_its_simulators(start, watched):
-    source = """
+@pytest.mark.parametrize("handler", ["signal.SIG_IGN", "signal.getsignal(signal.SIGINT)"], ids=["forced", "cut short"])
+def test_a_stuck_worker_whose_parent_is_killed_takes_its_simulators(start, watched, handler):
+    source = f"""
         from tests.vector.test_descendants import start_simulators
         envs = AsyncVectorEnv(counters(1))
         (pids,) = envs.apply(start_simulators)
-        deaf = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
-        envs.apply(lambda env: (deaf(), print(*pids, flush=True), hang_in_compiled_code()))
+        envs.apply(lambda env: (signal.signal(signal.SIGINT, {handler}), print(*pids, flush=True), hang()))
     """
     program, pids = start(guarded(source))
     watched(pids)

@@ -111,3 +111,16 @@ def test_a_value_that_the_replacement_refuses_is_an_error(make, tmp_path):
     path.unlink()
     with pytest.raises(RuntimeError, match="'path' could not be set again: FileNotFoundError"):
         restart(envs)
+
+
+def test_an_attribute_that_the_first_reset_creates_keeps_its_value(make):
+    class Lazy(Counter):
+        def reset(self, **arguments):
+            self.level = getattr(self, "level", 0)
+            return super().reset(**arguments)
+
+    envs = make([lambda: gymnasium.Wrapper(Lazy())], max_restarts=1)
+    envs.reset()
+    envs.set_attr("level", 5)
+    restart(envs)
+    assert envs.apply(lambda env: env.unwrapped.level) == (5,)

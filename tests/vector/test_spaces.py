@@ -201,6 +201,22 @@ def test_one_action_does_not_pass_for_a_batch(make_both, leaf, convert):
     envs.send({"arm": convert(actions["arm"][:1]), "grip": convert(np.zeros(1))}, [0])
 
 
+@pytest.mark.parametrize(
+    ("space", "mask", "count"),
+    [
+        (spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 1, (2,))]), None, 2),
+        (spaces.Graph(spaces.Box(0, 1, (2,)), spaces.Discrete(2)), None, 3),
+        (spaces.Sequence(spaces.Box(0, 1, (3,)), stack=True), (3, None), 3),
+    ],
+)
+def test_nor_does_one_that_is_no_array_leaf(space, mask, count):
+    envs = AsyncVectorEnv([partial(Sampler, spaces.Discrete(2), space)] * count, num_workers=0)
+    envs.reset()
+    with pytest.raises(EncodeError, match=f"expected a batch of {count} actions, got one action"):
+        envs.step(space.sample(mask))
+    envs.step(envs.action_space.sample())
+
+
 def doubled(value, join):
     for _ in range(30):
         value = join([value, value])

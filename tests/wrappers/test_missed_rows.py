@@ -186,6 +186,16 @@ def test_a_partial_reset_is_not_passed_to_one_that_would_reset_all(beneath, wrap
     envs.reset(options={"reset_mask": np.array([True, True])})
 
 
+def test_nor_through_a_reset_that_drops_its_options():
+    class Deaf(VectorWrapper):
+        def reset(self, *, seed=None, options=None):
+            return self.env.reset(seed=seed)
+
+    for envs in (Deaf(in_process(counters(2))), Delegate(Deaf(SyncVectorEnv(counters(2))))):
+        with pytest.raises(ValueError, match=f"{type(envs).__name__} is not known to honour"):
+            stacked(envs).reset(options={"reset_mask": np.array([True, False])})
+
+
 def declared():
     envs = Delegate(SyncVectorEnv(counters(2)))
     envs.inner, envs.metadata["reset_mask"] = None, True

@@ -74,6 +74,14 @@ def test_a_state_loads_its_sound_elements_and_starts_the_others_afresh(bad, part
     assert envs.state_dict() == {**state, key: loaded}
 
 
+@pytest.mark.parametrize(("mean", "count"), [([np.nan, 7], 1000), ([np.nan, np.nan], 1e-4)])
+def test_what_starts_afresh_is_not_held_back_by_a_large_count(mean, count):
+    envs = wrappers.NormalizeObservation(in_process([scripted]))
+    with pytest.warns(RuntimeWarning, match="start afresh"):
+        envs.load_state_dict({**envs.state_dict(), "1.obs_rms.mean": mean, "1.obs_rms.count": 1e9})
+    assert envs.obs_rms.count == count
+
+
 @pytest.mark.parametrize("name", ["update_running_mean", "_update_running_mean"])
 @pytest.mark.parametrize("outermost", [wrappers.RecordEpisodeStatistics, type("Own", (wrappers.Wrapper,), {})])
 def test_a_wrapper_without_statistics_freezes_all_beneath_it(name, outermost):

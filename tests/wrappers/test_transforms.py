@@ -87,3 +87,10 @@ def test_actions_that_the_space_beneath_denies_are_refused():
     with pytest.raises(EncodeError, match=r"shape \(2, 4, 4\), got shape \(2, 4\).*TransformAction must pass on"):
         envs.step(envs.action_space.sample())
     assert envs.get_attr("actions") == ([], [])
+
+
+def test_rewards_without_a_row_for_each_environment_are_refused():
+    envs = wrappers.TransformReward(in_process(counters(2)), np.sum)
+    envs.reset()
+    with pytest.raises(EncodeError, match="expected 2 rewards.*TransformReward must return one for each row"):
+        envs.step([0, 0])

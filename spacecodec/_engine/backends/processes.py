@@ -156,7 +156,10 @@ class ProcessBackend(Backend):
         return report is not None and report.interrupted is None
 
     def _end(self, workers: list[BaseProcess], end: Callable[[list[BaseProcess]], None] = processes.terminate) -> None:
-        with ending_descendants({each: mark for each in workers if (mark := self._marks.pop(each, None))}):
+        with (
+            uninterrupted(),
+            ending_descendants({each: self._marks.pop(each) for each in self._marks.keys() & workers}),
+        ):
             end(workers)
 
     def _stop_watching(self) -> dict[int, BaseProcess]:

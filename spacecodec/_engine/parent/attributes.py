@@ -32,11 +32,12 @@ class AttributeLog:
 
     def note_start(self, function: Any, arguments: Sequence[tuple[Any, ...]], env_ids: Iterable[int]) -> None:
         name_of = getattr(function, "_name_of_attribute", lambda *_: None)
-        self._started = {
-            env_id: (name, self._serializer.snapshot((function, own)))
-            for env_id, own in zip(env_ids, arguments, strict=True)
-            if isinstance(name := name_of(*own), str)
-        }
+        self._started, snapshots = {}, dict[tuple[int, ...], Any]()
+        for env_id, own in zip(env_ids, arguments, strict=True):
+            if isinstance(name := name_of(*own), str):
+                if (key := tuple(map(id, own))) not in snapshots:  # one value for all is kept once
+                    snapshots[key] = self._serializer.snapshot((function, own))
+                self._started[env_id] = name, snapshots[key]
 
     def note_successes(self, env_ids: Iterable[int]) -> None:
         started, self._started = self._started, {}

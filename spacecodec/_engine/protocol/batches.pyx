@@ -31,8 +31,10 @@ from itertools import accumulate
 from numbers import Number
 
 import numpy as np
+from gymnasium.spaces import GraphInstance
 
 from spacecodec._codec.messages import located, misfit, refusal, show
+from spacecodec._codec.ragged import GraphLeaf, OneOfLeaf, StackLeaf
 from spacecodec._engine.protocol.handshake import Geometry
 from spacecodec._wire.pickling import UnportableError
 from spacecodec._wire.tensors import is_tensor, is_torch, to_numpy
@@ -337,6 +339,7 @@ cdef class Batches:
 
 
 cdef str ADVICE = "Pass one action for each environment"
+cdef str SAMPLE_ADVICE = f"{ADVICE}, as `action_space.sample()` does and `single_action_space.sample()` does not"
 
 
 cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1:
@@ -391,22 +394,32 @@ cdef object action_rows(LeafNode leaf, object batch, Py_ssize_t count):
 
 
 cdef int refuse_one_action(LeafNode leaf, object batch, Py_ssize_t count) except -1:
-    """One action of several elements has as many rows as a batch, if its first axis happens to be as long."""
-    if not leaf.is_array or leaf.packed_size <= (<ArrayLeaf>leaf).dtype.itemsize:
-        return 0
-    cdef ArrayLeaf array_leaf = <ArrayLeaf>leaf
-    if cnp.PyArray_Check(batch) and cnp.PyArray_NDIM(batch) != array_leaf.ndim:
-        return 0
-    first = batch
-    for length in array_leaf.shape:
-        if not (isinstance(first, (list, tuple)) or getattr(first, "ndim", 0)) or len(first) != length:
-            return 0
-        first = first[0]
-    if isinstance(first, Number) or getattr(first, "ndim", None) == 0:
-        advice = f"{ADVICE}, as `action_space.sample()` does, where `single_action_space.sample()` gives only one"
-        shape = array_leaf.shape
-        raise misfit(leaf.path, f"a batch of shape {(count, *shape)}", f"one action of shape {shape}", advice)
+    """One action of several parts has as many rows as a batch, if there happen to be as many environments."""
+    if not leaf.is_array:
+        if is_one_value(leaf, batch):
+            raise misfit(leaf.path, f"a batch of {count} actions", f"one action, {show(batch)}", SAMPLE_ADVICE)
+    elif has_shape_of_one(<ArrayLeaf>leaf, batch):
+        shape = (<ArrayLeaf>leaf).shape
+        raise misfit(leaf.path, f"a batch of shape {(count, *shape)}", f"one action of shape {shape}", SAMPLE_ADVICE)
     return 0
+
+
+cdef bint has_shape_of_one(ArrayLeaf leaf, object batch) except -1:
+    if cnp.PyArray_Check(batch) and cnp.PyArray_NDIM(batch) != leaf.ndim or leaf.packed_size <= leaf.dtype.itemsize:
+        return False
+    for length in leaf.shape:
+        if not (isinstance(batch, (list, tuple)) or getattr(batch, "ndim", 0)) or len(batch) != length:
+            return False
+        batch = batch[0]
+    return isinstance(batch, Number) or getattr(batch, "ndim", None) == 0
+
+
+cdef bint is_one_value(LeafNode leaf, object batch) except -1:
+    if type(leaf) is OneOfLeaf:
+        return isinstance(batch, tuple) and len(batch) == 2 and isinstance(batch[0], Number)
+    if type(leaf) is StackLeaf and isinstance(feature := (<Tree>leaf.arguments[0]).root, ArrayLeaf):
+        return getattr(batch, "ndim", 0) == 1 + (<ArrayLeaf>feature).ndim and batch.dtype != object
+    return type(leaf) is GraphLeaf and isinstance(batch, GraphInstance)
 
 
 cdef int pack_action(Tree tree, list parts, Py_ssize_t row, Py_ssize_t env_id, Writer out) except -1:

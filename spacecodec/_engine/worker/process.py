@@ -19,7 +19,7 @@ from spacecodec._engine.transport.shared import SharedEnd
 from spacecodec._engine.worker.server import Driver, Server
 from spacecodec._os.cores import set_affinity
 from spacecodec._os.descendants import take_mark
-from spacecodec._os.platform import die_in, has_hung_up, is_orphaned
+from spacecodec._os.platform import die_in, has_hung_up, is_orphaned, kill_marked
 from spacecodec._os.pools import ThreadLimits
 from spacecodec._os.processes import join_threads_since
 from spacecodec._os.system import Bell, NoteEnd, follow_parent, keep_from_programs
@@ -108,6 +108,8 @@ def _close(server: Server, must_close: bool) -> None:
         join_threads_since(earlier)
         die_in(LINGER_SECONDS if has_neighbours else CUT_SHORT_SECONDS)  # the older threads may be theirs too
         server.close()
+        if is_orphaned():  # so nobody else will end its descendants
+            kill_marked()
     else:
         server.close()
         if not must_close:

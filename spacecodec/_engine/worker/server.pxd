@@ -40,7 +40,6 @@ cdef class Driver:
     cdef bint has_unwritten_reset  # the environment was reset, and no row has shown that yet
     cdef bint is_replacement  # it stands in for a lost environment, and has not been reset
     cdef object seed  # for the first reset of a replacement
-    cdef tuple new_attributes  # that were set in a replacement which did not have them
 
     cpdef tuple reset(self, dict keywords)
     cpdef step(self, action)
@@ -50,7 +49,6 @@ cdef class Driver:
     cpdef write_step(self, observation, outcome, info, bint has_ended, extra=*)
 
     cdef int set_again(self, str name, function, arguments) except -1
-    cdef int unhide_attributes(self) except -1
     cdef int answer_reset(self, dict keywords, uint8_t kind) except -1
     cdef int answer_step(self, action) except -1
     cdef int answer_restart(self, observation, uint8_t last_kind) except -1

@@ -22,6 +22,7 @@ from spacecodec._wire.values cimport (
 
 import traceback
 from collections import namedtuple
+from contextlib import suppress
 
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
@@ -87,22 +88,19 @@ cdef class Driver:
 
     cdef int set_again(self, str name, function, arguments) except -1:
         """Repeat a call that set an attribute of the environment that this one replaces."""
-        was_there = name in getattr(self.env, "__dict__", ())
+        own = getattr(self.env, "__dict__", {})
+        was_there = name in own or getattr(self.env, "unwrapped", self.env) is self.env
         try:
             function(self.env, *arguments)
         except Exception:  # its setter may need an episode
             self.env.reset(seed=self.seed)
-            function(self.env, *arguments)
-        if not was_there and name in getattr(self.env, "__dict__", ()):
-            self.new_attributes = (*(self.new_attributes or ()), name)
-        return 0
-
-    cdef int unhide_attributes(self) except -1:
-        """One that a reset creates was not there to be set, and its value on the outermost wrapper would hide it."""
-        inner, names, self.new_attributes = getattr(self.env, "unwrapped", self.env), self.new_attributes, None
-        for name in names:
-            if inner is not self.env and hasattr(inner, name):
-                vars(self.env).pop(name, None)
+        else:
+            if was_there or name not in own:
+                return 0
+            del own[name]  # no layer had it. If a reset creates it, a value on the outermost would only hide it
+            with suppress(Exception):
+                self.env.reset(seed=self.seed)
+        function(self.env, *arguments)
         return 0
 
     cdef int answer_reset(self, dict keywords, uint8_t kind) except -1:
@@ -131,8 +129,6 @@ cdef class Driver:
         if self.seed is not None and keywords.get("seed") is None:
             keywords["seed"] = self.seed
         cdef tuple first = self.reset(keywords)
-        if self.new_attributes:
-            self.unhide_attributes()
         self.has_ended, self.has_unwritten_reset, self.is_replacement, self.seed = False, True, False, None
         return first
 
