@@ -29,11 +29,7 @@ class ThreadLimits(NamedTuple):
 
     def impose(self) -> None:
         """In a worker, before it makes its environments."""
-        limits = self
-        if self.start_method == "forkserver":
-            import psutil
-
-            limits = self._limit_loaded(psutil.Process(os.getppid()).num_threads() > 1, contextlib.ExitStack())
+        limits = self._limit_loaded(contextlib.ExitStack()) if self.start_method == "forkserver" else self
         os.environ.update(limits.variables)
         if torch := sys.modules.get("torch"):  # it keeps a count of its own, which it puts in place of OpenMP's
             if limits.variables[_OPENMP] == limits.variables[_MKL] == "1":
@@ -41,12 +37,13 @@ class ThreadLimits(NamedTuple):
             elif _MKL not in limits.users and torch.get_num_threads() > self.share:
                 torch.set_num_threads(self.share)
 
-    def _limit_loaded(self, may_have_threads: bool, undo: contextlib.ExitStack) -> ThreadLimits:
+    def _limit_loaded(self, undo: contextlib.ExitStack) -> ThreadLimits:
         """GNU's OpenMP does not notice a fork, and waits for ever for the threads that it had before."""
         from threadpoolctl import ThreadpoolController
 
         libraries: list[Any] = ThreadpoolController().lib_controllers
-        may_hang = may_have_threads and any(library.prefix == "libgomp" for library in libraries)
+        has_gnu = any(library.prefix == "libgomp" for library in libraries)
+        may_hang = has_gnu and (self.start_method == "fork" or _fork_server_has_threads())
         for library in libraries:
             name, layer = library.internal_api.upper(), getattr(library, "threading_layer", None)
             if may_hang and (library.prefix == "libgomp" or layer in ("gnu", "openmp")):
@@ -56,8 +53,8 @@ class ThreadLimits(NamedTuple):
             else:
                 most = self.share
             if (library.num_threads or 0) > most:
-                undo.callback(library.set_num_threads, library.num_threads)
-                library.set_num_threads(most)
+                undo.callback(_resize, library, library.num_threads)
+                _resize(library, most)
         return self._replace(variables=self.variables | {_OPENMP: "1", _MKL: "1"}) if may_hang else self
 
 
@@ -70,12 +67,28 @@ def limiting_threads(workers: int, start_method: str) -> Iterator[ThreadLimits]:
         variables = {name: given[name] or given[_OPENMP] or str(share) for name in _VARIABLES}
         limits = ThreadLimits(start_method, share, variables, users)
         if start_method == "fork":
-            limits = limits._limit_loaded(True, undo)
+            limits = limits._limit_loaded(undo)
         elif start_method == "spawn":
             for name in variables.keys() - os.environ.keys() - users:
                 undo.callback(os.environ.pop, name, None)
                 os.environ[name] = variables[name]
         yield limits
+
+
+def _resize(library: Any, threads: int) -> None:
+    """OpenBLAS starts all its threads at this, and they spin for a while on cores that starting workers need.
+
+    So they are stopped again, as it does itself at a fork, unless another thread may be using them.
+    """
+    library.set_num_threads(threads)
+    if threading.active_count() == 1 and hasattr(library.dynlib, "blas_thread_shutdown_"):
+        library.dynlib.blas_thread_shutdown_()
+
+
+def _fork_server_has_threads() -> bool:
+    import psutil
+
+    return psutil.Process(os.getppid()).num_threads() > 1
 
 
 def _unlock() -> None:

@@ -60,6 +60,7 @@ def test_an_env_fn_that_seeds_for_itself_wins(make_any):
 POOLS = """
         import numpy, threadpoolctl
         def sizes(env=None):
+            assert (numpy.ones((500, 500)) @ numpy.ones((500, 500)) == 500).all()
             import scipy.linalg  # which brings a BLAS that the parent has not loaded
             return sorted({pool["num_threads"] for pool in threadpoolctl.threadpool_info()})
 """
@@ -76,6 +77,7 @@ def pool_sizes(tmp_path, monkeypatch, method, workers, **variables):
         with AsyncVectorEnv(counters({workers}), context="{method}") as envs:
             print(*sum(envs.apply(sizes), []))
         assert before == (dict(os.environ), threadpoolctl.threadpool_info())
+        assert (numpy.ones((500, 500)) @ numpy.ones((500, 500)) == 500).all()
     """
     return set(map(int, run_python(script(tmp_path, PRELUDE + POOLS + guarded(source))).stdout.split()))
 

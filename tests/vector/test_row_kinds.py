@@ -7,6 +7,7 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from spacecodec import EncodeError, wrappers
@@ -207,7 +208,7 @@ def test_a_step_in_which_a_user_resets_what_has_ended_is_still_a_transition():
     assert list(envs.return_queue) == [1, 1]
 
 
-def test_an_autoreset_whose_row_was_an_error_still_parts_two_episodes():
+def test_an_autoreset_whose_row_was_an_error_is_missed_and_not_repeated():
     inner = AsyncVectorEnv(counters(1, [2]), num_workers=0)
     envs = wrappers.FrameStackObservation(wrappers.RecordEpisodeStatistics(inner), 2)
     envs.reset()
@@ -217,8 +218,10 @@ def test_an_autoreset_whose_row_was_an_error_still_parts_two_episodes():
     with pytest.raises(EncodeError, match="shape"):
         envs.step([2])
     inner.set_attr("_observation", [observation])
-    assert envs.step([2])[0][0, :, 1].tolist() == [2, 2]
-    assert envs.step([2])[4]["episode"]["l"] < 3
+    with pytest.raises(ResetNeeded, match="has missed a result"):
+        envs.step([2])
+    assert inner.step([2])[0][0, 1:3].tolist() == [2, 1]
+    assert (inner.is_first.tolist(), inner.is_transition.tolist()) == ([False], [True])
 
 
 def test_a_partial_reset_after_an_error_describes_the_rows_that_it_shows(envs):
