@@ -66,6 +66,7 @@ cdef class RowTracker:
         return 0
 
     cdef int note_arrival(self, object wrapper, cnp.ndarray env_ids) except -1:
+        cdef int64_t env_id
         self.reconnect_if_stale(wrapper)
         for env_id in (<int64_t*>env_ids.data)[:env_ids.shape[0] if self.source is None else 0]:
             if 0 <= env_id < self.counts.shape[0]:
@@ -75,6 +76,7 @@ cdef class RowTracker:
     cdef int note_seen(self, cnp.ndarray env_ids) except -1:
         self.begin()
         cdef uint32_t* seen = <uint32_t*>self.seen.data
+        cdef int64_t env_id
         for env_id in (<int64_t*>env_ids.data)[:env_ids.shape[0]]:
             env_id = env_id if self.size == 1 else env_id // self.size
             if 0 <= env_id < self.seen.shape[0]:
@@ -99,6 +101,7 @@ cdef class RowTracker:
         self.begin()
         cdef const uint32_t* seen = <uint32_t*>self.seen.data
         cdef list found = None
+        cdef int64_t env_id, own
         for env_id in (<int64_t*>env_ids.data)[:env_ids.shape[0]]:
             own = env_id if self.size == 1 else env_id // self.size
             if 0 <= own < self.seen.shape[0] and seen[own] != (<uint32_t*>self.counts.data)[own]:

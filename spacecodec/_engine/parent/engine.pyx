@@ -382,6 +382,7 @@ cdef class Engine(Guard):
         if self.table.marked and op != Op.CALL:
             self.table.fire(ids, Event.DROP)
         cdef uint32_t* counts = <uint32_t*>self.row_counts.data
+        cdef Py_ssize_t i
         for span in ids.spans[:0 if op == Op.CALL else ids.length]:
             for i in range(span.start, span.stop):
                 counts[i] += 1

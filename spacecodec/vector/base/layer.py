@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -65,14 +66,11 @@ class Layer(LayerMethods, CommonMethods):
         if isinstance(bottom := self._look_up("unwrapped"), CommonMethods):
             bottom._give_up()
 
-    @property
-    def update_running_mean(self) -> bool:
-        """Whether rows enter the running statistics. On a wrapper that has none, it stands for all beneath it."""
-        return self._update_running_mean
-
-    @update_running_mean.setter
-    def update_running_mean(self, updates: bool) -> None:
-        self._update_running_mean = updates
+    update_running_mean = property(
+        operator.attrgetter("_update_running_mean"),  # which a step reads sooner than a method
+        lambda self, updates: setattr(self, "_update_running_mean", updates),
+        doc="Whether rows enter the running statistics. On a wrapper that has none, it stands for all beneath it.",
+    )
 
     @property
     def _update_running_mean(self) -> bool:
