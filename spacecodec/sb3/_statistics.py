@@ -44,7 +44,7 @@ def _unchanged(self: object, value: Any) -> Any:
 
 
 class VecStatistics(VecNormalize):
-    """What `as_vec_env` returns for wrappers that have running statistics. It changes no result of theirs.
+    """What `as_vec_env` returns for wrappers that have running statistics. It changes no result of its `venv`.
 
     `EvalCallback` copies the statistics from one to another, `save` writes them to a file, and
     `VecNormalize.load(path, as_vec_env(envs))` puts those into the wrappers of `envs`.
