@@ -45,9 +45,11 @@ def test_so_has_the_final_observation_by_agent_in_each_episode():
 def test_it_outlasts_a_restart(make, mode):
     envs = AgentsAsEnvs(make([Staggered], autoreset_mode=mode, max_restarts=1))
     played(envs, 1)
+    envs.set_attr("note", "kept")
     envs.envs.processes[0].kill()
     wait_until(lambda: is_gone(envs.envs.processes[0].pid))
     assert last_rows(envs.step([0] * 3), mode).tolist() == [[11], [21], [0]]
+    assert envs.get_attr("note") == ("kept",) * 3
 
 
 @modes

@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import os
+import random
 from functools import partial
 
 import numpy as np
@@ -37,6 +38,18 @@ def test_options_reach_ray_and_close_frees_the_actors_but_not_the_session(make):
     envs.close()
     wait_until(lambda: all(map(is_gone, pids)) and ray.available_resources().get("far") == 4)
     assert ray.is_initialized()
+
+
+def test_a_replacement_gets_the_attributes_and_a_global_stream_of_its_own(make):
+    envs = make(counters(2), max_restarts=1)
+    envs.reset()
+    envs.set_attr("note", ["a", "b"])
+    draws = envs.call("run", lambda: random.random())
+    envs.call_each("arm", [("step", kill_self)], env_ids=[1])
+    with pytest.warns(RuntimeWarning, match="was replaced"):
+        envs.step([0, 0])
+    assert envs.get_attr("note") == ("a", "b")
+    assert len({*draws, *envs.call("run", lambda: random.random())}) == 4
 
 
 def test_a_lack_of_room_names_the_resources(make):

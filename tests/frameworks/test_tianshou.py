@@ -166,12 +166,14 @@ def test_an_exception_arrives_as_itself_and_a_reset_recovers(make, ids, timeout)
 def test_a_restart_is_a_truncation(make):
     envs = make(counters(2), max_restarts=1)
     before = envs.reset()[0]
+    envs.set_env_attr("note", "kept")
     envs.processes[1].kill()
     wait_until(partial(is_gone, envs.processes[1].pid))
     observations, _, _, truncations, infos = envs.step([0, 0])
     assert (truncations.tolist(), infos[1]) == ([False, True], {"restarted": True, "env_id": 1})
     assert_same(observations[1], before[1])
     assert envs.reset(1)[0][0, :3].tolist() == [1, 1, 0]
+    assert envs.get_env_attr("note") == ["kept", "kept"]
 
 
 @pytest.mark.parametrize("options", [{"wait_num": 3}, {"timeout": 0}])

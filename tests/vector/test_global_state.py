@@ -14,7 +14,7 @@ from tests.systems import START_METHODS, kill_self
 from tests.vector.programs import PRELUDE, guarded
 
 pytestmark = pytest.mark.filterwarnings("ignore:The worker of:RuntimeWarning")
-methods = pytest.mark.parametrize("method", START_METHODS)
+start_methods = pytest.mark.parametrize("setting", START_METHODS)
 
 
 def draw(env=None):
@@ -31,12 +31,12 @@ def test_every_worker_has_streams_of_its_own(make_any):
     assert len(set(np.ravel(draws))) == 10
 
 
-@methods
-def test_a_seeded_script_gets_the_same_numbers_and_keeps_its_own(tmp_path, method):
+@start_methods
+def test_a_seeded_script_gets_the_same_numbers_and_keeps_its_own(tmp_path, setting):
     source = f"""
         import random, numpy as np
         np.random.seed(int(sys.argv[1])), random.seed(int(sys.argv[1]))
-        with AsyncVectorEnv(counters(2), context="{method}") as envs:
+        with AsyncVectorEnv(counters(2), context="{setting}") as envs:
             print(*np.ravel(envs.apply(lambda env: (np.random.rand(), random.random()))))
         print(np.random.rand(), random.random())
     """
@@ -66,7 +66,7 @@ POOLS = """
 """
 
 
-def pool_sizes(tmp_path, monkeypatch, method, workers, **variables):
+def pool_sizes(tmp_path, monkeypatch, setting, workers, **variables):
     """Those of all workers. The parent's pools and variables must be as they were."""
     for name in ("OMP", "OPENBLAS", "MKL"):
         monkeypatch.delenv(f"{name}_NUM_THREADS", raising=False)
@@ -74,7 +74,7 @@ def pool_sizes(tmp_path, monkeypatch, method, workers, **variables):
         monkeypatch.setenv(name, value)
     source = f"""
         before = dict(os.environ), threadpoolctl.threadpool_info()
-        with AsyncVectorEnv(counters({workers}), context="{method}") as envs:
+        with AsyncVectorEnv(counters({workers}), context="{setting}") as envs:
             print(*sum(envs.apply(sizes), []))
         assert before == (dict(os.environ), threadpoolctl.threadpool_info())
         assert (numpy.ones((500, 500)) @ numpy.ones((500, 500)) == 500).all()
@@ -87,18 +87,18 @@ several_cores = pytest.mark.skipif(
 )
 
 
-@methods
+@start_methods
 @several_cores
-def test_a_workers_thread_pools_have_its_share_of_the_cores(tmp_path, monkeypatch, method):
-    assert max(pool_sizes(tmp_path, monkeypatch, method, 2)) <= usable_cores() // 2
-    assert min(pool_sizes(tmp_path, monkeypatch, method, 1)) > 1
+def test_a_workers_thread_pools_have_its_share_of_the_cores(tmp_path, monkeypatch, setting):
+    assert max(pool_sizes(tmp_path, monkeypatch, setting, 2)) <= usable_cores() // 2
+    assert min(pool_sizes(tmp_path, monkeypatch, setting, 1)) > 1
 
 
-@methods
+@start_methods
 @several_cores
 @pytest.mark.parametrize("name", ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"])
-def test_the_users_number_of_threads_is_kept(tmp_path, monkeypatch, method, name):
-    assert pool_sizes(tmp_path, monkeypatch, method, 2, **{name: "2"}) == {2}
+def test_the_users_number_of_threads_is_kept(tmp_path, monkeypatch, setting, name):
+    assert pool_sizes(tmp_path, monkeypatch, setting, 2, **{name: "2"}) == {2}
 
 
 def test_environments_in_the_callers_process_leave_its_state_alone():
