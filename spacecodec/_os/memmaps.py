@@ -28,77 +28,76 @@ class MappedFile:
     """Where in the file the memory starts."""
 
     def __init__(self, memory: object, region: Region) -> None:
-        self._region, self._place = region, region.place_in_file()
-        whole = memory
+        self._region, place, whole = region, region.place_in_file(), memory
         while isinstance(whole, np.ndarray) and isinstance(whole.base, np.ndarray):  # a slice has the whole's `offset`
             whole = whole.base
         if isinstance(memory, np.ndarray) and isinstance(whole, np.memmap) and whole.filename and whole.mode != "c":
             self.offset = whole.offset + memory.ctypes.data - whole.ctypes.data
-            self.named_file = self._open(whole.filename)
-        self._file = self.named_file
-        if self._file is None and self._place is not None:
-            self.offset, self._file = self._place[2], next(filter(None, map(self._open, self._candidates())), None)
-        if self._file is not None and sys.platform != "win32" and not stat.S_ISREG(os.fstat(self._file.handle).st_mode):
-            self._file = None  # a device has no blocks
+            self.named_file = _open_if_mapped(whole.filename, place)
+        file = self.named_file
+        if file is None and place is not None:
+            files = (_open_if_mapped(path, place) for path in _paths_to(inode=place[1]))
+            self.offset, file = place[2], next(filter(None, files), None)
+        # A device has no blocks, and on Windows a file that is mapped has them all.
+        has_blocks = file is not None and sys.platform != "win32" and stat.S_ISREG(os.fstat(file.handle).st_mode)
+        self._file = file if has_blocks else None
         if self._file is not None and sys.platform == "linux":
             os.fsync(self._file.handle)  # some file systems take a page that is not yet on the disk for a hole
 
-    def _open(self, path: Any) -> MemoryFile | None:
-        """The file, if it is the one that is mapped. Windows does not say, but lets no other take its name."""
-        with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as opened:
-            file = memory_of(opened)
-            if sys.platform == "win32":
-                return file
-            place = map_file(file, 1).place_in_file()  # `stat` may give the device another number than a mapping does
-            if place is not None and self._place is not None and place[:2] == self._place[:2]:
-                return file
-        return None
-
-    def _candidates(self) -> Iterator[Path]:
-        """A file that is mapped may have no name, or no open descriptor. Python's `mmap` keeps one."""
-        maps = Path("/proc/self/maps").read_bytes().splitlines() if sys.platform == "linux" else []
-        names = {os.fsdecode(line.split(None, 5)[-1]) for line in maps if line.split()[1].endswith(b"s")}
-        for path in (*Path("/proc/self/fd").glob("*"), *map(Path, names)):
-            with contextlib.suppress(OSError):
-                status = path.stat()
-                if self._place is not None and status.st_ino == self._place[1] and stat.S_ISREG(status.st_mode):
-                    yield path
-
     def room(self) -> float:
-        """The bytes that the file has for the memory, and those that are free. On Windows it has them all already."""
+        """The bytes that the file has for the memory, and those that are free."""
         if sys.platform == "win32" or self._file is None:
             return math.inf
-        disk = os.fstatvfs(self._file.handle)
-        around = [*self._written(0, self.offset), *self._written(self.offset + self._region.size, sys.maxsize)]
-        taken = max(self._taken() - sum(stop - first for first, stop in around), 0)
+        fd, end = self._file.handle, self.offset + self._region.size
+        disk, around = os.fstatvfs(fd), [*_written(fd, 0, self.offset), *_written(fd, end, sys.maxsize)]
+        taken = max(os.fstat(fd).st_blocks * 512 - sum(stop - first for first, stop in around), 0)
         return taken + disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
 
     def zero(self, start: int, size: int) -> None:
         """The file ends up with the blocks that it had, no more and no fewer."""
         if sys.platform != "linux" or self._file is None:
             return self._region.zero(start, size)
-        for first, stop in self._written(self.offset + start, self.offset + start + size):
-            taken = self._taken()
+        fd = self._file.handle
+        for first, stop in _written(fd, self.offset + start, self.offset + start + size):
+            blocks = os.fstat(fd).st_blocks
             self._region.zero(first - self.offset, stop - first)  # which cuts holes, to spare reading the old bytes
-            if self._taken() < taken:
-                os.posix_fallocate(self._file.handle, first, stop - first)
+            if os.fstat(fd).st_blocks < blocks:
+                os.posix_fallocate(fd, first, stop - first)
 
-    def _taken(self) -> int:
-        assert self._file is not None
-        assert sys.platform != "win32"
-        return os.fstat(self._file.handle).st_blocks * 512
 
-    def _written(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """The parts that may not be zeros. Blocks that are only reserved count as holes."""
-        assert self._file is not None
-        assert sys.platform != "win32"
-        try:
-            while sys.platform == "linux" and (first := os.lseek(self._file.handle, start, os.SEEK_DATA)) < stop:
-                start = min(os.lseek(self._file.handle, first, os.SEEK_HOLE), stop)
-                yield first, start
-        except OSError as error:
-            if error.errno != errno.ENXIO:  # no data is left
-                raise
+def _open_if_mapped(path: Any, place: tuple[int, int, int] | None) -> MemoryFile | None:
+    """The file, if it is the one at `place`. Windows does not say, but lets no other take a mapped file's name."""
+    with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as opened:
+        file = memory_of(opened)
+        if sys.platform == "win32":
+            return file
+        own = map_file(file, 1).place_in_file()  # `stat` may give the device another number than a mapping does
+        if own is not None and place is not None and own[:2] == place[:2]:
+            return file
+    return None
+
+
+def _paths_to(inode: int) -> Iterator[Path]:
+    """A file that is mapped may have no name, or no open descriptor. Python's `mmap` keeps one."""
+    maps = Path("/proc/self/maps").read_bytes().splitlines() if sys.platform == "linux" else []
+    names = {os.fsdecode(line.split(None, 5)[-1]) for line in maps if line.split()[1].endswith(b"s")}
+    for path in (*Path("/proc/self/fd").glob("*"), *map(Path, names)):
+        with contextlib.suppress(OSError):
+            if (status := path.stat()).st_ino == inode and stat.S_ISREG(status.st_mode):
+                yield path
+
+
+def _written(fd: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """On Linux, the parts of a file that may not be zeros. Blocks that are only reserved count as holes."""
+    if sys.platform != "linux":
+        return
+    try:
+        while (first := os.lseek(fd, start, os.SEEK_DATA)) < stop:
+            start = min(os.lseek(fd, first, os.SEEK_HOLE), stop)
+            yield first, start
+    except OSError as error:
+        if error.errno != errno.ENXIO:  # no data is left
+            raise
 
 
 def map_part(file: MemoryFile, offset: int, size: int) -> memoryview:
