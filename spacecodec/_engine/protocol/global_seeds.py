@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-_uses: dict[bytes, Iterator[int]] = {}
+_uses: dict[int, Iterator[int]] = {}
 """By a generator's state, how many vector environments have been made with it."""
 
 
 class GlobalSeeds(NamedTuple):
     """Each follows from the state of the same generator in the parent, so that to seed one there is enough."""
 
-    python: bytes
-    numpy: bytes
-    torch: bytes
+    python: int
+    numpy: int
+    torch: int
 
     @classmethod
     def from_states(cls) -> GlobalSeeds:
@@ -31,19 +31,20 @@ class GlobalSeeds(NamedTuple):
         return cls(python, numpy, _next_seed(torch.get_rng_state().numpy().tobytes()) if torch else _digest(numpy))
 
     def for_worker(self, worker: int, restart: int) -> GlobalSeeds:
-        return GlobalSeeds(*(_digest((seed, worker, restart)) for seed in self))
+        """NumPy and torch use only 32 bits of a seed, and by counting up no two workers get the same."""
+        return GlobalSeeds(*(_digest((seed, restart)) + worker for seed in self))
 
     def seed_generators(self) -> None:
         random.seed(self.python)
-        np.random.seed(np.frombuffer(self.numpy, "<u4"))  # noqa: NPY002
+        np.random.seed(self.numpy % 2**32)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
-            torch.manual_seed(int.from_bytes(self.torch[:8], "little"))
+            torch.manual_seed(self.torch)
 
 
-def _next_seed(state: object) -> bytes:
+def _next_seed(state: object) -> int:
     digest = _digest(state)
     return _digest((digest, next(_uses.setdefault(digest, itertools.count()))))
 
 
-def _digest(value: object) -> bytes:
-    return hashlib.blake2b(pickle.dumps(value, 4), digest_size=16).digest()
+def _digest(value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(pickle.dumps(value, 4), digest_size=7).digest(), "big")
