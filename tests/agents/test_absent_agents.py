@@ -121,7 +121,8 @@ def test_the_generators_and_seeds_of_a_real_environment_can_be_read():
     envs.reset(seed=5)
     envs.reset()
     assert (envs.np_random_seed, AgentsAsEnvs(envs).np_random_seed) == ((5, 6), (5, 5, 5, 6, 6, 6))
-    assert [generator.bit_generator.seed_seq.entropy for generator in envs.np_random] == [5, 6]
+    drawn = tuple(generator.random() for generator in envs.np_random)
+    assert drawn == envs.apply(lambda env: env.unwrapped.np_random.random())
 
 
 def test_an_environment_need_not_have_a_generator(make_both):
