@@ -130,7 +130,8 @@ cdef Buffer create(object space, Layout layout, object memory):
     if memory is not None:
         remember_raw(space, buffer.region, layout)
     if buffer.file is not None:
-        remember_mapping((buffer.file.identity, buffer.file_offset, layout.nbytes), buffer.region)
+        key = buffer.file.identity, buffer.file_offset, layout.nbytes
+        mappings[key] = weak_entry(key, buffer.region)
     buffer.space, buffer.layout, buffer.header, buffer.nbytes = space, layout, layout.header, layout.nbytes
     return buffer
 
@@ -149,9 +150,8 @@ cdef tuple blank(Layout layout, Region region, object memory):
     return mapped.named_file, mapped.offset
 
 
-cdef int remember_mapping(tuple key, Region region) except -1:
-    mappings[key] = weakref.ref(region, partial(mappings.pop, key))
-    return 0
+cdef object weak_entry(tuple key, Region region):
+    return weakref.ref(region, partial(mappings.pop, key))
 
 
 cdef Region region_of(object buf):
@@ -241,11 +241,13 @@ def _attach(source, offset, nbytes, is_borrowed, registrations):
     else:
         buffer.file = open_handed(source)
         key = buffer.file.identity, offset, nbytes
-        region = borrow(map_part(buffer.file, offset, nbytes))
-        buffer.region = mappings.setdefault(key, weakref.ref(region, partial(mappings.pop, key)))()
-        if buffer.region is None:  # the last one is just going
-            buffer.region = region
-            remember_mapping(key, region)
+        if (reference := mappings.get(key)) is not None:
+            buffer.region = reference()
+        if buffer.region is None:
+            region = borrow(map_part(buffer.file, offset, nbytes))
+            buffer.region = mappings.setdefault(key, weak_entry(key, region))()  # another thread's may come first
+            if buffer.region is None:  # the last one is just going
+                buffer.region, mappings[key] = region, weak_entry(key, region)
     buffer.is_borrowed, buffer.file_offset, buffer.nbytes = is_borrowed, offset, nbytes
     read_header(buffer.region, &buffer.header)
     return buffer

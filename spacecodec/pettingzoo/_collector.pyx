@@ -74,7 +74,7 @@ cdef class ParallelCollector:
     cdef tuple observations_and_infos(self, Rows rows, cnp.ndarray flags, list finals):
         observations, infos = rows.observations(), rows.infos(UNBATCHED)
         roster = observations.pop("present")
-        self.note_agents(rows, flags, roster, observations, finals)
+        self.note_agents(rows, flags, roster, observations, dict(finals))
         self.add_agents(infos, len(roster))
         infos["present"], infos["acting"] = self.by_agent(roster, PRESENT), self.by_agent(roster, ACTING)
         infos["done"] = cnp.PyArray_NewCopy(observations.pop("done"), cnp.NPY_CORDER)
@@ -103,7 +103,7 @@ cdef class ParallelCollector:
                     self.agent_kinds[slot] = kind & ~(IS_FIRST | IS_TRANSITION) | own
                     if self.left_with[slot] is not None and (is_acting[i] or kind & (ENDS_EPISODE | STARTS_EPISODE)):
                         if kind & ENDS_EPISODE:
-                            self.put_back(self.left_with[slot], row, i, is_observed[i], observations, dict(finals))
+                            self.put_back(self.left_with[slot], row, i, is_observed[i], observations, finals)
                         self.left_with[slot] = None
                     if is_observed[i] and not is_acting[i] and not kind & ENDS_EPISODE:
                         self.left_with[slot] = deepcopy(take_values(self.trees[i], observations[self.agents[i]], row))

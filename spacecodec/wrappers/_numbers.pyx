@@ -71,7 +71,7 @@ cdef class Normalizer:
         if add_rows(statistic, rows if skipped is None else rows[~skipped]):
             return 0
         is_new = np.ones(len(rows), bool) if skipped is None else ~skipped
-        is_sound = (np.abs(rows, dtype=np.float64) < LARGEST).reshape(len(rows), -1).all(1)
+        is_sound = sound_rows(rows)
         add_rows(statistic, rows[is_new & is_sound])
         culprits = np.flatnonzero(is_new & ~is_sound)
         if len(culprits) and leaf.path not in self.warned:
@@ -100,6 +100,11 @@ cdef inline object at(tuple path, object nested):
     for key in path:
         nested = nested[key]
     return nested
+
+
+cdef object sound_rows(cnp.ndarray rows):
+    """A mask of those that may enter the statistics."""
+    return (np.abs(rows, dtype=np.float64) < LARGEST).all(tuple(range(1, rows.ndim)))
 
 
 cdef int warn_of_infinity(str what, object env_ids) except -1:
@@ -139,7 +144,7 @@ cdef bint add_rows(object statistic, cnp.ndarray rows) except -1:
     if rows.shape[0] == 0:
         return True
     if type(statistic) is not RUNNING_MEAN_STD:
-        if is_sound := (np.abs(rows, dtype=np.float64) < LARGEST).all():
+        if is_sound := sound_rows(rows).all():
             statistic.update(rows)
         return is_sound
     rows = in_loop_dtype(rows)
