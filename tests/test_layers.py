@@ -14,6 +14,7 @@ LAYERS = [
     ["_cli"],
     ["sb3", "ray", "pettingzoo", "tianshou"],
     ["_extras"],
+    ["replay"],
     ["wrappers"],
     ["vector"],
     ["_engine"],  # the door
@@ -79,6 +80,7 @@ def test_every_import_and_cimport_keeps_to_the_layers():
         ("spacecodec", "spacecodec._engine"),
         ("spacecodec.vector", "spacecodec.wrappers"),
         ("spacecodec.wrappers", "ray"),
+        ("spacecodec.wrappers", "spacecodec.replay"),
     ],
 )
 def test_nobody_pays_for_what_they_do_not_import(module, absent):

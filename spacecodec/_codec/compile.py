@@ -106,11 +106,11 @@ def _count_leaves(space: Any, counts: dict[int, int], depth: int) -> int:
         return 1
     if id(space) not in counts:
         counts[id(space)] = 1  # it may contain itself
-        counts[id(space)] = sum(_count_leaves(member, counts, depth + 1) for member in _members(space)) or 1
+        counts[id(space)] = sum(_count_leaves(member, counts, depth + 1) for member in members_of(space)) or 1
     return counts[id(space)]
 
 
-def _members(space: Any) -> Iterable[Any]:
+def members_of(space: Any) -> Iterable[Any]:
     if isinstance(space, (spaces.Dict, spaces.Tuple, spaces.OneOf)):
         return space.spaces.values() if isinstance(space.spaces, Mapping) else space.spaces
     return [getattr(space, name) for name in ("feature_space", "node_space", "edge_space") if hasattr(space, name)]

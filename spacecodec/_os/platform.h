@@ -95,6 +95,32 @@ static inline void sc_zero_by_page(char *data, size_t size, size_t page) {
     }
 }
 
+/* A copy that goes round the cache, where the processor can, and so need not read the target first. Meanwhile it asks
+ * for as many bytes of `next`. Call sc_end_streams before another thread may read the target. */
+#if defined(__x86_64__) || defined(_M_X64)
+#include <emmintrin.h>
+static inline void sc_stream(char *target, const char *source, size_t size, const char *next) {
+    size_t at = (0 - (uintptr_t)target) % 16;
+    memcpy(target, source, at < size ? at : size);
+    for (; at + 64 <= size; at += 64) {
+        const __m128i *from = (const __m128i *)(source + at);
+        __m128i a = _mm_loadu_si128(from), b = _mm_loadu_si128(from + 1);
+        __m128i c = _mm_loadu_si128(from + 2), d = _mm_loadu_si128(from + 3), *to = (__m128i *)(target + at);
+        sc_prefetch(next + at);
+        _mm_stream_si128(to, a), _mm_stream_si128(to + 1, b), _mm_stream_si128(to + 2, c), _mm_stream_si128(to + 3, d);
+    }
+    for (; at + 16 <= size; at += 16)
+        _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const __m128i *)(source + at)));
+    if (at < size) memcpy(target + at, source + at, size - at);
+}
+static inline void sc_end_streams(void) { _mm_sfence(); }
+#else
+static inline void sc_stream(char *target, const char *source, size_t size, const char *next) {
+    memcpy(target, source, size);
+}
+static inline void sc_end_streams(void) {}
+#endif
+
 /* ---- Sockets ----
  * A call blocks if its socket does. Each system also defines sc_polled, its struct pollfd, and SC_HAS_EPOLL. */
 

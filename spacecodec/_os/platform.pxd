@@ -36,6 +36,8 @@ cdef extern from "platform.h" nogil:
     Handle open_pagemap "sc_open_pagemap"()
     bint has_diverged "sc_has_diverged"(Handle pagemap, const char* data, size_t size)
     void zero_lazily "sc_zero_lazily"(char* data, size_t size)
+    void stream "sc_stream"(char* target, const char* source, size_t size, const char* upcoming)
+    void end_streams "sc_end_streams"()
 
     ctypedef struct Part "sc_part":
         void* data

@@ -55,6 +55,7 @@ class AgentsAsEnvs(Layer, VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata, self.render_mode, self.autoreset_mode = envs.metadata, envs.render_mode, base.autoreset_mode
         self._relay, self._row_kinds = _AgentsRelay(self, base), base._collector.agent_kinds
+        self._own_flags = base._collector.own_flags
 
     def _common(self, spaces: Any, role: str) -> Space[Any]:
         first, *others = self.possible_agents

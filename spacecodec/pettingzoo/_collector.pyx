@@ -49,6 +49,7 @@ cdef class ParallelCollector:
     # For AgentsAsEnvs, by environment and agent: the two flags that it shows for the last step, and the RowKind.
     cdef readonly cnp.ndarray agent_flags
     cdef readonly bytearray agent_kinds
+    cdef readonly cnp.ndarray own_flags  # those of an agent that has just left, which it shows only at the end
     cdef public bint repeats_last  # in the row that ends an episode, where it shows every agent's flags
 
     def __init__(self, dict trees, Py_ssize_t num_envs, Tree states, bint copy):
@@ -57,6 +58,7 @@ cdef class ParallelCollector:
         self.states, self.reuses_batches = states, not copy
         self.agent_flags = np.zeros((num_envs, 2, len(agents)), bool)
         self.agent_kinds = bytearray(num_envs * len(agents))
+        self.own_flags = np.zeros((num_envs, len(agents), 2), bool)
 
     def steps(self, Rows rows not None):
         rewards, flags, done = rows.outcomes()
@@ -91,6 +93,7 @@ cdef class ParallelCollector:
         for row, kind in enumerate(rows.kinds()):
             if kind:
                 env_id, has_acted = (<int64_t*>env_ids.data)[row], flags.data + (FLAG_ROWS * row + ACTED) * count
+                given = flags.data + (FLAG_ROWS * row + TERMINATED) * count
                 shown = flags.data + (FLAG_ROWS * row + SHOWN_FLAGS) * count
                 is_acting = roster.data + (ROSTER_ROWS * row + ACTING) * count
                 is_observed = roster.data + (ROSTER_ROWS * row + OBSERVED) * count
@@ -101,6 +104,8 @@ cdef class ParallelCollector:
                     if is_acting[i] and (kind & IS_FIRST or not has_acted[i]):
                         own |= IS_FIRST
                     self.agent_kinds[slot] = kind & ~(IS_FIRST | IS_TRANSITION) | own
+                    self.own_flags.data[2 * slot] = given[i] and not is_acting[i]
+                    self.own_flags.data[2 * slot + 1] = given[count + i] and not is_acting[i]
                     if self.left_with[slot] is not None and (is_acting[i] or kind & (ENDS_EPISODE | STARTS_EPISODE)):
                         if kind & ENDS_EPISODE:
                             self.put_back(self.left_with[slot], row, i, is_observed[i], observations, finals)

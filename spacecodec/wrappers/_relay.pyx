@@ -190,7 +190,7 @@ cdef class WrapperRelay(Relay):
 
     cdef object mask  # of the latest reset
     cdef set reachable  # names that nothing stands in the way of
-    cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update
+    cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update, has_hold
     cdef bint has_finals, has_checked_actions, has_checked_observations, has_checked_rewards, has_checked_mask
     cdef readonly bint follows_episodes
 
@@ -203,6 +203,7 @@ cdef class WrapperRelay(Relay):
         self.has_rewards, self.has_infos = "rewards" in overridden, "infos" in overridden
         self.has_on_reset, self.has_on_step = "on_reset" in overridden, "on_step" in overridden
         self.has_update, self.has_finals = "_update" in overridden, mode is AutoresetMode.SAME_STEP
+        self.has_hold = "_hold" in overridden
         self.follows_episodes = self.has_on_reset or self.has_on_step or self.has_update
 
     @property
@@ -224,7 +225,7 @@ cdef class WrapperRelay(Relay):
                 raise AttributeError(reason)
             self.reachable.add(name)
         if self.tracker.source is None and name in ("step", "step_async", "step_wait", "reset_wait"):
-            return partial(self.tracker.watch, getattr(layer.env, name))
+            return partial(self.tracker.watch, getattr(layer.env, name), name == "step_async")
         return getattr(layer.env, name)
 
     cpdef start_reset(self, method, seed, options):
@@ -248,7 +249,11 @@ cdef class WrapperRelay(Relay):
         return given
 
     cdef int prepare_step(self, layer, actions, cnp.ndarray env_ids) except -1:
-        return self.tracker.catch_up(layer, actions, env_ids) if self.follows_episodes else 0
+        if self.follows_episodes:
+            self.tracker.catch_up(layer, actions, env_ids)
+        if self.has_hold and not self.tracker.awaits_step:
+            layer._hold(actions, env_ids)
+        return 0
 
     cpdef pass_actions_down(self, layer, actions, cnp.ndarray env_ids):
         if not self.has_actions:

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from gymnasium.vector import VectorWrapper
 from numpy.typing import NDArray
 
-from spacecodec._codec.compile import ARRAYS, kind, leaves
+from spacecodec._codec.compile import leaves
 from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import Path, show
+from spacecodec._codec.stored import described, spelled
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.vector.base.layer import Env, every_layer, is_from_a_library, layers
-from spacecodec.vector.base.statistics import FRESH, held_statistics, mended, spelled
+from spacecodec.vector.base.statistics import FRESH, held_statistics, mended
 
 VERSION = 1
 _HEADER = ("version", "wrappers", "spaces")
@@ -150,13 +151,4 @@ def _columns(layer: Env) -> list[Path]:
 
 
 def _lines(role: str, space: Space[Any]) -> list[str]:
-    return [f"{role}{spelled(leaf.path)}: {_described(leaf.space)}" for leaf in leaves(space)]
-
-
-def _described(space: Any) -> str:
-    """The bounds of a Box are left out, since releases of an environment change them."""
-    cls = kind(space) or type(space)
-    if cls in (spaces.Discrete, spaces.MultiDiscrete):
-        sizes = space.n if cls is spaces.Discrete else space.nvec
-        return f"{cls.__name__} {np.asarray(sizes).tolist()} from {np.asarray(space.start).tolist()}"
-    return f"{cls.__name__} {space.dtype.name} {list(map(int, space.shape))}" if cls in ARRAYS else cls.__name__
+    return [f"{role}{spelled(leaf.path)}: {described(leaf.space)}" for leaf in leaves(space)]

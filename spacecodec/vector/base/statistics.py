@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from spacecodec._codec.messages import Path
-from spacecodec._codec.node import spelling
+from spacecodec._codec.stored import spelled
 
 FRESH = {"mean": 0.0, "var": 1.0, "count": 1e-4}
 MENDED_COUNT = 1000.0
@@ -37,10 +37,6 @@ def mended(saved: dict[str, Any], name: str) -> dict[str, Any]:
             most = min(most, MENDED_COUNT if is_sound.any() else FRESH["count"])
         parts[part] = np.where(is_sound, numbers, fresh)[()]
     return parts | {"count": min(float(parts["count"]), most)}
-
-
-def spelled(path: Path) -> str:
-    return "".join(f"[{spelling(key)}]" for key in path)
 
 
 def _walk(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:

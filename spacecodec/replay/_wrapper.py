@@ -1,0 +1,43 @@
+"""The wrapper that fills a replay buffer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spacecodec._codec.messages import show
+from spacecodec._codec.stored import check_alike, describe
+from spacecodec.replay._buffer import ReplayBuffer
+from spacecodec.replay._recorder import Recorder
+from spacecodec.vector.base.layer import Env
+from spacecodec.wrappers import Wrapper
+
+
+class RecordTransitions(Wrapper):
+    """Adds every transition that passes it to `replay`, in any autoreset mode and through `step` or `send` and `recv`.
+
+    It stores observations and rewards as they come from beneath it, and actions as they come from above.
+    """
+
+    def __init__(self, envs: Env, replay: ReplayBuffer) -> None:
+        super().__init__(envs)
+        if not isinstance(replay, ReplayBuffer):
+            raise TypeError(f"`replay` must be a spacecodec.replay.ReplayBuffer, got {show(replay)}")
+        if replay.num_envs != self.num_envs:
+            raise ValueError(f"The buffer has num_envs={replay.num_envs}, and there are {self.num_envs} environments.")
+        own = describe({"observations": self.single_observation_space, "actions": self.single_action_space})
+        check_alike(own, describe({"observations": replay.observation_space, "actions": replay.action_space}), "`envs`")
+        self.replay = replay
+        self._recorder = Recorder(replay._ring, replay.observation_space, getattr(self.unwrapped, "_own_flags", None))
+
+    def record(self, /, **extras: Any) -> None:
+        """Give what goes with the next actions: a batch for each of the buffer's `extras`, with the actions' rows."""
+        self._recorder.record(extras)
+
+    def _hold(self, actions: Any, env_ids: NDArray[np.int64]) -> None:
+        self._recorder.hold(actions, env_ids)
+
+    def _update(self, results: Any) -> None:
+        self._recorder.update(results)

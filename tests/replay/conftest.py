@@ -1,0 +1,1 @@
+from tests.vector.conftest import make, make_both  # noqa: F401
