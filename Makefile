@@ -26,14 +26,14 @@ needs = $(addprefix $(VENV)/.has-,$(1))
 
 # What the targets other than `test` run. The sanitizers' tests are those about values, and not about processes.
 ifeq ($(DEPTH),sample)
-TESTS ?= tests/codec tests/os tests/test_threads.py tests/vector/test_contract.py::TestOurs \
+TESTS ?= tests/codec tests/os tests/replay tests/test_threads.py tests/vector/test_contract.py::TestOurs \
 	tests/wrappers/test_vector_oracles.py -k "not more_workers_than_windows"
-VALUE_TESTS ?= tests/codec tests/vector/test_results.py tests/wrappers/test_vector_oracles.py
+VALUE_TESTS ?= tests/codec tests/replay tests/vector/test_results.py tests/wrappers/test_vector_oracles.py
 FRAMEWORK_TESTS ?= -k 'not example'
 RAY_TESTS ?= -k 'trajectories or dead_worker or options_reach or node_is_removed or documented'
 SAMPLE_BUILD = SPACECODEC_UNOPTIMIZED=1
 else
-VALUE_TESTS ?= tests/codec tests/engine tests/wrappers tests/agents \
+VALUE_TESTS ?= tests/codec tests/engine tests/replay tests/wrappers tests/agents \
 	$(patsubst %,tests/vector/test_%.py,columns guard infos restarts results spaces)
 endif
 
@@ -47,7 +47,7 @@ python_of = $(abspath $(VENV))-$(1)/bin/python
 
 .PHONY: demo test test-all build lint test-frameworks test-ray test-trainers test-portable test-windows \
 	test-free-threaded test-oldest test-package check-release sanitize matrix soak bench bench-compare bench-check \
-	peers chart clean
+	peers replay-peers chart clean
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -142,6 +142,11 @@ bench-check: build $(call needs,test frameworks)
 
 peers: build $(call needs,test frameworks) .venv-envpool/.done .venv-pufferlib/.done .venv-torchrl/.done
 	$(BIN)/python -m benchmarks.peers --save
+
+# TorchRL's priorities need the very release of torch that it was compiled for, so these have an environment of their own.
+replay-peers: build
+	$(MAKE) VENV=$(VENV)-replay $(VENV)-replay/.has-replay-peers
+	$(call python_of,replay) -m benchmarks.replay_peers
 
 .venv-envpool/.done:
 	$(PYTHON) -m venv $(@D)

@@ -17,3 +17,9 @@ def test_scenarios(quarter):
 
 def test_peers():
     assert "best Python peer" in run_python("-m", "benchmarks.peers", "--once", "cartpole-8", cwd=ROOT).stdout
+
+
+def test_replay_peers():
+    output = run_python("-m", "benchmarks.replay_peers", "--once", "box", "filling", cwd=ROOT).stdout
+    assert "Stable-Baselines3" in output
+    assert "first filling with atari" in output

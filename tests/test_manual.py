@@ -45,9 +45,9 @@ def test_every_public_module_is_on_the_api_page():
     assert [name for name in modules if f"`spacecodec.{name}`" not in API] == []
 
 
-@pytest.mark.parametrize("module", ["spacecodec", "spacecodec.vector", "spacecodec.wrappers", "spacecodec.pettingzoo"])
+@pytest.mark.parametrize("module", ["", ".vector", ".wrappers", ".replay", ".pettingzoo"])
 def test_every_public_name_is_documented(module):
-    assert undocumented(module) == []
+    assert undocumented(f"spacecodec{module}") == []
 
 
 @pytest.mark.parametrize("name", ["make_vec", "call_each", "step_seconds", "max_restarts", "kwargs_list"])

@@ -31,6 +31,7 @@ cdef enum:
     MAX_TILE = 64
     PAGE_BYTES = 4096
     CACHED_BYTES = 4 << 20  # a batch that is larger would only push other things out of the cache
+    STREAMED_BYTES = 1024  # the least of a leaf that is worth writing past the cache
     IDLE_BYTES = 256 << 20
     LARGE_BYTES = 256 << 10  # for less, to win the GIL back costs more than the copy
 
@@ -284,7 +285,13 @@ cdef inline void write_arrays(
             target = record(table, slots[row])
             for i in range(table.leaves):
                 field = table.fields[i]
-                copy_bytes(target + field.offset, sources[i] + (first_row + row) * field.size, field.size)
+                source = sources[i] + (first_row + row) * field.size
+                if field.size >= STREAMED_BYTES:
+                    stream(target + field.offset, source, field.size, source)
+                else:
+                    copy_bytes(target + field.offset, source, field.size)
+    if table.width >= STREAMED_BYTES:
+        end_streams()
 
 
 cdef void read_arrays(
@@ -305,7 +312,7 @@ cdef inline void read_tile(
 ) noexcept nogil:
     """It asks for the next tile in advance."""
     cdef char* records[2 * MAX_TILE]
-    cdef Py_ssize_t i, row, offset, size, line, lines = min((table.width + 63) // 64, 4)
+    cdef Py_ssize_t i, row, offset, size, line, lines = min((table.width + 63) // 64, 1 if streams else 4)
     for row in range(2 * rows):
         records[row] = record(table, slots[start + row]) if start + row < count and slots[start + row] >= 0 else NULL
         for line in range(lines if records[row] != NULL and (row >= rows or start == 0) else 0):
@@ -316,7 +323,7 @@ cdef inline void read_tile(
             target, source, upcoming = targets[i] + (start + row) * size, records[row], records[row + rows]
             if source == NULL:
                 memset(target, 0, size)
-            elif streams and size >= PAGE_BYTES // 4:
+            elif streams and size >= STREAMED_BYTES:
                 stream(target, source + offset, size, (source if upcoming == NULL else upcoming) + offset)
             else:
                 copy_bytes(target, source + offset, size)

@@ -43,10 +43,10 @@ class Storage:
     def empty(self, count: int, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """In RAM it lies on huge pages, which NumPy asks for from 4 MiB on. They speed up filling and random reads."""
         size = count * np.dtype(dtype).itemsize
-        if size == 0 or (self.directory is None and size < _HUGE_PAGE // 2):
+        if size == 0 or (self.directory is None and size < _HUGE_PAGE):
             return np.empty(count, dtype)
         if self.directory is None:
-            pages = np.empty(size + -size % _HUGE_PAGE + _HUGE_PAGE, np.uint8)
+            pages = np.empty(size + _HUGE_PAGE, np.uint8)
             return pages[-pages.ctypes.data % _HUGE_PAGE :][:size].view(dtype)
         with tempfile.TemporaryFile(dir=self.directory) as file:
             if hasattr(os, "posix_fallocate"):  # so that a full disk is an error now, and no SIGBUS later

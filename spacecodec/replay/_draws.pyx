@@ -88,7 +88,6 @@ cdef int pick(Ring ring, const double* sums, int64_t* chosen, double* masses, Py
     if sums == NULL:
         for i in range(n):
             chosen[i] = position_of(ring, <Py_ssize_t>(bits.next_double(bits.state) * ring.count))
-            prefetch(link_at(ring, chosen[i]))
         return 0
     if sums[1] == 0:
         raise ValueError("Nothing can be drawn by priority, since every priority is 0. Add a small number to each.")
@@ -122,11 +121,18 @@ cdef cnp.ndarray tree_of_whole(Ring ring, const double* sums, Py_ssize_t frames)
 cdef int weigh(Ring ring, beta, const int64_t* chosen, double* weights, Py_ssize_t n) except -1:
     cdef double least = INFINITY, exponent = beta or 0
     for i in range(n):
+        foresee(ring, chosen[i])
         weights[i] = (<double*>ring.sums.data)[ring.capacity + chosen[i]] if exponent else 1
         least = min(least, weights[i])
     for i in range(n if exponent else 0):
         weights[i] = pow(least / weights[i], exponent)
     return 0
+
+
+cdef inline void foresee(Ring ring, Py_ssize_t position) noexcept:
+    prefetch(link_at(ring, position))
+    prefetch(&link_at(ring, position).truncated)  # which may lie in the next line of the cache
+    prefetch(ring.rewards.bases[0] + position * ring.rewards.width)
 
 
 cdef inline int64_t following(Ring ring, int64_t position) noexcept:
@@ -158,8 +164,7 @@ cdef void add_up(
         discount, has_grown = pow(gamma, step + 1), False
         for i in range(count):
             position = max(following(ring, last[min(i + 16, count - 1)]), 0)
-            prefetch(link_at(ring, position))
-            prefetch(stored + position * width)
+            foresee(ring, position)
             position = following(ring, last[i])
             if position != NONE:
                 for j in range(width):

@@ -1,4 +1,4 @@
-"""A buffer as a manifest and some .npy files. docs/saving.md describes them, and they must go on loading."""
+"""A buffer as a manifest and some .npy files. docs/replay.md describes them, and they must go on loading."""
 
 from __future__ import annotations
 

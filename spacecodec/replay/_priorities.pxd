@@ -3,6 +3,8 @@
 
 from libc.stdint cimport int64_t
 
+from spacecodec._os.platform cimport prefetch
+
 
 cdef inline void sum_all(double* sums, Py_ssize_t count) noexcept:
     cdef Py_ssize_t node
@@ -38,5 +40,6 @@ cdef inline void find_leaves(const double* sums, Py_ssize_t count, double* masse
             if node < 2 * count:
                 goes_right = (masses[i] >= sums[node]) & (sums[node + 1] > 0)
                 masses[i], at[i] = masses[i] - goes_right * sums[node], node + goes_right
+                prefetch(sums + 2 * at[i])
     for i in range(n):
         at[i] -= count

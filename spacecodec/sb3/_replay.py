@@ -114,7 +114,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         raise AttributeError(f"spacecodec.sb3.ReplayBuffer has no `{name}`{advice}")
 
     def __getstate__(self) -> dict[str, Any]:
-        """docs/saving.md describes it, and it must go on loading."""
+        """docs/replay.md describes it, and it must go on loading."""
         attributes = {name: value for name, value in vars(self).items() if name != "_replay"}
         return {"version": VERSION, "attributes": attributes, "files": self._replay._to_files()}
 

@@ -1,5 +1,7 @@
 """The parts of the manual and the examples that need a framework."""
 
+import re
+
 import pytest
 
 from tests.helpers import ROOT, run_python, script
@@ -8,6 +10,10 @@ from tests.manual import doc_programs, undocumented
 
 def test_the_ppo_example_solves_cartpole():
     assert "Solved" in run_python(ROOT / "examples" / "ppo.py").stdout
+
+
+def test_the_dqn_example_resumes_and_solves_cartpole():
+    assert re.search(r"Killed.*\nResuming at step [1-9].*\nSolved", run_python(ROOT / "examples" / "dqn.py").stdout)
 
 
 @pytest.mark.parametrize("source", doc_programs("frameworks"))

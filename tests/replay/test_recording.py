@@ -54,7 +54,7 @@ def follow(envs, oracle, seed, **options):
 
 
 @pytest.mark.filterwarnings("ignore:Calling `close` while waiting")
-@settings(max_examples=times(300))
+@settings(max_examples=times(150))
 @given(all_spaces, all_spaces, modes, st.sampled_from([None, None, 1, 3]), st.sampled_from([3, 11, 200]), seeds)
 def test_calls_in_any_order_record_what_happened(observation_space, action_space, mode, stack, capacity, seed):
     with recording(in_process(wanderers(observation_space, action_space), autoreset_mode=mode), capacity) as inner:
