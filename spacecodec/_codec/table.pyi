@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from typing import Any, final
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from spacecodec._codec.node import LeafNode, Tree
@@ -16,7 +16,7 @@ class Loan: ...
 
 @final
 class Table:
-    def __init__(self, parts: dict[str, Space[Any]], usual: int, storage: Storage) -> None: ...
+    def __init__(self, parts: dict[str, Any], usual: int, storage: Storage) -> None: ...
     @property
     def space(self) -> spaces.Dict: ...
     @property

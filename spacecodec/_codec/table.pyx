@@ -20,7 +20,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from spacecodec._codec.compile import compile_space, leaves, snapshot
+from spacecodec._codec.compile import check, compile_space, leaves, snapshot
 from spacecodec._codec.messages import in_row, with_advice
 from spacecodec.errors import EncodeError
 
@@ -72,11 +72,11 @@ cdef class Loan:
 
 @cython.final
 cdef class Table:
-    """`parts` are spaces by name. The slots lie in a block of the `usual` size, and then in small ones as needed."""
+    """`parts` are spaces, or dicts of them, by name. The first block has the `usual` slots, and others are small."""
 
     def __init__(self, dict parts, Py_ssize_t usual, storage):
         cdef LeafNode leaf
-        self.tree = compile_space(space := spaces.Dict(list(parts.items())))
+        self.tree = compile_space(space := as_dict(parts, ()))
         self.space, self.storage, self.leaves = snapshot(space), storage, len(self.tree.leaves)
         self.usual, self.spare, self.blocks, self.addresses = usual, usual // 16 + 16, [], bytearray()
         self.values = {leaf.index: [] for leaf in self.tree.leaves if not leaf.is_array}
@@ -150,15 +150,12 @@ cdef class Table:
                 write_arrays(self, batch.data, 0, slots, count)
         for row in range(count if self.values else 0):
             if slots[row] >= 0:
-                self.write_row(batch, row, slots[row])
+                write_values(self, batch, row, slots[row])
         return 0
 
     cdef int write_row(self, Columns batch, Py_ssize_t row, int64_t slot) except -1:
         write_arrays(self, batch.data, row, &slot, 1)
-        if self.values:
-            for index, values in self.values.items():
-                values[slot] = batch.parts[index][row]
-        return 0
+        return write_values(self, batch, row, slot) if self.values else 0
 
     cdef bint holds(self, int64_t slot, Columns batch, Py_ssize_t row) noexcept:
         """Whether the slot has the very arrays of that row."""
@@ -231,6 +228,13 @@ cdef class Table:
                 self.values[leaf.index][slots[row]] = part[row]
 
 
+cdef object as_dict(part, tuple path):
+    if isinstance(part, dict):
+        return spaces.Dict([(name, as_dict(member, (*path, name))) for name, member in part.items()])
+    check(part, path, 0)
+    return part
+
+
 cdef object empty(Table table, LeafNode leaf, const Shape* shape, const int64_t* slots, Py_ssize_t count):
     """A leaf's array for the slots, which is yet to be filled, or else their packed values."""
     if leaf.is_array and not PAGE_BYTES <= <double>count * leaf.packed_size <= IDLE_BYTES:
@@ -268,6 +272,12 @@ cdef tuple stacked_trees(space, Py_ssize_t frames):
     """As FrameStackObservation has them: the tree with its order of keys, and that of each leaf's stack."""
     stacks = {each.path: compile_space(batch_space(each.space, frames)) for each in leaves(space) if not each.dtype}
     return compile_space(snapshot(space, batch_space(space, 1))), stacks
+
+
+cdef int write_values(Table table, Columns batch, Py_ssize_t row, int64_t slot) except -1:
+    for index, values in table.values.items():
+        values[slot] = batch.parts[index][row]
+    return 0
 
 
 cdef inline char* record(Table table, int64_t slot) noexcept nogil:

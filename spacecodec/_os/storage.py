@@ -29,7 +29,7 @@ class Storage:
     """Gives out memory of this process: RAM or, with a `directory`, files there that end with their last user."""
 
     def __init__(self, directory: str | os.PathLike[str] | None) -> None:
-        self.directory = None if directory is None else Path(directory).absolute()
+        self.directory = None if directory is None else Path(directory).expanduser().absolute()
         self._unused, self._lock = np.empty(0, np.uint8), threading.RLock()
         if self.directory is not None:
             self.directory.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,9 @@ class Storage:
         """The bytes that are free."""
         if self.directory is not None:
             return shutil.disk_usage(self.directory).free
-        return min([psutil.virtual_memory().available, *memory_limits()])
+        own = psutil.Process().memory_info()
+        used = own.rss - getattr(own, "shared", 0)
+        return min([psutil.virtual_memory().available, *[max(limit - used, 0) for limit in memory_limits()]])
 
     def empty(self, count: int, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """In RAM it lies on huge pages, which NumPy asks for from 4 MiB on. They speed up filling and random reads."""
@@ -48,6 +50,7 @@ class Storage:
         if self.directory is None:
             pages = np.empty(size + _HUGE_PAGE, np.uint8)
             return pages[-pages.ctypes.data % _HUGE_PAGE :][:size].view(dtype)
+        self.directory.mkdir(parents=True, exist_ok=True)  # it looks empty, so it may have been removed
         with tempfile.TemporaryFile(dir=self.directory) as file:
             if hasattr(os, "posix_fallocate"):  # so that a full disk is an error now, and no SIGBUS later
                 os.posix_fallocate(file.fileno(), 0, size)
@@ -81,7 +84,8 @@ def sole_writer(directory: Path) -> Iterator[None]:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 stack.callback(fcntl.flock, fd, fcntl.LOCK_UN)  # as a process that is forked meanwhile shares the lock
         except (BlockingIOError, FileExistsError):
-            raise BlockingIOError(f"Another save is writing to {directory}. Give each its own directory.") from None
+            advice = " If none is, delete the file .lock there." if sys.platform == "win32" else ""
+            raise BlockingIOError(f"Another save is writing to {directory}.{advice}") from None
         except OSError:  # some network file systems have no locks
             pass
         yield

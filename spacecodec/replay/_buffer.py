@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from numpy.typing import ArrayLike, NDArray
 
-from spacecodec._codec.compile import check
 from spacecodec._codec.messages import show, show_size
 from spacecodec._codec.stored import label
 from spacecodec._codec.table import Table
@@ -80,9 +78,7 @@ class ReplayBuffer:
         self.capacity, self.num_envs = _count("capacity", capacity), _count("num_envs", num_envs)
         if not isinstance(extras, Mapping | None) or not all(isinstance(name, str) for name in extras or {}):
             raise TypeError(f"`extras` must be a dict of spaces by their names, got {show(extras)}")
-        for name, space in [("observations", observation_space), ("actions", action_space), *(extras or {}).items()]:
-            check(space, (name,), 0)
-        storage, named = Storage(directory), spaces.Dict(list((extras or {}).items()))
+        storage, named = Storage(directory), dict(extras or {})
         observations = Table({"observations": observation_space}, self.capacity + 2 * self.num_envs, storage)
         choices = Table({"actions": action_space, "extras": named}, self.capacity, storage)
         _allocate([observations, choices], self.capacity, storage)
@@ -91,9 +87,6 @@ class ReplayBuffer:
 
     def __len__(self) -> int:
         return self._ring.count
-
-    def __repr__(self) -> str:
-        return f"<spacecodec.replay.ReplayBuffer with {len(self):,} of {self.capacity:,} transitions>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A ReplayBuffer serves one process, and cannot be pickled or copied. Use `save` and `load`.")
@@ -128,13 +121,16 @@ class ReplayBuffer:
         With `beta` the draw is in proportion to priority, and that is the exponent of the weights.
         """
         frames = 0 if stack is None else _count("stack", stack)
-        fields = draw(self._ring, _count("n", n, 0), 0, _count("n_step", n_step), _gamma(gamma), frames, _beta(beta))
-        return tuple.__new__(Transitions, fields)
+        return Transitions._make(self._draw(n, 0, _count("n_step", n_step), gamma, frames, beta))
 
     def sample_sequences(self, n: int, length: int, *, gamma: float = 0.99, beta: float | None = None) -> Sequences:
         """Draw `n` runs of up to `length` steps of one episode each, whose starts are drawn as by `sample`."""
-        fields = draw(self._ring, _count("n", n, 0), _count("length", length), 1, _gamma(gamma), 0, _beta(beta))
+        fields = self._draw(n, _count("length", length), 1, gamma, 0, beta)
         return Sequences._make((*fields, fields[-1] >= 0))
+
+    def _draw(self, n: int, length: int, n_step: int, gamma: float, frames: int, beta: float | None) -> Any:
+        beta = None if beta is None else _number("beta", beta, 100)
+        return draw(self._ring, _count("n", n, 0), length, n_step, _number("gamma", gamma, 1), frames, beta)
 
     def set_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
         """Give these `priorities` to the transitions with a batch's `ids`, unless they have since been overwritten."""
@@ -142,11 +138,11 @@ class ReplayBuffer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the buffer into the directory `path`. What was saved there before stays whole until this is."""
-        self._ring.alone(_directory.save, Path(path))
+        self._ring.alone(_directory.save, Path(path).expanduser())
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Replace the transitions, priorities and generator by those saved at `path`, of which the newest are kept."""
-        self._ring.alone(_directory.load, Path(path))
+        self._ring.alone(_directory.load, Path(path).expanduser())
 
     def _to_files(self) -> dict[str, bytes]:
         return self._ring.alone(_directory.to_files)
@@ -164,15 +160,9 @@ def _count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def _gamma(value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError(f"`gamma` must be from 0 to 1, got {show(value)}")
-    return value
-
-
-def _beta(value: float | None) -> float | None:
-    if value is not None and not 0 <= value < math.inf:
-        raise ValueError(f"`beta` must be 0 or more, or None to draw uniformly, got {show(value)}")
+def _number(name: str, value: float, most: float) -> float:
+    if value is None or not 0 <= value <= most:
+        raise ValueError(f"`{name}` must be a number from 0 to {most}, got {show(value)}")
     return value
 
 

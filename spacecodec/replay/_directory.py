@@ -35,10 +35,15 @@ def save(ring: Ring, path: Path) -> None:
             _tidy(path)
 
 
-def load(ring: Ring, path: Path) -> None:
+def load(ring: Ring, path: Path, tries: int = 10) -> None:
+    """It starts again if another process has saved meanwhile, and so has taken the files away."""
+    text = _file(path, MANIFEST).read_bytes()
     try:
-        with _open(path, MANIFEST) as file:
-            Saved(ring, file.read(), partial(_open, path)).load()
+        Saved(ring, text, lambda name: _file(path, name).open("rb")).load()
+    except FileNotFoundError:
+        if tries == 1 or _file(path, MANIFEST).read_bytes() == text:
+            raise
+        load(ring, path, tries - 1)
     except ValueError as error:
         raise ValueError(f"The replay buffer in {path} cannot be loaded. {error}") from error
 
@@ -62,7 +67,7 @@ def _files_in_use(path: Path) -> set[str]:
         if others := [name for name in os.listdir(path) if name[0] != "." and not FILE_NAME.fullmatch(name)]:
             raise ValueError(f"It has {others[0]!r}, and no {MANIFEST}.")
     except ValueError as error:
-        raise FileExistsError(f"{path} is not a saved replay buffer, so `save` leaves it alone. {error}") from None
+        raise FileExistsError(f"{path} is not a saved buffer. {error} Delete it, or save elsewhere.") from None
     return set()
 
 
@@ -80,7 +85,8 @@ def _create(path: Path, name: str) -> Iterator[IO[bytes]]:
         os.fsync(file.fileno())
 
 
-def _open(path: Path, name: str) -> IO[bytes]:
+def _file(path: Path, name: str) -> Path:
     if not (path / name).is_file():  # to open a pipe would hang
-        raise FileNotFoundError(f"The replay buffer in {path} cannot be loaded. The file {name} is missing.")
-    return open(path / name, "rb")
+        cause = f"The file {name} is missing." if path.is_dir() else "It is not a directory, as `save` writes."
+        raise FileNotFoundError(f"The replay buffer in {path} cannot be loaded. {cause}")
+    return path / name

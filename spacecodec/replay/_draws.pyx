@@ -114,7 +114,7 @@ cdef cnp.ndarray tree_of_whole(Ring ring, const double* sums, Py_ssize_t frames)
             (<double*>tree.data)[node] = 1 if sums == NULL else sums[node]
     sum_all(<double*>tree.data, ring.capacity)
     if tree[1] == 0:
-        raise ValueError(f"No transition that can be drawn still has its {frames} frames. Raise the `capacity`.")
+        raise ValueError(f"No transition{'' if sums == NULL else ' with a priority'} still has its {frames} frames.")
     return tree
 
 
@@ -157,7 +157,6 @@ cdef void add_up(
     """All returns grow by a step at a time, so that their misses of the cache overlap."""
     cdef Py_ssize_t i, j, step, position, width = ring.rewards.width // sizeof(double)
     cdef double* stored = <double*>ring.rewards.bases[0]
-    cdef bint has_grown = True
     for i in range(count):
         last[i], discounts[i] = first[i], gamma
     for step in range(1, n_step):

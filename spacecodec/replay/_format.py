@@ -113,8 +113,7 @@ class Saved:
     """Making one checks every file, and changes nothing."""
 
     def __init__(self, ring: Ring, text: bytes, open_file: Open) -> None:
-        self.ring, self.manifest, self.open = ring, parse(text), open_file
-        self.starts: dict[str, int] = {}
+        self.ring, self.manifest, self.open, self.starts = ring, parse(text), open_file, dict[str, int]()
         try:
             self._check()
         except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -124,7 +123,7 @@ class Saved:
         ring, manifest = self.ring, self.manifest
         check_alike(manifest["spaces"], _spaces(ring), "the saved one")
         self.count, self.total, self.added = manifest["transitions"], manifest["observations"], manifest["added"]
-        self.reward_shape, self.highest = tuple(manifest["reward_shape"]), manifest["highest_priority"]
+        self.reward_shape, self.highest = tuple(manifest["reward_shape"]), float(manifest["highest_priority"])
         counts = [self.count, self.total, self.added, *self.reward_shape]
         if not all(type(each) is int and 0 <= each < 2**62 for each in counts) or self.count > min(counts[1:3]):
             raise ValueError(f"The manifest's counts are impossible: {counts}.")

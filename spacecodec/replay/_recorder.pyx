@@ -29,7 +29,7 @@ cdef class Recorder:
     cdef Ring ring
     cdef object space, extras
     cdef int64_t writer
-    cdef list held  # by environment, the batch that has its action until the result comes, or None
+    cdef list held  # by environment, the batch that has its action until the row comes; False if that is in doubt
     cdef list rows  # its row in that
     cdef cnp.ndarray own_flags
 
@@ -44,7 +44,12 @@ cdef class Recorder:
         cdef Reader packed = reader(out.data, out.size)
         self.extras = tree.unpack_batch(&packed, get_count(&packed))  # a copy, as the caller may go on changing them
 
-    def hold(self, actions, cnp.ndarray env_ids):
+    def before_resets(self, env_ids):
+        """One that fails gives no row, but may have left the episode."""
+        for env_id in env_ids.tolist():
+            self.held[env_id] = False
+
+    def before_steps(self, actions, cnp.ndarray env_ids):
         cdef Py_ssize_t row, env_id
         if not env_ids.shape[0]:
             return
@@ -58,7 +63,8 @@ cdef class Recorder:
                     f"The replay buffer's environment {env_id} is in an episode that `start` or another wrapper has "
                     "opened. Call `reset()` to take it over."
                 )
-            self.held[env_id], self.rows[env_id] = choices, row
+            # After an action that got no row, nobody knows where the environment stands.
+            self.held[env_id], self.rows[env_id] = choices if self.held[env_id] is None else False, row
         self.extras = None
 
     def update(self, Results results not None):
@@ -77,7 +83,7 @@ cdef class Recorder:
         try:
             if results.rewards is not None:
                 truncated = as_flags("truncations", results.truncations, count)
-                rewards = ring.stage_rewards(results.rewards, count)
+                rewards = ring.stage_rewards(results.rewards, count) if results.all_kinds & IS_TRANSITION else None
             ring.reserve(count + len(rows))
             for row in range(count):
                 env_id, kind, slot = id_at(results, row), kind_at(results, row), NONE
@@ -105,7 +111,7 @@ cdef class Recorder:
         """Returns the slot for what the step led to. If its start or its action went unseen, recording begins here."""
         if kind & (STARTS_EPISODE | AFTER_END) == STARTS_EPISODE | AFTER_END:  # after a reset that gave no row
             return self.ring.open(env_id, NONE, self.writer)
-        if cursor_of(self.ring, env_id).writer != self.writer or self.held[env_id] is None:
+        if cursor_of(self.ring, env_id).writer != self.writer or not self.held[env_id]:
             return self.ring.open(env_id, LOST, self.writer)
         self.ring.choices.write_row(self.held[env_id], self.rows[env_id], self.ring.head)
         self.ring.rewards.write_row(rewards, row, self.ring.head)

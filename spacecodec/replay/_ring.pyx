@@ -132,8 +132,8 @@ cdef class Ring:
             for env_id in (<int64_t*>ids.data)[:count]:
                 if cursor_of(self, env_id).has_ended or cursor_of(self, env_id).writer:
                     raise ValueError(
-                        f"Environment {env_id} has no episode to add to. Give `start` its first observation: "
-                        "at the outset, after `load`, and after each termination or truncation."
+                        f"Environment {env_id} has no episode to add to. Give `start` its first observation: at the "
+                        "outset, after each termination or truncation, after `load`, and to take over from a wrapper."
                     )
             for row in range(count):
                 env_id = (<int64_t*>ids.data)[row]
@@ -154,16 +154,19 @@ cdef class Ring:
         return extras
 
     cdef Columns stage_rewards(self, rewards, Py_ssize_t count):
-        """The first transition decides whether they are vectors."""
+        """The first transition decides whether they are vectors, which a column of numbers is not."""
         if self.count == 0:
             shape = numbers_of("rewards", NUMBER, rewards).shape
             shape = shape[1:] if count != 1 or shape[:1] == (1,) else shape
+            shape = () if np.prod(shape) == 1 else shape
             self.rewards = self.rewards if shape == self.rewards.space["rewards"].shape else self.new_rewards(shape)
         return self.rewards.stage((rewards,), count)
 
     cdef int reserve(self, Py_ssize_t count) except -1:
         """Make sure of `count` free slots."""
-        return self.observations.grow(self.fresh + count - self.freed)
+        while self.observations.size < self.fresh + count - self.freed:  # a signal's handler may add meanwhile
+            self.observations.grow(self.fresh + count - self.freed)
+        return 0
 
     cdef int64_t open(self, Py_ssize_t env_id, int32_t previous, int64_t writer) except -1:
         """Cut the environment's episode off, if it is running, and open another. Returns the slot to fill."""
@@ -224,7 +227,7 @@ cdef class Ring:
                 if not 0 <= (priority := (<double*>given.data)[i]) <= most:
                     raise ValueError(f"A priority must be a number from 0 to {most}, got {priority}.")
                 if not NONE <= (<int64_t*>listed.data)[i] < self.added:
-                    raise ValueError(f"No draw has given the id {(<int64_t*>listed.data)[i]}. Pass a batch's `ids`.")
+                    raise ValueError(f"The buffer has had no transition with the id {np.ravel(listed)[i]}.")
             sums = self.priorities()
             for i in range(count):
                 rank, priority = (<int64_t*>listed.data)[i] - (self.added - self.count), (<double*>given.data)[i]

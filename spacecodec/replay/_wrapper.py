@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from spacecodec._codec.messages import show
 from spacecodec._codec.stored import check_alike, describe
 from spacecodec.replay._buffer import ReplayBuffer
@@ -31,13 +28,11 @@ class RecordTransitions(Wrapper):
         check_alike(own, describe({"observations": replay.observation_space, "actions": replay.action_space}), "`envs`")
         self.replay = replay
         self._recorder = Recorder(replay._ring, replay.observation_space, getattr(self.unwrapped, "_own_flags", None))
+        self._relay.listener = self._recorder
 
     def record(self, /, **extras: Any) -> None:
         """Give what goes with the next actions: a batch for each of the buffer's `extras`, with the actions' rows."""
         self._recorder.record(extras)
-
-    def _hold(self, actions: Any, env_ids: NDArray[np.int64]) -> None:
-        self._recorder.hold(actions, env_ids)
 
     def _update(self, results: Any) -> None:
         self._recorder.update(results)

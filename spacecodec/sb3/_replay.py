@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +13,7 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from spacecodec import replay, take
+from spacecodec import LayoutError, replay, take
 
 VERSION = 1
 _ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -44,7 +45,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if n_steps != 1 and "discounts" not in ReplayBufferSamples._fields:
             raise ValueError("`n_steps` needs Stable-Baselines3 2.7 or later.")
         if n_steps < 1 or (n_steps > 1 and gamma is None):
-            raise ValueError(f"`n_steps` must be 1, or more and with the algorithm's `gamma`, got {n_steps}.")
+            raise ValueError(
+                f"`n_steps` is {n_steps}. It must be at least 1, and above 1 it needs a `gamma` beside it."
+            )
         size = max(int(buffer_size) // n_envs, 1)
         buffers.BaseBuffer.__init__(self, size, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage, self.handle_timeout_termination = False, handle_timeout_termination
@@ -60,7 +63,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """Its spaces have the shapes and dtypes of the original's arrays."""
         actions = spaces.Box(0, 1, (self.action_dim,), self._maybe_cast_dtype(self.action_space.dtype))  # type: ignore[arg-type]
         observations = _as_boxes(self.observation_space, self.obs_shape)
-        return replay.ReplayBuffer(observations, actions, self.buffer_size * self.n_envs, self.n_envs, seed=seed)
+        try:
+            return replay.ReplayBuffer(observations, actions, self.buffer_size * self.n_envs, self.n_envs, seed=seed)
+        except LayoutError as error:
+            raise LayoutError(re.sub("`capacity`.*", "`buffer_size`.", str(error))) from None
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
         """Add a step of each environment: from `obs` by `action` to `next_obs`, which is the last if it is `done`."""

@@ -19,6 +19,7 @@ def with_rows(rows: NDArray[np.intp], batch: Any, others: Any) -> NDArray[Any]: 
 @final
 class WrapperRelay(Relay):
     given_space: Space[Any]
+    listener: Any
     def __init__(self, wrapper: VectorEnv[Any, Any, Any], overridden: Collection[str]) -> None: ...
     @property
     def env_ids(self) -> NDArray[np.int64]: ...

@@ -185,12 +185,13 @@ cdef class WrapperRelay(Relay):
 
     cdef RowTracker tracker
     cdef public object given_space  # of the observations that the wrapper's methods get
+    cdef public object listener  # which is told of steps and resets just before they go down, or None
     cdef readonly object env_ids  # of the rows that the running method got
     cdef object repeated  # a mask of those that it has had before, or True or False for all; None outside a step
 
     cdef object mask  # of the latest reset
     cdef set reachable  # names that nothing stands in the way of
-    cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update, has_hold
+    cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update
     cdef bint has_finals, has_checked_actions, has_checked_observations, has_checked_rewards, has_checked_mask
     cdef readonly bint follows_episodes
 
@@ -203,7 +204,6 @@ cdef class WrapperRelay(Relay):
         self.has_rewards, self.has_infos = "rewards" in overridden, "infos" in overridden
         self.has_on_reset, self.has_on_step = "on_reset" in overridden, "on_step" in overridden
         self.has_update, self.has_finals = "_update" in overridden, mode is AutoresetMode.SAME_STEP
-        self.has_hold = "_hold" in overridden
         self.follows_episodes = self.has_on_reset or self.has_on_step or self.has_update
 
     @property
@@ -225,7 +225,7 @@ cdef class WrapperRelay(Relay):
                 raise AttributeError(reason)
             self.reachable.add(name)
         if self.tracker.source is None and name in ("step", "step_async", "step_wait", "reset_wait"):
-            return partial(self.tracker.watch, getattr(layer.env, name), name == "step_async")
+            return partial(self.tracker.watch, getattr(layer.env, name))
         return getattr(layer.env, name)
 
     cpdef start_reset(self, method, seed, options):
@@ -237,22 +237,34 @@ cdef class WrapperRelay(Relay):
                 self.has_checked_mask = True
         self.tracker.begin()
         self.tracker.resets_unseen = False
+        rows = slice(None) if mask is None else slice(0)  # a mask of another shape will be refused
+        if np.shape(mask) == (len(self.everyone),):
+            rows = np.asarray(mask, bool)
+        self.announce_resets(self.everyone[rows])
         try:
             given = method(seed=seed, options=options)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt):  # `reset_wait` may follow
                 self.mask = mask
-            if mask is None or np.shape(mask) == (len(self.everyone),):  # any other has been refused
-                self.tracker.note_failure(error, slice(None) if mask is None else np.asarray(mask, bool))
+            self.tracker.note_failure(error, rows)
             raise
         self.mask = mask
         return given
 
+    cpdef send_reset(self, method, cnp.ndarray env_ids, seed, options):
+        self.announce_resets(env_ids)
+        Relay.send_reset(self, method, env_ids, seed, options)
+
+    cdef int announce_resets(self, cnp.ndarray env_ids) except -1:
+        if self.listener is not None:
+            self.listener.before_resets(env_ids)
+        return 0
+
     cdef int prepare_step(self, layer, actions, cnp.ndarray env_ids) except -1:
         if self.follows_episodes:
             self.tracker.catch_up(layer, actions, env_ids)
-        if self.has_hold and not self.tracker.awaits_step:
-            layer._hold(actions, env_ids)
+        if self.listener is not None:
+            self.listener.before_steps(actions, env_ids)
         return 0
 
     cpdef pass_actions_down(self, layer, actions, cnp.ndarray env_ids):

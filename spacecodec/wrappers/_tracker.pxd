@@ -28,7 +28,6 @@ cdef class RowTracker:
     cdef cnp.ndarray counts  # of the rows that each environment has made. Without a `source`, we keep them
     cdef cnp.ndarray seen  # what `counts` were at the wrapper's last rows, or None before its first call
     cdef Py_ssize_t size  # how many of the wrapper's rows are one environment's, as over AgentsAsEnvs
-    cdef bint awaits_step  # without a `source`: `step_async` has begun one, so that the next will be refused
     cdef bint resets_unseen  # the wrapper has a `reset` of its own, which so far has gone round ours
 
     cdef int connect(self, object wrapper) except -1

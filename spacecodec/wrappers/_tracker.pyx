@@ -68,7 +68,6 @@ cdef class RowTracker:
     cdef int note_arrival(self, object wrapper, cnp.ndarray env_ids) except -1:
         cdef int64_t env_id
         self.reconnect_if_stale(wrapper)
-        self.awaits_step = False
         for env_id in (<int64_t*>env_ids.data)[:env_ids.shape[0] if self.source is None else 0]:
             if 0 <= env_id < self.counts.shape[0]:
                 (<uint32_t*>self.counts.data)[env_id] += 1
@@ -84,14 +83,12 @@ cdef class RowTracker:
                 seen[env_id] = (<uint32_t*>self.counts.data)[env_id]
         return 0
 
-    def watch(self, method, bint starts_step, argument):
+    def watch(self, method, argument):
         try:
-            result = method(argument)
+            return method(argument)
         except BaseException as error:
             self.note_failure(error, slice(None))
             raise
-        self.awaits_step = starts_step
-        return result
 
     cdef int note_failure(self, object error, object rows) except -1:
         """Another library does not say how far a call got, so each of its environments may have made a row."""

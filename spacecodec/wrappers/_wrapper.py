@@ -19,7 +19,7 @@ from spacecodec.vector.base.layer import Env, Layer, autoreset_mode, obstacle
 from spacecodec.wrappers import _state
 from spacecodec.wrappers._relay import Results, WrapperRelay
 
-_HOOKS = ("actions", "observations", "rewards", "infos", "on_reset", "on_step", "_hold", "_update")
+_HOOKS = ("actions", "observations", "rewards", "infos", "on_reset", "on_step", "_update")
 
 
 class Wrapper(Layer, VectorWrapper):
@@ -68,9 +68,6 @@ class Wrapper(Layer, VectorWrapper):
 
         Where a step ended an episode, the observation and the infos are its last, under same-step autoreset too.
         """
-
-    def _hold(self, actions: Any, env_ids: NDArray[np.int64]) -> None:
-        """Gets the caller's actions just before they go down, once no earlier ones of `env_ids` await their rows."""
 
     def _update(self, results: Results) -> None:
         """For the wrappers whose state is compiled. It sees every row, before the methods above do."""

@@ -118,8 +118,10 @@ def test_what_it_cannot_honour_is_refused():
     make = partial(ReplayBuffer, 10, PLAIN, ARM)
     with pytest.raises(ValueError, match="Leave out `optimize_memory_usage`"):
         make(optimize_memory_usage=True)
-    with pytest.raises(ValueError, match="with the algorithm's `gamma`"):
+    with pytest.raises(ValueError, match="needs a `gamma`"):
         make(n_steps=3)
+    with pytest.raises(ValueError, match=r"RAM has room .* Lower the `buffer_size`\.$"):
+        ReplayBuffer(10**9, spaces.Box(0, 255, (999, 999), np.uint8), ARM)
     with pytest.raises(AttributeError, match="no `next_observations`: each observation is stored once"):
         make().next_observations  # noqa: B018
     with pytest.raises(NotImplementedError, match="Use `sample`"):

@@ -1,6 +1,7 @@
 import psutil
 import pytest
 
+from spacecodec._os.cgroups import memory_limits
 from spacecodec._os.cores import has_quota_for, usable_cores
 
 
@@ -28,3 +29,17 @@ def test_processes_may_spin_only_within_the_quota(tmp_path, quota, verdicts):
     (tmp_path / "cgroup").write_text("0::/\n")
     (tmp_path / "cpu.max").write_text(f"{quota} 100\n")
     assert [has_quota_for(count, tmp_path / "cgroup", tmp_path) for count in (1, 10_000)] == verdicts
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/a/b", {"a/memory.max": "4096", "a/b/memory.max": "max"}),
+        ("3:cpu:/a\n4:memory:/a", {"memory/a/memory.limit_in_bytes": "4096", "cpu/a/memory.limit_in_bytes": "1"}),
+    ],
+)
+def test_a_containers_limit_of_memory_is_found(tmp_path, membership, files):
+    for name, text in {**files, "cgroup": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert memory_limits(tmp_path / "cgroup", tmp_path) == [4096]

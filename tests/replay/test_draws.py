@@ -21,7 +21,7 @@ def test_every_kind_of_draw_equals_the_oracle(observation_space, action_space, e
     capacity, num_envs = random.choice([1, 2, 7, 16]), random.integers(1, 5)
     replay = ReplayBuffer(observation_space, action_space, capacity, num_envs, extras=extras, seed=seed)
     oracle = Oracle(observation_space, action_space, capacity, extras)
-    for call, _ in enumerate(fill(replay, oracle, random, 60, [(), (), (1,), (2, 3)][seed % 4])):
+    for call, _ in enumerate(fill(replay, oracle, random, 60, [(), (), (2,), (2, 3)][seed % 4])):
         if call % 6 == 0:
             oracle.check_draws(replay, random)
 
@@ -106,7 +106,7 @@ def test_a_new_transition_has_the_highest_priority_so_far_and_an_overwritten_id_
     ("ids", "priorities", "message"),
     [
         *[([0, 1], [9, wrong], "must be a number from 0") for wrong in (-1, np.inf, np.nan, 1e300)],
-        ([0, 3], [9, 1], "No draw has given the id 3"),
+        ([0, 3], [9, 1], "no transition with the id 3"),
         ([0, 1], [9], r"shapes are \(1,\) and \(2,\)"),
         ([0.5, 1], [9, 1], "0.5"),
         ([0, 1], ["9", "1"], "priorities"),

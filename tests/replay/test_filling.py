@@ -79,6 +79,13 @@ def test_one_environment_may_leave_out_the_axis_of_the_batch():
     assert_same(replay.sample(1)[:5], expected)
 
 
+def test_a_column_of_rewards_is_no_vector():
+    replay = ReplayBuffer(NUMBER, NUMBER, 9, 2)
+    replay.start([0, 0])
+    replay.add(*[[[1], [1]]] * 5)
+    assert_same(replay.sample(3).rewards, np.ones(3))
+
+
 def test_a_target_has_the_shape_of_rewards_that_are_vectors():
     batch = filled(NUMBER, reward_shape=(4,))[0].sample(4, gamma=0.5)
     assert_same(batch.discounts * np.ones((4, 4)), np.repeat(0.5 * ~batch.terminations, 4).reshape(4, 4))
@@ -119,6 +126,43 @@ def test_a_buffer_in_files_draws_the_same_and_leaves_none_behind(space, tmp_path
     oracle.check_all(replay, n_step=2)
     del replay
     assert os.listdir(tmp_path / "new" / "folder") == []
+
+
+@pytest.mark.needs("changes to a mapped file")
+def test_the_directory_which_looks_empty_may_be_removed(tmp_path):
+    replay = ReplayBuffer(NUMBER, NUMBER, 50, directory=tmp_path / "files")
+    (tmp_path / "files").rmdir()
+    for step in range(50):
+        replay.start(step)
+        replay.add(0, 0, step + 1, True, False)
+    batch = replay.sample(99)
+    assert_same(batch.next_observations, batch.ids + 1)
+
+
+def test_a_signals_handler_may_add_while_the_buffer_grows():
+    replay = counting(400, 0, num_envs=1)
+
+    def play(episodes):
+        for _ in range(episodes):
+            replay.start(7)
+            replay.add(0, 0, 8, True, False)
+
+    def interrupt(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == "empty":
+            sys.setprofile(None)
+            play(21)
+
+    sys.setprofile(interrupt)
+    try:
+        while sys.getprofile() is interrupt:
+            replay.start(7)
+            if sys.getprofile() is interrupt:
+                replay.add(0, 0, 8, True, False)
+    finally:
+        sys.setprofile(None)
+    play(5)
+    batch = replay.sample(2000)
+    assert (set(batch.observations), set(batch.next_observations)) == ({7}, {8})
 
 
 def resident():

@@ -118,24 +118,74 @@ def test_a_restart_cuts_the_episode_off(make, mode):
     assert stored(envs.replay) == [(0, 1, 0, 1, 0, 1), *[(0, 1, *pair, 0, 0) for pair in after]]
 
 
-def test_an_error_loses_only_its_own_environments_step(make_both):
-    envs = recording(make_both(counters(2)))
+class Brittle(gymnasium.Wrapper):
+    """It can raise once the environment has already moved."""
+
+    breaks = False
+
+    def step(self, action):
+        return self.checked(super().step(action))
+
+    def reset(self, **arguments):
+        return self.checked(super().reset(**arguments))
+
+    def checked(self, result):
+        breaks, self.breaks = self.breaks, False
+        return fail() if breaks else result
+
+
+def test_a_step_that_raises_cuts_only_its_own_episode_off(make_both):
+    envs = recording(make_both([lambda make=make: Brittle(make()) for make in counters(2)]))
     envs.reset()
     envs.step([1, 1])
-    envs.call_each("arm", [("step", fail)], env_ids=[0])
+    envs.set_attr("breaks", True, env_ids=[0])
     with pytest.raises(KeyError, match="broke"):
         envs.step([2, 2])
     envs.step([3, 3])
-    rows = [(0, 1, 0, 1), (1, 1, 0, 1), (1, 1, 1, 2), (0, 1, 1, 3), (1, 1, 2, 3)]
-    assert [row[:4] for row in stored(envs.replay)] == rows
-    envs.unwrapped.step([4, 4])
+    envs.step([4, 4])
+    assert sorted(stored(envs.replay)) == [(0, 1, 0, 1, 0, 1), (0, 1, 3, 4, 0, 0)] + [
+        (1, 1, i, i + 1, 0, 0) for i in range(4)
+    ]
+
+
+@pytest.mark.parametrize("is_sent", [False, True])
+def test_a_reset_that_raises_cuts_the_episode_off(make_both, is_sent):
+    envs = recording(make_both([lambda: Brittle(Counter())]))
+    envs.reset()
+    envs.step([1])
+    envs.set_attr("breaks", True)
+    with pytest.raises(KeyError, match="broke"):
+        (envs.send_reset(), envs.recv()) if is_sent else envs.reset()
+    envs.step([2])
+    envs.step([3])
+    assert stored(envs.replay) == [(0, 1, 0, 1, 0, 1), (0, 2, 1, 3, 0, 0)]
+    envs.unwrapped.step([4])
     with pytest.raises(ResetNeeded, match="RecordTransitions has missed a result"):
-        envs.step([5, 5])
+        envs.step([5])
 
 
-@pytest.mark.parametrize("cls", [in_process, partial(gymnasium.vector.AsyncVectorEnv, context=QUICK)])
-def test_neither_a_refused_step_nor_the_caller_changes_an_action_that_is_under_way(cls):
-    with wrappers.RecordEpisodeStatistics(inner := recording(cls(counters(1)))) as envs:
+def test_over_gymnasium_a_refused_step_is_never_taken_for_the_one_under_way():
+    beneath = wrappers.RecordEpisodeStatistics(gymnasium.vector.AsyncVectorEnv(counters(1), context=QUICK))
+    with recording(beneath) as envs:
+        envs.reset()
+        envs.step_async([1])
+        with pytest.raises(AlreadyPendingCallError):
+            envs.step_async([2])
+        envs.step_wait()
+        envs.step([3])
+    assert stored(envs.replay) == [(0, 1, 1, 3, 0, 0)]
+
+
+def test_the_plain_0_of_gymnasiums_autoreset_need_not_be_a_vector():
+    with recording(gymnasium.vector.AsyncVectorEnv([partial(Objectives, 7, 1)], context=QUICK)) as envs:
+        envs.reset()
+        for _ in range(3):
+            envs.step([4])
+    assert envs.replay.sample(1).rewards.tolist() == [[2, 7]]
+
+
+def test_neither_a_refused_step_nor_the_caller_changes_an_action_that_is_under_way():
+    with wrappers.RecordEpisodeStatistics(inner := recording(in_process(counters(1)))) as envs:
         envs.reset()
         envs.step_async(actions := np.array([1]))
         actions[:] = 2

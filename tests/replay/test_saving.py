@@ -163,7 +163,9 @@ def the_manifest(path):
 TEXT = "observations['text']"
 DAMAGES = {
     "rewards-.* is missing": lambda path: last_file(path).unlink(),
-    "manifest.json is missing": shutil.rmtree,
+    "manifest.json is missing": lambda path: the_manifest(path).unlink(),
+    "not a directory": shutil.rmtree,
+    "not as `save` writes it: TypeError": setting(highest_priority=[]),
     "of rewards, is cut short": changing(last_file, lambda data: data[:-1]),
     "of rewards, is cut short or altered": changing(last_file, lambda data: data[:-1] + bytes([data[-1] ^ 1])),
     "manifest.json is not JSON": changing(the_manifest, lambda data: data[:-9]),
@@ -216,7 +218,7 @@ def test_other_spaces_are_refused(tmp_path, space, options, message):
 def test_a_directory_that_is_no_saved_buffer_is_left_alone(tmp_path, name):
     (tmp_path / name).write_text("{}")
     for path in (tmp_path, tmp_path / name):
-        with pytest.raises(FileExistsError, match="leaves it alone" if path.is_dir() else name):
+        with pytest.raises(FileExistsError, match="is not a saved buffer" if path.is_dir() else name):
             counting(5, 3).save(path)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "{}")]
 
@@ -303,6 +305,34 @@ def test_neither_a_second_writer_nor_a_signals_handler_can_come_between(tmp_path
         print(len(replay))
     """
     assert run_python(script(tmp_path, source), str(tmp_path / "saved")).stdout.split() == ["refused", "3"]
+
+
+def test_a_load_that_another_save_overtakes_gives_the_newer_one(tmp_path):
+    source = """
+        import sys
+        from tests.replay.oracle import counting
+
+        def overtake(event, arguments):
+            if event == "open" and "actions-" in str(arguments[0]):
+                opened.append(event)
+                if len(opened) == 2:  # it has been checked, and is now to be read
+                    counting(9, 5).save(sys.argv[1])
+
+        replay, opened = counting(9, 3), []
+        replay.save(sys.argv[1])
+        sys.addaudithook(overtake)
+        replay.load(sys.argv[1])
+        print(len(replay))
+    """
+    assert run_python(script(tmp_path, source), str(tmp_path / "saved")).stdout.split() == ["5"]
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    counting(9, 3, directory="~/files").save("~/saved")
+    (replay := counting(9, 0)).load("~/saved")
+    assert (len(replay), sorted(os.listdir(tmp_path))) == (3, ["files", "saved"])
 
 
 def test_saving_and_loading_make_no_second_copy(tmp_path):
