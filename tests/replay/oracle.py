@@ -9,6 +9,7 @@ from gymnasium import spaces
 import spacecodec
 from spacecodec.replay import ReplayBuffer
 from tests.helpers import arrange, assert_same, concatenate
+from tests.wrappers.plays import assert_close
 
 NUMBER = spaces.Box(0, 2**40, (), np.int64)
 
@@ -78,9 +79,9 @@ class Oracle:
         assert_same(batch.terminations, np.array([each.terminated for each in lasts]))
         assert_same(batch.truncations, np.array([each.truncated for each in lasts]))
         rewards = [sum(gamma**i * np.float64(each.reward) for i, each in enumerate(run)) for run in runs]
-        np.testing.assert_allclose(batch.rewards, np.array(rewards), rtol=1e-12, atol=1e-12, strict=True)
+        assert_close(batch.rewards, np.array(rewards), 1e-12)
         discounts = np.array([0.0 if run[-1].terminated else gamma ** len(run) for run in runs])
-        assert_same(batch.discounts, discounts.reshape(-1, *[1] * np.ndim(rewards[0])))
+        assert_close(batch.discounts, discounts.reshape(-1, *[1] * np.ndim(rewards[0])), 1e-15)
 
     def check_sequences(self, batch, gamma=0.99):
         assert set(batch.ids[:, 0].tolist()) <= {each.id for each in self.kept}

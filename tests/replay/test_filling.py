@@ -140,29 +140,27 @@ def test_the_directory_which_looks_empty_may_be_removed(tmp_path):
 
 
 def test_a_signals_handler_may_add_while_the_buffer_grows():
-    replay = counting(400, 0, num_envs=1)
+    replay, zeros, interrupts = ReplayBuffer(NUMBER, NUMBER, 700, 100), np.zeros(100, int), []
 
-    def play(episodes):
-        for _ in range(episodes):
-            replay.start(7)
-            replay.add(0, 0, 8, True, False)
+    def play():
+        replay.add(zeros, zeros, zeros + 8, zeros + 1, zeros)
+        replay.start(zeros + 7)
 
     def interrupt(frame, event, argument):
-        if event == "call" and frame.f_code.co_name == "empty":
-            sys.setprofile(None)
-            play(21)
+        if event == "call" and frame.f_code.co_name == "empty" and not interrupts:
+            interrupts.append(event)
+            replay.start(zeros + 7)
+            play()
 
+    replay.start(zeros + 7)
     sys.setprofile(interrupt)
     try:
-        while sys.getprofile() is interrupt:
-            replay.start(7)
-            if sys.getprofile() is interrupt:
-                replay.add(0, 0, 8, True, False)
+        for _ in range(6):
+            play()
     finally:
         sys.setprofile(None)
-    play(5)
-    batch = replay.sample(2000)
-    assert (set(batch.observations), set(batch.next_observations)) == ({7}, {8})
+    batch = replay.sample(5000)
+    assert (interrupts, set(batch.observations), set(batch.next_observations)) == (["call"], {7}, {8})
 
 
 def resident():

@@ -1,6 +1,6 @@
 """RecordTransitions against a plain loop over what the caller received."""
 
-from functools import partial
+from functools import cache, partial
 
 import gymnasium
 import numpy as np
@@ -32,8 +32,9 @@ def recording(envs, capacity=1000, **options):
 def follow(envs, oracle, seed, **options):
     """Play, and fill the oracle from the flags and the mode alone."""
     mode, ended = envs.metadata["autoreset_mode"], set()
+    batch_space = cache(partial(gymnasium.vector.utils.batch_space, envs.single_observation_space))
     for batch in play(envs, seed, **options):
-        space = gymnasium.vector.utils.batch_space(envs.single_observation_space, max(len(batch.env_ids), 1))
+        space = batch_space(len(batch.env_ids))
         for row, (env_id, observation) in enumerate(
             zip(batch.env_ids, iterate(space, batch.observations), strict=True)
         ):

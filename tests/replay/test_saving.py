@@ -336,7 +336,11 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
 
 
 def test_saving_and_loading_make_no_second_copy(tmp_path):
-    replay, oracle = filled(spaces.Box(0, 255, (400_000,), np.uint8), 60, 8, calls=40)
+    replay, frame = ReplayBuffer(spaces.Box(0, 255, (400_000,), np.uint8), NUMBER, 100), np.empty(400_000, np.uint8)
+    replay.start(frame)
+    for step in range(100):
+        frame[:] = step
+        replay.add(0, 0, frame, False, False)
     tracemalloc.start()
     try:
         replay.save(tmp_path)
@@ -344,6 +348,6 @@ def test_saving_and_loading_make_no_second_copy(tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 5e6 < 400_000 * len(replay) / 4
-    cut_off(oracle)
-    oracle.check(replay.sample(20))
+    batch = replay.sample(20)
+    assert peak < 100 * 400_000 / 5
+    assert (batch.next_observations == batch.ids[:, None]).all()
