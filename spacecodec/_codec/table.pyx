@@ -27,7 +27,7 @@ from spacecodec.errors import EncodeError
 cnp.import_array()
 
 cdef enum:
-    TILE_BYTES = 32 << 10  # of slots that are copied leaf by leaf while they stay in the cache
+    TILE_BYTES = 16 << 10  # of slots that are copied leaf by leaf while they stay in the cache
     MAX_TILE = 64
     PAGE_BYTES = 4096
     CACHED_BYTES = 4 << 20  # a batch that is larger would only push other things out of the cache

@@ -101,12 +101,14 @@ static inline void sc_zero_by_page(char *data, size_t size, size_t page) {
 #include <emmintrin.h>
 static inline void sc_stream(char *target, const char *source, size_t size, const char *next) {
     size_t at = (0 - (uintptr_t)target) % 16;
-    memcpy(target, source, at < size ? at : size);
-    for (; at + 64 <= size; at += 64) {
+    if (at) memcpy(target, source, at < size ? at : size);
+    for (; at + 16 <= size && (uintptr_t)(target + at) % 64; at += 16)
+        _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const __m128i *)(source + at)));
+    for (; at + 64 <= size; at += 64) { /* a whole line of the cache at a time */
         const __m128i *from = (const __m128i *)(source + at);
         __m128i a = _mm_loadu_si128(from), b = _mm_loadu_si128(from + 1);
         __m128i c = _mm_loadu_si128(from + 2), d = _mm_loadu_si128(from + 3), *to = (__m128i *)(target + at);
-        sc_prefetch(next + at);
+        _mm_prefetch(next + at, _MM_HINT_NTA);
         _mm_stream_si128(to, a), _mm_stream_si128(to + 1, b), _mm_stream_si128(to + 2, c), _mm_stream_si128(to + 3, d);
     }
     for (; at + 16 <= size; at += 16)
