@@ -23,7 +23,7 @@ COLOURS = {
 
 def draw(results, cores):
     plt.rcParams.update({"font.size": 9, "svg.hashsalt": "spacecodec", "svg.fonttype": "none"})
-    figure, grid = plt.subplots(2, 4, figsize=(11, 5.6), sharey=True, layout="constrained")
+    figure, grid = plt.subplots(3, 3, figsize=(11, 8), sharey=True, layout="constrained")
     for axes, (workload, rates) in zip(grid.flat, results.items(), strict=True):
         values = [rates.get(name, 0) for name in COLOURS]
         bars = axes.barh(list(COLOURS), values, color=COLOURS.values())

@@ -18,10 +18,11 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.timing import rate, settle_allocator, step_tianshou
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import BATCHED, WORKLOADS, batched_cartpole
 
 # EnvPool has its own rewrites of these. Its Pong is set to what ALE/Pong-v5 does.
 ENVPOOL_TASKS = {
+    "batched": ("CartPole-v1", {}),
     "cartpole": ("CartPole-v1", {}),
     "cheetah": ("HalfCheetah-v5", {}),
     "minigrid": ("MiniGrid-DoorKey-8x8-v0", {}),
@@ -156,17 +157,59 @@ def envpool(workload, *_):
     import envpool
 
     task, options = ENVPOOL_TASKS[workload.partition("-")[0]]
-    size = len(WORKLOADS[workload])
+    size = BATCHED.get(workload) or len(WORKLOADS[workload])
     envs = envpool.make_gymnasium(task, num_envs=size, **options)
     envs.reset()
     return Contender(envs.step, envs.action_space, size)
+
+
+def batched(name, size, workers):
+    """The libraries that can put a batched simulator in each worker, and Gymnasium with it in this process."""
+    if name == "spacecodec":
+        from spacecodec.vector import make_vec
+
+        return of_gymnasium(make_vec("CartPole-v1", size, "vector_entry_point"), None, False)
+    if name == "pufferlib":
+        return pufferlib_batched(size, *workers)
+    return of_gymnasium(batched_cartpole(size // workers if name == "limit" else size), None, False)
+
+
+def pufferlib_batched(size, workers, groups):
+    os.chdir(tempfile.mkdtemp())
+    from pufferlib import PufferEnv, vector
+
+    class Shard(PufferEnv):
+        def __init__(self, buf=None, seed=None):
+            self.env, self.num_agents = batched_cartpole(size // workers), size // workers
+            self.single_observation_space = self.env.single_observation_space
+            self.single_action_space = self.env.single_action_space
+            super().__init__(buf)
+
+        def reset(self, seed=None):
+            self.observations[:] = self.env.reset(seed=seed)[0]
+            return self.observations, []
+
+        def step(self, actions):
+            results = self.observations, self.rewards, self.terminals, self.truncations
+            for result, batch in zip(results, self.env.step(actions), strict=False):
+                result[:] = batch
+            return *results, []
+
+        def close(self):
+            pass
+
+    options = {"num_envs": workers, "num_workers": workers, "batch_size": workers // groups, "overwork": True}
+    envs = vector.make(Shard, backend=vector.Multiprocessing, **options)
+    envs.reset()
+    return Contender(envs.step, envs.single_action_space, size // groups)
 
 
 def stepping(contender):
     """A function that steps at random, and how many environment steps that is."""
     step, space, size = contender[:3]
     space.seed(0)
-    actions = itertools.cycle([np.array([space.sample() for _ in range(size)]) for _ in range(61)])
+    pool, random = np.array([space.sample() for _ in range(4096)]), np.random.default_rng(0)
+    actions = itertools.cycle([random.choice(pool, size) for _ in range(61)])
     return lambda: step(next(actions)), size
 
 
@@ -201,6 +244,8 @@ def limit(workload, cores):
 
 
 def prepare(name, setting, workload):
+    if workload in BATCHED and name != "envpool":
+        return stepping(batched(name, BATCHED[workload], setting))
     if name == "limit":
         return limit(workload, setting)
     trains = workload.startswith("ppo-")

@@ -1,7 +1,7 @@
 """The same workloads on every peer: python -m benchmarks.peers [--once] [--save] [WORKLOAD ...]
 
 A peer is taken from .venv-NAME if that exists (`make peers` makes them), or else from this Python, or is skipped.
-`--save` writes benchmarks/results.json, which the chart and the manual's table are made from.
+`--save` writes these rows of benchmarks/results.json, which the chart and the manual's table are made from.
 """
 
 import argparse
@@ -15,24 +15,24 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.contenders import ENVPOOL_TASKS
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import BATCHED, WORKLOADS
 from spacecodec._os.cores import usable_cores
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results.json"
 CORES = usable_cores()
 PYTHON_PEERS = ["Gymnasium async", "Stable-Baselines3", "Tianshou subproc", "Tianshou shmem", "TorchRL", "PufferLib"]
-ROWS = [*WORKLOADS, "ppo-cheetah-16"]
+ROWS = [*WORKLOADS, "ppo-cheetah-16", *BATCHED]
 
 
 def contenders(workload):
     """For each, its library and the settings to try. The fastest setting counts."""
     stepped = workload.removeprefix("ppo-")
-    count = len(WORKLOADS[stepped])
+    count = BATCHED.get(workload) or len(WORKLOADS[stepped])
     # PufferLib's are its workers and the groups that they are split into; with two, it does not step in lock step.
     workers = [each for each in {CORES // 2, CORES, 2 * CORES} if each and count % each == 0]
     groups = (1, 2) if stepped == workload else (1,)
-    return {
+    table = {
         "Gymnasium async": ("gymnasium", ["async"]),
         "Gymnasium sync": ("gymnasium", ["sync"]),
         "Stable-Baselines3": ("stable_baselines3", [None]),
@@ -44,6 +44,9 @@ def contenders(workload):
         "spacecodec": ("spacecodec", [None]),
         "spacecodec auto": ("spacecodec", ["auto"]),
     }
+    if workload in BATCHED:  # the others cannot put this simulator in a worker
+        return {name: table[name] for name in ("Gymnasium sync", "PufferLib", "EnvPool", "spacecodec auto")}
+    return table
 
 
 def python_for(library):
@@ -88,7 +91,7 @@ def run(workload, pythons, rounds, seconds):
             if pythons[library] and settings:
                 tried = [[Runner(stack, pythons[library], library, repr(each), workload)] for each in settings]
                 teams[name] = max(tried, key=lambda team: max(measure(team, seconds) for _ in range(3)))
-        if workload in WORKLOADS:
+        if not workload.startswith("ppo-"):
             teams["limit"] = [Runner(stack, sys.executable, "limit", str(CORES), workload) for _ in range(CORES)]
         return [{name: measure(team, seconds) for name, team in teams.items()} for _ in range(rounds)]
 
@@ -98,10 +101,10 @@ def summarize(workload, table):
     print(workload, *(f"{name} {rate:,}" for name, rate in rates.items()), sep=" | ")
 
     def versus(baseline):
-        return statistics.median(max(row["spacecodec"], row["spacecodec auto"]) / baseline(row) for row in table)
+        return statistics.median(max(row.get("spacecodec", 0), row["spacecodec auto"]) / baseline(row) for row in table)
 
     def best_peer(row):
-        return max(row[name] for name in PYTHON_PEERS if name in row)
+        return max((row[name] for name in PYTHON_PEERS if name in row), default=row["Gymnasium sync"])
 
     print(f"    against the best Python peer {versus(best_peer):.2f}", end="")
     if "limit" in rates:
@@ -120,6 +123,7 @@ def main():
     rounds, seconds = (1, 0) if args.once else (11, 0.3)
     results = {name: summarize(name, run(name, pythons, rounds, seconds)) for name in args.workloads or ROWS}
     if args.save:
+        results = json.loads(RESULTS.read_text())["steps_per_second"] | results
         RESULTS.write_text(json.dumps({"cores": CORES, "steps_per_second": results}, indent=2) + "\n")
 
 

@@ -25,6 +25,7 @@ from benchmarks.workloads import (
     WORKLOADS,
     Playback,
     Sleeper,
+    batched_cartpole,
     cartpole,
     pendulum,
     pong,
@@ -36,7 +37,7 @@ from benchmarks.workloads import (
 from examples.evaluation import EPISODES, Reach, evaluate
 from spacecodec._os.cores import usable_cores
 from spacecodec._os.platform import SYSTEM
-from spacecodec.vector import AsyncVectorEnv
+from spacecodec.vector import AsyncVectorEnv, make_vec
 from spacecodec.wrappers import FlattenObservation, FrameStackObservation
 
 
@@ -179,6 +180,54 @@ class Scenarios:
         turns = [[cpu_seconds(envs, np.zeros(envs.num_envs, int)) for envs in both] for _ in range(4 * self._rounds)]
         figure = 1e9 * statistics.median(many - few for few, many in turns) / (counts[1] - counts[0])
         yield "nanoseconds of the caller's CPU for one more CartPole in a step", figure, None, 100
+
+    def shards(self):
+        def sharded(count):
+            return make_vec("CartPole-v1", count, "vector_entry_point")
+
+        for count in (512, 4096, 32768):
+            figure = self._steps_ratio(sharded(count), batched_cartpole(count))
+            yield f"NumPy's CartPole of {count:,} in shards, against one process", figure, int(count > 4096), None
+        envs = self._open(sharded(32768))
+        yield "the caller's CPU time for a step of 32,768, against the codec alone", self._over_codec(envs), None, 2
+
+        def cost(count):
+            began = time.perf_counter()
+            with sharded(count) as envs:
+                envs.reset(seed=0)
+                envs.step(np.zeros(count, int))
+                memory = sum(psutil.Process(process.pid).memory_full_info().uss for process in envs.processes)
+                return time.perf_counter() - began, memory
+
+        ratios = np.median([np.divide(cost(327680), cost(32768)) for _ in range(self._rounds // 3 + 1)], axis=0)
+        for name, figure in zip(("time to the first step", "memory of the workers"), ratios, strict=True):
+            yield f"{name} with 327,680 rows, against 32,768", figure, None, 10
+
+    def _over_codec(self, envs):
+        """The codec writes the actions and copies a result out. Both sleep during a step, which cools the caches."""
+        envs.reset(seed=0)
+        actions, inward, outward = envs.action_space.sample(), envs.single_action_space, envs.single_observation_space
+        requests, results = (spacecodec.allocate(space, envs.num_envs) for space in (inward, outward))
+        columns = envs.step(actions)[1:4]
+
+        def spent(*functions):
+            start = time.thread_time()
+            for function in functions:
+                function()
+            return time.thread_time() - start
+
+        def turn():
+            sending = spent(partial(envs.step_async, actions))
+            time.sleep(0.01)
+            ours = sending + spent(envs.step_wait)
+            sending = spent(partial(spacecodec.write_batch, inward, actions, requests))
+            envs.step_async(actions)
+            time.sleep(0.01)
+            codec = sending + spent(partial(spacecodec.read, outward, results, copy=True), *[c.copy for c in columns])
+            envs.step_wait()
+            return ours / codec
+
+        return statistics.median(turn() for _ in range(5 * self._rounds))
 
     def lending(self):
         lent, copied = (self._open(AsyncVectorEnv(WORKLOADS["cameras-16"], num_workers="auto")) for _ in range(2))

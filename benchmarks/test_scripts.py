@@ -19,6 +19,10 @@ def test_peers():
     assert "best Python peer" in run_python("-m", "benchmarks.peers", "--once", "cartpole-8", cwd=ROOT).stdout
 
 
+def test_peers_on_a_batched_simulator():
+    assert "spacecodec auto" in run_python("-m", "benchmarks.peers", "--once", "batched-32768", cwd=ROOT).stdout
+
+
 def test_replay_peers():
     output = run_python("-m", "benchmarks.replay_peers", "--once", "box", "filling", cwd=ROOT).stdout
     assert "Stable-Baselines3" in output

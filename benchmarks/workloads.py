@@ -98,6 +98,9 @@ def pursuit():
 
 cartpole = partial(gym.make, "CartPole-v1")
 pendulum = partial(gym.make, "Pendulum-v1")
+batched_cartpole = partial(gym.make_vec, "CartPole-v1", vectorization_mode="vector_entry_point")
+BATCHED = {"batched-32768": 32768}
+"""So many environments of that, which is one simulator in NumPy."""
 
 WORKLOADS = {
     "cartpole-8": [cartpole] * 8,

@@ -51,6 +51,6 @@ cdef inline bint starts_with(const void* memory, const Header* header) noexcept:
 
 
 cdef int write_slot(Layout layout, Region region, object value, Py_ssize_t slot, Writer aside) except -1
-cdef int write_slots(Layout layout, Region region, object batch, Selection selection) except -1
+cdef int write_slots(Layout layout, Region region, object batch, Selection selection, Writer aside=*) except -1
 cdef object read_slot(Layout layout, Region region, Py_ssize_t slot, bint copy)
 cdef object read_slots(Layout layout, Region region, Selection selection, bint copy)

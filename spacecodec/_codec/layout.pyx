@@ -254,26 +254,26 @@ cdef inline void store_value(Layout layout, Region region, LeafNode leaf, Piece*
         store_packed(layout, region, leaf, piece.data, slot)
 
 
-cdef int write_slots(Layout layout, Region region, object batch, Selection selection) except -1:
+cdef int write_slots(Layout layout, Region region, object batch, Selection selection, Writer aside=None) except -1:
     cdef list leaves = layout.tree.leaves
     cdef Py_ssize_t i, count = len(leaves)
     selection.list_runs()
     if count == 1 and leaves[0] is layout.tree.root:
-        staged = stage_batch(layout, region, <LeafNode>leaves[0], batch, selection)
+        staged = stage_batch(layout, region, <LeafNode>leaves[0], batch, selection, aside)
         store_batch(layout, region, <LeafNode>leaves[0], staged, selection)
         return 0
     cdef list parts = layout.tree.split(batch)
     for i in range(count):
-        parts[i] = stage_batch(layout, region, <LeafNode>leaves[i], parts[i], selection)
+        parts[i] = stage_batch(layout, region, <LeafNode>leaves[i], parts[i], selection, aside)
     for i in range(count):
         store_batch(layout, region, <LeafNode>leaves[i], parts[i], selection)
     return 0
 
 
-cdef inline object stage_batch(Layout layout, Region region, LeafNode leaf, object batch, Selection selection):
-    """A contiguous array outside the buffer, or a Writer of packed values."""
+cdef inline object stage_batch(Layout layout, Region region, LeafNode leaf, batch, Selection selection, Writer aside):
+    """A contiguous array outside the buffer, a Writer of packed values, or None if those have gone into `aside`."""
     if not leaf.is_array:
-        return pack_rows(layout.columns[leaf.index].room, leaf, batch, &selection.shape)
+        return pack_rows(layout.columns[leaf.index].room, leaf, batch, &selection.shape, aside)
     if not is_clean_batch(<ArrayLeaf>leaf, batch, &selection.shape):
         batch = fit_rows(<ArrayLeaf>leaf, batch, &selection.shape)
     if overlaps(data_of(batch), selection.count * leaf.packed_size, region):
@@ -284,19 +284,20 @@ cdef inline object stage_batch(Layout layout, Region region, LeafNode leaf, obje
 cdef inline void store_batch(Layout layout, Region region, LeafNode leaf, object staged, Selection selection) noexcept:
     if leaf.is_array:
         selection.scatter(cell(layout, region, leaf, 0), data_of(staged), leaf.packed_size)
+    if leaf.is_array or staged is None:
         return
     cdef const char* block = (<Writer>staged).data
     for row in range(selection.count):
         block = store_packed(layout, region, leaf, block, slot_at(selection, row))
 
 
-cdef Writer pack_rows(Py_ssize_t room, LeafNode leaf, object batch, const Shape* shape):
-    cdef Writer packed = Writer()
+cdef Writer pack_rows(Py_ssize_t room, LeafNode leaf, object batch, const Shape* shape, Writer aside):
+    cdef Writer packed = Writer() if aside is None else None
     cdef list rows = split_rows(leaf, batch, shape)
     cdef Py_ssize_t row = 0
     try:
         for row in range(len(rows)):
-            pack_within(room, leaf, rows[row], packed)
+            pack_within(room, leaf, rows[row], packed) if aside is None else leaf.pack(rows[row], aside)
     except EncodeError as error:
         raise in_row(error, row, as_tuple(shape))
     return packed

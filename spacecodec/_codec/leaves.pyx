@@ -115,6 +115,8 @@ cdef class ArrayLeaf(LeafNode):
         """`array` with just the axes of a batch, from which it may differ by axes of length 1."""
         cdef Shape shape
         batch_shape(self, leading, &shape)
+        if array.ndim == shape.ndim and has_axes(array, 0, shape.dims, shape.ndim):
+            return array
         if not shapes_agree(array.shape, array.ndim, shape.dims, shape.ndim) and not is_empty_list(array, leading):
             raise misfit(self.path, f"shape {as_tuple(&shape)}", str((<object>array).shape))
         return array.reshape(as_tuple(&shape))
@@ -146,7 +148,8 @@ cdef class ArrayLeaf(LeafNode):
             position = first_misfit(array, self)
             if position >= 0:
                 raise wrong_number(self.path, self.dtype, (<object>array).flat[position].item())
-        return cast(array, self.dtype)
+        is_narrow = array.ndim == 2 and 1 < array.shape[1] <= 16 and array.strides[0] == 4 == array.itemsize
+        return cast(transposed(array) if is_narrow else array, self.dtype)
 
     cdef object view(self, char* data, object owner):
         if self.reads_as_scalar:
@@ -219,6 +222,21 @@ cdef inline int batch_shape(ArrayLeaf leaf, const Shape* leading, Shape* shape) 
     for axis in range(shape.ndim):
         shape.dims[axis] = leading.dims[axis] if axis < leading.ndim else leaf.dims[axis - leading.ndim]
     return 0
+
+
+cdef cnp.ndarray transposed(cnp.ndarray array):
+    """A contiguous copy of a simulator's `state.T`, which NumPy would make by one slow call for each row."""
+    cdef cnp.ndarray result = new_array(array.descr, 2, array.shape)
+    cdef Py_ssize_t row, column, width = array.shape[1], stride = array.strides[1]
+    cdef int32_t[2] pair
+    for column in range(0, width, 2):
+        column = min(column, width - 2)
+        source, target = array.data + column * stride, result.data + 4 * column
+        for row in range(array.shape[0]):
+            memcpy(&pair[0], source + 4 * row, 4)
+            memcpy(&pair[1], source + stride + 4 * row, 4)
+            memcpy(target + 4 * width * row, pair, 8)
+    return result
 
 
 cdef bint is_empty_list(cnp.ndarray array, const Shape* leading) noexcept:

@@ -4,7 +4,7 @@ A front end passes `open_engine` its Options, a Driver for the workers, and a co
 It imports from here and from `__init__.pxd`, and from nothing inside.
 """
 
-from spacecodec._engine.launch import NumWorkers, Options, count, factory_advice, open_engine
+from spacecodec._engine.launch import NumWorkers, Options, count, count_workers, factory_advice, open_engine
 from spacecodec._engine.parent.attributes import sets_attribute
 from spacecodec._engine.parent.engine import Engine, Guard
 from spacecodec._engine.parent.merge import common_dtype, merge
@@ -14,4 +14,5 @@ from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.worker.server import Driver, Misfit
 
 __all__ = ["Driver", "Engine", "EnvIds", "Guard", "Misfit", "NumWorkers", "Options", "RowKind", "Rows", "Setup"]
-__all__ += ["check_ids", "common_dtype", "count", "factory_advice", "merge", "open_engine", "sets_attribute"]
+__all__ += ["check_ids", "common_dtype", "count", "count_workers", "factory_advice", "merge", "open_engine"]
+__all__ += ["sets_attribute"]

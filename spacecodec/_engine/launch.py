@@ -27,7 +27,10 @@ from spacecodec._os.processes import start_method
 NumWorkers = int | Literal["auto"] | None
 
 FACTORY_ADVICE = "Pass a list of functions that each make one environment, such as [lambda: gymnasium.make(id)] * n"
-VECTOR_ADVICE = "In place of `gymnasium.make_vec`, call `spacecodec.vector.make_vec`"
+VECTOR_ADVICE = (
+    "In place of `gymnasium.make_vec`, call `spacecodec.vector.make_vec`. "
+    "For whole vector environments in workers, pass `ConcatVectorEnv` functions that make them"
+)
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,13 @@ class Options:
             raise ValueError(f"`{name}` cannot be used with num_workers=0, where there is no worker to stop or replace")
 
     def worker_count(self) -> int:
-        if isinstance(self.num_workers, str):
-            if self.num_workers != "auto":
-                raise ValueError(f'`num_workers` must be a number, "auto" or None, got {self.num_workers!r}')
-            return usable_cores()
-        return len(self.env_fns) if self.num_workers is None else count("num_workers", self.num_workers, 0)
+        return len(self.env_fns) if self.num_workers is None else count_workers(self.num_workers)
+
+
+def count_workers(given: object) -> int:
+    if isinstance(given, str) and given != "auto":
+        raise ValueError(f'`num_workers` must be a number, "auto" or None, got {given!r}')
+    return usable_cores() if isinstance(given, str) else count("num_workers", given, 0)
 
 
 def open_engine(

@@ -158,7 +158,7 @@ class _AgentsRelay(Relay):
         if arguments.is_one_each(options):
             options = list(arguments.one_each("options", options, count))[:: self._size]
         elif isinstance(options, Mapping) and "reset_mask" in options:
-            self._owners(np.array(arguments.masked(options["reset_mask"], len(self.everyone))))
+            self._owners(np.flatnonzero(arguments.checked_mask(options["reset_mask"], len(self.everyone))))
             options = {**options, "reset_mask": options["reset_mask"][:: self._size]}
         if np.iterable(seed) and not isinstance(seed, str):
             seed = arguments.one_each("seed", seed, count)[:: self._size]  # type: ignore[arg-type]

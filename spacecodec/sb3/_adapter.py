@@ -22,6 +22,7 @@ from spacecodec._wire.tensors import to_numpy
 from spacecodec.sb3 import _calls
 from spacecodec.sb3._infos import LastInfos, unbatched
 from spacecodec.sb3._statistics import VecStatistics, has_statistics
+from spacecodec.vector import ConcatVectorEnv
 from spacecodec.vector.base.front_end import CommonMethods
 from spacecodec.vector.base.layer import autoreset_mode
 
@@ -47,6 +48,8 @@ def as_vec_env(envs: VectorEnv[Any, Any, Any]) -> VecEnv:
 class _Adapter(VecEnv):
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         self.vector_env, self._base = envs, envs.unwrapped
+        self._has_calls = getattr(self._base, "_has_calls", hasattr(self._base, "call"))
+        self._applies_to_each = hasattr(self._base, "apply") and not isinstance(self._base, ConcatVectorEnv)
         # Copies, since VecNormalize rewrites the leaves of a Dict.
         super().__init__(envs.num_envs, snapshot(envs.single_observation_space), snapshot(envs.single_action_space))
         self.metadata = {**envs.metadata, **self.metadata}
@@ -66,7 +69,7 @@ class _Adapter(VecEnv):
     def _seed_argument(self) -> Any:
         """A vector environment that is not made of single ones may take only an integer, and adds each one's index."""
         seeds = [None if seed is None else int(seed) for seed in self._seeds]
-        return seeds if hasattr(self._base, "call") and seeds != [None] * self.num_envs else seeds[0]
+        return seeds if self._has_calls and seeds != [None] * self.num_envs else seeds[0]
 
     def _options_argument(self) -> Any:
         options = [own or None for own in self._options]
@@ -107,7 +110,7 @@ class _Adapter(VecEnv):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         ids = _calls.chosen(indices, self.num_envs)
-        if attr_name == "render_mode" or not hasattr(self._base, "call"):
+        if attr_name == "render_mode" or not self._has_calls:
             return [getattr(self.vector_env if attr_name == "render_mode" else self._base, attr_name)] * len(ids)
         if self._reaches_each():
             return self._run(ids, _calls.get_attr, attr_name)
@@ -130,7 +133,7 @@ class _Adapter(VecEnv):
         ids = _calls.chosen(indices, self.num_envs)
         if self._reaches_each():
             return self._run(ids, _calls.env_method, method_name, method_args, method_kwargs)
-        if ids != list(range(self.num_envs)) or not hasattr(self._base, "call"):
+        if ids != list(range(self.num_envs)) or not self._has_calls:
             raise NotImplementedError(
                 f"{type(self._base).__module__}.{type(self._base).__name__} cannot make a call in the environments "
                 f"{ids} alone. spacecodec.vector.AsyncVectorEnv can."
@@ -147,11 +150,11 @@ class _Adapter(VecEnv):
             return [True] * len(ids)
         if self._reaches_each():
             return self._run(ids, is_wrapped, wrapper_class)
-        texts = self._call_all("__str__") if hasattr(self._base, "call") else [""] * self.num_envs
+        texts = self._call_all("__str__") if self._has_calls else [""] * self.num_envs
         return [f"<{wrapper_class.__name__}<" in texts[env_id] for env_id in ids]  # all that can be had of them
 
     def _reaches_each(self) -> bool:
-        return hasattr(self._base, "apply") or isinstance(self._base, SyncVectorEnv)
+        return self._applies_to_each or isinstance(self._base, SyncVectorEnv)
 
     def _run(self, ids: list[int], function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """These calls are no concern of the vector wrappers, and Gymnasium's do not pass them on."""

@@ -32,8 +32,8 @@ from spacecodec._codec.take import map_rows
 from spacecodec._wire.tensors import is_tensor, is_torch, to_numpy
 from spacecodec.errors import EncodeError
 from spacecodec.vector.base.layer import obstacle
+from spacecodec.vector.base.partial_resets import why_no_partial_resets
 from spacecodec.vector.base.steps import pick_rows
-from spacecodec.wrappers._partial_resets import require_partial_resets
 from spacecodec.wrappers._shapes import check_actions, check_observations, check_rewards, fits, fits_actions
 
 cnp.import_array()
@@ -233,7 +233,8 @@ cdef class WrapperRelay(Relay):
         if isinstance(options, Mapping) and "reset_mask" in options:  # Gymnasium's classes take it out
             options, mask = dict(options), copy(options["reset_mask"])
             if not self.has_checked_mask and not np.all(mask):
-                require_partial_resets(self.tracker.env)
+                if reason := why_no_partial_resets(self.tracker.env):
+                    raise ValueError(reason)
                 self.has_checked_mask = True
         self.tracker.begin()
         self.tracker.resets_unseen = False

@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spacecodec._engine.protocol.handshake import Descriptions, EnvFn, Replacement, Setup
-from spacecodec._engine.protocol.serializers import Serializer, unreadable
+from spacecodec._engine.protocol.names import Names
+from spacecodec._engine.protocol.serializers import Serializer
 from spacecodec._engine.transport.interface import Transport
 from spacecodec._engine.worker.server import Driver
 from spacecodec._os.clock import now
 from spacecodec._wire.pickling import UnportableError
-from spacecodec.errors import WorkerError
 
 GRACE = 1.0
 """Seconds that `close` gives a worker to finish what the caller has given up on."""
@@ -34,7 +34,7 @@ class Backend(ABC):
     shared_memory = is_released = False
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
-        self.driver_class, self.env_fns = driver_class, list(env_fns)
+        self.driver_class, self.env_fns, self.names = driver_class, list(env_fns), Names(driver_class.noun)
         unpack = self.serializer.unpack  # equal pickles give one object, which needs no comparing
         self._load_description = unpack if self.serializer.in_one_process else functools.lru_cache(2)(unpack)
         self.created_at = now()
@@ -48,23 +48,23 @@ class Backend(ABC):
 
     def describe_loss(self, worker: int, loss: Loss, when: str = "") -> str:
         advice = loss.advice and f" ({loss.advice})"
-        return f"The worker of environments {list(self.env_ranges[worker])} {loss.cause}{when}{advice}"
+        return f"The worker of {self.names.some(self.env_ranges[worker])} {loss.cause}{when}{advice}"
 
     def read_descriptions(self, worker: int, descriptions: Descriptions) -> list[Any]:
         """Unpack a worker's descriptions, or raise what went wrong in a constructor."""
         self.starting.discard(worker)
         env_ids = self.env_ranges[worker]
         if failures := {env_id: data for env_id, (works, data) in zip(env_ids, descriptions, strict=True) if not works}:
-            raise self.serializer.unpack_error(failures)
+            raise self.serializer.unpack_error(failures, self.names)
         try:
             return [self._load_description(data) for _, data in descriptions]
         except UnportableError as error:
-            raise unreadable(list(env_ids), error) from error
+            raise self.names.unreadable(list(env_ids), error) from error
 
     def require_no_losses(self) -> None:
         """For use while the workers start, when none may be replaced."""
         for worker, loss in self.losses().items():
-            raise WorkerError(
+            raise self.names.error(
                 self.describe_loss(worker, loss, " as it started"), self.env_ranges[worker], loss.exitcode
             )
 

@@ -54,7 +54,8 @@ class Closing:
             finally:
                 self._is_over = True
             if harmed and not self._was_asked_to_force:
-                message = f"Environments {sorted(harmed)} were stopped by force, so what they were saving may be lost."
+                names = self._backend.names.some(sorted(harmed)).capitalize()
+                message = f"{names} were stopped by force, so what they were saving may be lost."
                 warnings.warn(message + advice, RuntimeWarning, stacklevel=4)
 
     def join(self) -> None:

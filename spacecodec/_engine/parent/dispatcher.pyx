@@ -16,7 +16,6 @@ from spacecodec._engine.protocol.batches cimport EnvIds, end_of_equal, ids_of
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, OP_COUNT, Op, Request, Run, Status, awaited_as
 from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.platform cimport now
-from spacecodec._wire.values cimport Writer, put_byte
 
 from itertools import product
 
@@ -163,7 +162,6 @@ cdef class Dispatcher:
     cdef int ask(self, EnvIds ids, Op op, bint in_lock_step, int action_format) except -1:
         """Start requests whose actions or payloads have been written. None of `ids` is awaited."""
         cdef Py_ssize_t env_id
-        cdef Writer packed
         cdef Request request = Request(
             op=op, buffer=0, in_place=False, action_format=action_format, info_format=0,
             has_payload=action_format == 0, in_lock_step=in_lock_step,
@@ -176,10 +174,7 @@ cdef class Dispatcher:
             self.results.choose_buffers(ids, request, self.requests)
         if self.lost and op == Op.STEP:
             for env_id in self.lost.keys() & ids:
-                packed = Writer()
-                put_byte(packed, self.results.row_kinds[env_id])
-                self.results.observations.tree.pack(self.results.observation(env_id), packed)
-                self.batches.request_payloads[env_id] = packed.to_bytes()
+                self.batches.request_payloads[env_id] = self.results.packed(env_id)
                 self.requests[env_id].op, self.requests[env_id].has_payload = Op.RESTART, True
         self.table.fire(ids, Event.ASK, awaited_as(request))
         if not (self.max_running or self.held.count or self.table.counts[<int>awaited_as(request)][<int>State.BLOCKED]):

@@ -14,8 +14,9 @@ from spacecodec._codec.node cimport Tree
 from spacecodec._engine.parent.dispatcher cimport AWAITED, UNANSWERED, Dispatcher, Event, Mark, RequestTable, State
 from spacecodec._engine.parent.results cimport LastResults
 from spacecodec._engine.parent.rows cimport Rows, new_rows, reading_errors
-from spacecodec._engine.protocol.batches cimport Batches, EnvIds, ids_of, write_actions
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds, ids_of, row_span, write_actions
 from spacecodec._engine.protocol.requests cimport Op, Status
+from spacecodec._os.platform cimport now
 from spacecodec._wire.values cimport Writer, writer
 
 import multiprocessing
@@ -26,7 +27,6 @@ from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoA
 
 from spacecodec._engine.parent.rows import Rejection
 from spacecodec._engine.parent.supervisor import Supervisor
-from spacecodec._engine.protocol.serializers import unreadable
 from spacecodec._os.system import at_fork
 from spacecodec._wire.pickling import UnportableError
 
@@ -74,6 +74,8 @@ cdef class Guard:
 cdef class Engine(Guard):
     """`collector.steps` and `collector.resets` make Rows into results. `caller` is the public method, for messages.
 
+    Where environments are shards, ids are the caller's, which number the rows. Only resets and calls go by shard.
+
     No method is re-entrant, so not even a signal handler can use the engine meanwhile. A front end also enters the
     guard, to keep other threads out between two methods. Only `close` may come during one, and the memory is released
     when both have returned. `pending_ids` and `step_seconds` need no guard, as they only read. Without the GIL, an
@@ -82,9 +84,10 @@ cdef class Engine(Guard):
 
     cdef readonly object backend
     cdef readonly object collector
-    cdef readonly bytearray row_kinds  # for each environment, the RowKind of the last row that the caller was given
+    cdef readonly bytearray row_kinds  # for each row, the RowKind of the last that the caller was given
     cdef readonly cnp.ndarray row_counts  # and how many it has been asked for, but for those that it refused to make
     cdef object serializer
+    cdef object names
     cdef object supervisor
     cdef dict losses
     cdef Tree actions
@@ -113,15 +116,18 @@ cdef class Engine(Guard):
         # A restart needs a last observation that no worker was writing and the caller cannot have changed.
         self.results = LastResults(transport, setup, options.copy or options.max_restarts)
         self.dispatcher = Dispatcher(transport, self.results, self.supervisor, options.max_concurrency)
-        self.table, self.row_kinds = self.dispatcher.table, bytearray(self.batches.num_envs)
-        self.row_counts = np.zeros(self.batches.num_envs, np.uint32)
+        self.table, self.row_kinds = self.dispatcher.table, bytearray(self.batches.num_rows)
+        self.row_counts = np.zeros(self.batches.num_rows, np.uint32)
+        self.names, backend.names.shards = backend.names, setup.shards
         self.everyone, self.serializer = self.table.everyone, backend.serializer
         self.scratch = writer(self.serializer.in_one_process)
 
     def start_steps(self, actions, EnvIds env_ids, str caller, bint only_check=False):
         """`env_ids` is None for a lock step. With `only_check` it raises what it would, but starts nothing."""
-        cdef EnvIds ids = self.everyone if env_ids is None else env_ids
+        cdef EnvIds ids
         with self.enter_method(caller):
+            ids = self.everyone if env_ids is None else self.batches.owners_of(env_ids)
+            self.dispatcher.transport.note_turn(False)
             self.admit(ids, Op.STEP)
             if ids.count:
                 action_format = write_actions(self.actions, actions, ids, self.batches, self.scratch)
@@ -140,24 +146,38 @@ cdef class Engine(Guard):
                 raise NoAsyncCallError(message, "step")
             self.wait(Op.STEP, 0, None, timeout)
             if failures := self.accept(self.everyone):
-                raise self.failure(failures, self.serializer.unpack_error(failures), self.everyone)
+                raise self.failure(failures, self.serializer.unpack_error(failures, self.names), self.everyone)
             return self.make_result(Op.STEP, self.everyone, self.everyone, True)
 
     def finish_steps(self, count, EnvIds chosen, timeout, str caller):
         """The collector's result and the ids, of the `chosen` steps, or the first `count` to finish, or all pending."""
         cdef EnvIds ids
         with self.enter_method(caller):
+            chosen = self.batches.owners_of(chosen)
             ids = self.accept_first(count, timeout) if chosen is None else self.accept_chosen(chosen, timeout)
-            return self.make_result(Op.STEP, ids, ids, False), ids.to_array()
+            return self.make_result(Op.STEP, ids, ids, False), self.batches.rows_of(ids).to_array()
+
+    def owners_of(self, EnvIds rows, str caller):
+        """The environments that have just these rows, in their order."""
+        with self.enter_method(caller):
+            return self.batches.owners_of(rows)
 
     def start_resets(self, dict keywords, str caller, bint as_steps=False):
-        """`keywords` maps each environment's id to the arguments of its `reset`. `as_steps` is for `finish_steps`."""
+        """`keywords` maps each environment's id to the arguments of its `reset`. `as_steps` is for `finish_steps`.
+
+        For a shard, `only_rows` among them is a mask of those that it is to reset.
+        """
         cdef EnvIds ids = ids_of(keywords)
         with self.enter_method(caller):
             payloads = [self.serializer.pack(arguments) for arguments in keywords.values()]
-            self.admit(ids, Op.STEP if as_steps else Op.RESET)
+            masks = {env_id: own["only_rows"] for env_id, own in keywords.items() if "only_rows" in own}
+            is_full_reset = not (as_steps or masks) and ids.count == self.everyone.count
+            self.admit(ids, Op.STEP if as_steps else Op.RESET, is_full_reset)
             self.supervisor.note_seeds(keywords)
             self.dispatcher.settle(ids)
+            for env_id, mask in masks.items():
+                rows = row_span(self.batches, env_id, env_id + 1)
+                self.row_counts[rows.start:rows.stop] -= ~mask  # as `ask` counts them all
             self.ask(ids, Op.RESET, not as_steps, 0, payloads)
 
     def finish_resets(self, timeout, str caller):
@@ -167,7 +187,7 @@ cdef class Engine(Guard):
             self.wait(Op.RESET, 0, None, timeout)
             ids = self.table.pick(self.everyone, AWAITED, Op.RESET)
             if failures := self.accept(ids):
-                raise self.failure(failures, self.serializer.unpack_error(failures))
+                raise self.failure(failures, self.serializer.unpack_error(failures, self.names))
             return self.make_result(Op.RESET, self.everyone, ids, True)
 
     def start_calls(self, function, arguments, EnvIds env_ids, str caller):
@@ -195,12 +215,12 @@ cdef class Engine(Guard):
             if self.supervisor.attributes is not None:
                 self.supervisor.attributes.note_successes(replies)
             if failures:
-                raise self.failure(failures, self.serializer.unpack_error(failures))
+                raise self.failure(failures, self.serializer.unpack_error(failures, self.names))
             for env_id, reply in replies.items():
                 try:
                     results.append(self.serializer.unpack(reply))
                 except UnportableError as error:
-                    raise self.failure([env_id], unreadable([env_id], error))
+                    raise self.failure([env_id], self.names.unreadable([env_id], error))
             return tuple(results)
 
     def call(self, function, arguments, EnvIds env_ids, str caller):
@@ -216,10 +236,10 @@ cdef class Engine(Guard):
     def time_out(self, timeout, str caller, EnvIds chosen=None):
         """The error for a wait, for the `chosen` environments or for any, that has run out of time."""
         self.table.fire(self.everyone, Event.GIVE_UP if timeout is None or timeout > 0 else Event.POLL)
-        late = [] if self.closed else list(self.table.pick(chosen or self.everyone, UNANSWERED))
+        late = [] if self.closed else self.table.pick(chosen or self.everyone, UNANSWERED)
         return multiprocessing.TimeoutError(
-            f"The call to `{caller}` has timed out after {timeout} second(s). Environments {late} have not answered. "
-            "Wait again, or call `reset()` or `close()`."
+            f"The call to `{caller}` has timed out after {timeout} second(s). "
+            f"{self.names.some(late).capitalize()} have not answered. Wait again, or call `reset()` or `close()`."
         )
 
     cpdef give_up(self):
@@ -241,14 +261,17 @@ cdef class Engine(Guard):
         with cython.critical_section(self):
             batches = self.batches
         self.require_open("step_seconds")
-        return np.frombuffer((<char*>batches.step_seconds)[:self.everyone.count * sizeof(double)]).copy()
+        seconds = np.frombuffer((<char*>batches.step_seconds)[:self.everyone.count * sizeof(double)])
+        return seconds.repeat(1 if batches.row_starts is None else np.diff(batches.row_starts))
 
     def pending_ids(self):
         """The environments whose steps `finish_steps` has yet to give."""
+        with cython.critical_section(self):
+            batches = self.batches
         self.require_open("pending_ids")
         with cython.critical_section(self.table):
             ids, kept = self.table.pick(self.everyone, AWAITED, Op.STEP), self.table.with_marks(Mark.KEPT)
-        return ascending(ids, kept)
+        return ascending(batches, ids, kept)
 
     def ready_ids(self):
         """Those of them for which it would not wait, be it to give a result or to raise."""
@@ -257,7 +280,7 @@ cdef class Engine(Guard):
             if unreplaceable:
                 late = self.table.pick(self.everyone, UNANSWERED, Op.STEP)
                 ready = [*ready, *[each for each in late if self.dispatcher.workers[<Py_ssize_t>each] in unreplaceable]]
-            return ascending(self.table.pick(self.everyone, 1 << State.ANSWERED, Op.STEP), ready)
+            return ascending(self.batches, self.table.pick(self.everyone, 1 << State.ANSWERED, Op.STEP), ready)
 
     def failed_ids(self):
         """The environments whose error the latest call raised."""
@@ -352,9 +375,8 @@ cdef class Engine(Guard):
         self.closing.release()
         return 0
 
-    cdef int admit(self, EnvIds ids, Op op) except -1:
+    cdef int admit(self, EnvIds ids, Op op, bint is_full_reset=False) except -1:
         """Raise unless a request may start in `ids` now. A reset may replace what has outlasted a wait."""
-        cdef bint is_full_reset = op == Op.RESET and ids.count == self.everyone.count
         cdef Py_ssize_t env_id
         if self.losses:
             self.supervisor.refuse_lost({self.dispatcher.workers[<Py_ssize_t>each] for each in ids})
@@ -369,7 +391,7 @@ cdef class Engine(Guard):
             for env_id in self.table.pick(ids, AWAITED, Op.STEP) or ():
                 if self.dispatcher.requests[env_id].in_lock_step or not is_full_reset:
                     doing = "resetting" if self.dispatcher.requests[env_id].op == Op.RESET else "stepping"
-                    raise self.already_pending(Op.STEP, f" Environment {env_id} is still {doing}.")
+                    raise self.already_pending(Op.STEP, f" {self.names.noun.capitalize()} {env_id} is still {doing}.")
         return 0
 
     cdef object already_pending(self, Op op, str detail):
@@ -384,7 +406,10 @@ cdef class Engine(Guard):
         cdef uint32_t* counts = <uint32_t*>self.row_counts.data
         cdef Py_ssize_t i
         for span in ids.spans[:0 if op == Op.CALL else ids.length]:
-            for i in range(span.start, span.stop):
+            span = row_span(self.batches, span.start, span.stop)
+            for i in range((span.stop - span.start) & ~7):  # a multiple of 8, for the compiler to vectorise
+                counts[span.start + i] += 1
+            for i in range(span.stop - (span.stop - span.start & 7), span.stop):
                 counts[i] += 1
         try:
             self.dispatcher.ask(ids, op, in_lock_step, action_format)
@@ -423,11 +448,14 @@ cdef class Engine(Guard):
         cdef dict failures = self.results.accept(ids, self.dispatcher.requests)
         for env_id in failures or ():
             if failures[env_id] is not None and not self.batches.statuses[env_id] & Status.ROW_LOST:
-                (<uint32_t*>self.row_counts.data)[env_id] -= 1
+                rows = row_span(self.batches, env_id, env_id + 1)
+                self.row_counts[rows.start:rows.stop] -= 1
         return failures
 
     cdef EnvIds accept_first(self, object count, object timeout):
         cdef EnvIds kept = self.table.with_marks(Mark.KEPT), ids
+        if count is not None and self.batches.row_starts is not None:
+            count = self.wait_for_rows(count, kept, timeout)
         cdef Py_ssize_t pending = self.table.awaited(Op.STEP) + kept.count, wanted = pending if count is None else count
         if wanted > pending:
             raise NoAsyncCallError(f"`{self.caller}` was asked for {wanted} steps, but {pending} are pending.", "step")
@@ -438,11 +466,24 @@ cdef class Engine(Guard):
             return ids_of(sorted([*kept, *ids] if kept.count else ids))
         return ids_of([*kept.head(wanted), *ids]) if kept.count else ids
 
+    cdef Py_ssize_t wait_for_rows(self, Py_ssize_t wanted, EnvIds kept, object timeout) except -1:
+        """How many shards, of the `kept` ones and then as they finish, it takes to have that many rows."""
+        cdef Py_ssize_t count = 0, awaited = self.table.awaited(Op.STEP)
+        cdef double start = now()
+        pending = self.batches.rows_of(ids_of([*kept, *self.table.pick(self.everyone, AWAITED, Op.STEP)])).count
+        if wanted > pending:
+            raise NoAsyncCallError(f"`{self.caller}` was asked for {wanted} steps, but {pending} are pending.", "step")
+        while self.batches.rows_of(ids_of([*kept, *self.dispatcher.answered_steps][:count])).count < wanted:
+            count, left = count + 1, None if timeout is None else timeout - (now() - start)
+            if not self.wait_up_to(Op.STEP, awaited + kept.count - count, None, left):
+                raise self.time_out(timeout, self.caller)
+        return count
+
     cdef EnvIds accept_chosen(self, EnvIds ids, object timeout):
         cdef EnvIds awaited = self.table.pick(ids, AWAITED, Op.STEP)
         if awaited.count < ids.count and (idle := set(ids).difference(awaited, self.table.with_marks(Mark.KEPT))):
             self.supervisor.refuse_lost({self.dispatcher.workers[<Py_ssize_t>each] for each in idle})
-            message = f"`{self.caller}` was asked for environments {sorted(idle)}, which have nothing pending."
+            message = f"`{self.caller}` was asked for {self.names.some(sorted(idle))}, which have nothing pending."
             raise NoAsyncCallError(message, "step")
         self.wait(Op.STEP, 0, awaited, timeout)
         self.accept_all_or_one_failure(awaited)
@@ -454,7 +495,8 @@ cdef class Engine(Guard):
         for span in ids.spans[:ids.length]:
             for env_id in range(span.start, span.stop):
                 if self.batches.statuses[env_id] & Status.FAILED:
-                    raise self.failure([env_id], self.serializer.unpack_error(self.accept(ids_of([env_id]))))
+                    failures = self.accept(ids_of([env_id]))
+                    raise self.failure(failures, self.serializer.unpack_error(failures, self.names))
         self.accept(ids)
         return 0
 
@@ -469,15 +511,17 @@ cdef class Engine(Guard):
             culprits, error = rejection.args
         except UnportableError:
             reasons = reading_errors(self.results, fresh) or reading_errors(self.results, ids)
-            culprits, error = list(reasons), unreadable(list(reasons), next(iter(reasons.values())))
+            culprits, error = list(reasons), self.names.unreadable(list(reasons), next(iter(reasons.values())))
         else:
             self.note_given(ids)
+            self.dispatcher.transport.note_turn(True)
             return result
         raise self.failure(culprits, error, ids if op == Op.STEP else ())
 
     cdef int note_given(self, EnvIds ids) except -1:
         """A partial reset shows the others' last rows again, or for the first time."""
         for span in ids.spans[:ids.length]:
+            span = row_span(self.batches, span.start, span.stop)
             memcpy(<char*>self.row_kinds + span.start, self.results.row_kinds + span.start, span.stop - span.start)
         return 0
 
@@ -496,6 +540,6 @@ cdef object in_use(str caller, str other):
     )
 
 
-cdef object ascending(EnvIds ids, object others):
-    """One array of both. `ids` are in order already."""
-    return (ids_of(sorted({*ids, *others})) if others else ids).to_array()
+cdef object ascending(Batches batches, EnvIds ids, object others):
+    """One array with the rows of both. `ids` are in order already."""
+    return batches.rows_of(ids_of(sorted({*ids, *others})) if others else ids).to_array()

@@ -35,10 +35,10 @@ def _is_stackable(value: object) -> bool:
     return type(value) in (int, float, bool) or isinstance(value, (np.number, np.ndarray))
 
 
-def common_dtype(arrays: Collection[NDArray[Any]]) -> np.dtype[Any] | None:
-    """That of one array which can hold them all with no value changed, if they have one shape."""
+def common_dtype(arrays: Collection[NDArray[Any]], axis: int = 0) -> np.dtype[Any] | None:
+    """That of one array which can hold them all with no value changed, if they have one shape from `axis` on."""
     dtypes = {array.dtype for array in arrays}
-    if len({array.shape for array in arrays}) > 1:
+    if len({array.shape[axis:] for array in arrays}) > 1:
         return None
     if len(dtypes) == 1:
         return dtypes.pop()

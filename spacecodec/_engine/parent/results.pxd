@@ -42,7 +42,7 @@ cdef class LastResults:
     cdef uint8_t* last_buffers  # the buffer that holds the observation
     cdef uint8_t* statuses
     cdef uint8_t* info_formats  # 0 unless the info is in columns
-    cdef uint8_t* row_kinds
+    cdef uint8_t* row_kinds  # by row
     cdef list payloads
     cdef EnvIds slots  # scratch
 
@@ -51,6 +51,6 @@ cdef class LastResults:
     cdef int blank_if_torn(self, Py_ssize_t env_id) except -1
     cdef Sections sections(self, Py_ssize_t env_id) except *
     cdef object value_at(self, Py_ssize_t buffer, Py_ssize_t env_id, Reader* rest)
-    cdef object observation(self, Py_ssize_t env_id)
+    cdef bytes packed(self, Py_ssize_t env_id)
     cdef object batch(self, EnvIds ids, bint is_whole)
     cdef Selection select_rows(self, EnvIds ids)

@@ -9,7 +9,8 @@ from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode
 from spacecodec._codec.selection cimport Selection
 from spacecodec._engine.protocol.batches cimport (
-    EnvIds, RowFormat, RowFormats, bits_in, end_of_equal, format_like, observation_layout, outcome_layout,
+    EnvIds, RowFormat, RowFormats, bits_in, end_of_equal, format_like, ids_of, observation_layout, outcome_layout,
+    row_span,
 )
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, Request, Status
 from spacecodec._engine.transport.interface cimport Transport
@@ -17,7 +18,7 @@ from spacecodec._os.platform cimport (
     Handle, MemoryFile, Region, borrow, close_handle, has_diverged, map_file, open_pagemap, round_up, touch,
 )
 from spacecodec._wire.arrays cimport data_of
-from spacecodec._wire.values cimport Reader, get_block, reader
+from spacecodec._wire.values cimport Reader, Writer, get_block, put, reader
 
 import mmap
 import weakref
@@ -38,11 +39,11 @@ cdef set lenders = set()  # of weak references. The callback of a WeakSet is Pyt
 
 cdef Loans loans_for(Layout layout, MemoryFile file):
     """For observations at the start of `file`. None where lending cannot pay or work."""
-    cdef Py_ssize_t num_envs = layout.header.shape.dims[1]
+    cdef Py_ssize_t num_rows = layout.header.shape.dims[1]
     cdef LeafNode leaf
     lent = [
-        (layout.columns[leaf.index].offset, num_envs * leaf.packed_size)
-        for leaf in layout.tree.leaves if is_lent(leaf, num_envs)
+        (layout.columns[leaf.index].offset, num_rows * leaf.packed_size)
+        for leaf in layout.tree.leaves if is_lent(leaf, num_rows)
     ]
     if file is None or not lent:
         return None
@@ -191,17 +192,17 @@ cdef class LastResults:
     """Without `copy`, each whole batch of observations is in the same memory. Large ones may be written in place."""
 
     def __init__(self, Transport transport, setup, bint copy):
-        cdef Py_ssize_t num_envs = transport.batches.num_envs
+        cdef Py_ssize_t num_envs = transport.batches.num_envs, num_rows = transport.batches.num_rows
         self.batches, self.info_chooser = transport.batches, FormatChooser(transport.batches.info_formats)
-        self.observations = observation_layout(setup.observations, num_envs)
-        self.outcomes = outcome_layout(setup.outcomes, num_envs)
+        self.observations = observation_layout(setup.observations, num_rows)
+        self.outcomes = outcome_layout(setup.outcomes, num_rows)
         self.loans = loans_for(self.observations, transport.file) if copy else None
         self.reused = None if copy else [None] * len(setup.observations.leaves)
         # A leaf that is not an array would lag behind those written in place.
         is_arrays = all([(<LeafNode>leaf).is_array for leaf in setup.observations.leaves])
-        is_large = setup.observations.array_bytes >= MIN_IN_PLACE_BYTES
+        is_large = setup.observations.array_bytes * num_rows >= MIN_IN_PLACE_BYTES * num_envs
         self.in_place = not copy and transport.file is not None and is_arrays and is_large
-        self.storage, self.payloads, self.slots = bytearray(4 * num_envs), [None] * num_envs, EnvIds()
+        self.storage, self.payloads, self.slots = bytearray(3 * num_envs + num_rows), [None] * num_envs, EnvIds()
         self.last_buffers = <uint8_t*><char*>self.storage
         self.statuses, self.info_formats = self.last_buffers + num_envs, self.last_buffers + 2 * num_envs
         self.row_kinds = self.last_buffers + 3 * num_envs
@@ -243,7 +244,8 @@ cdef class LastResults:
                     for env_id in range(start, stop):
                         self.payloads[env_id] = self.batches.pop_reply(env_id)
                 memset(self.last_buffers + start, requests[start].buffer, stop - start)
-                memcpy(self.row_kinds + start, self.batches.row_kinds + start, stop - start)
+                rows = row_span(self.batches, start, stop)
+                memcpy(self.row_kinds + rows.start, self.batches.row_kinds + rows.start, rows.stop - rows.start)
                 memset(self.statuses + start, status, stop - start)
                 info_format = requests[start].info_format if status & Status.INFO_IN_COLUMNS else 0
                 memset(self.info_formats + start, info_format, stop - start)
@@ -252,10 +254,10 @@ cdef class LastResults:
     cdef int blank_if_torn(self, Py_ssize_t env_id) except -1:
         """For an environment whose worker is gone. Only a write in place can have damaged its last observation."""
         cdef LeafNode leaf
+        rows, memory = row_span(self.batches, env_id, env_id + 1), self.batches.observations
         if self.batches.statuses[env_id] & Status.OVERWRITING:
-            for leaf in self.observations.tree.leaves:
-                if leaf.is_array:
-                    memset(column(self, self.batches.observations, leaf, env_id), 0, leaf.packed_size)
+            for leaf in self.observations.tree.leaves:  # all are arrays
+                memset(column(self, memory, leaf, rows.start), 0, (rows.stop - rows.start) * leaf.packed_size)
         return 0
 
     cdef Sections sections(self, Py_ssize_t env_id) except *:
@@ -281,9 +283,17 @@ cdef class LastResults:
             for leaf in self.observations.tree.leaves
         ]
 
-    cdef object observation(self, Py_ssize_t env_id):
+    cdef bytes packed(self, Py_ssize_t env_id):
+        """The kinds of an environment's last rows, and its observation."""
         cdef Sections sections = self.sections(env_id)
-        return self.observations.tree.root.join(self.value_at(self.last_buffers[env_id], env_id, &sections.observation))
+        cdef Writer out = Writer()
+        tree, rows = self.observations.tree, row_span(self.batches, env_id, env_id + 1)
+        put(out, self.row_kinds + rows.start, rows.stop - rows.start)
+        if self.batches.row_starts is None:
+            tree.pack(tree.root.join(self.value_at(self.last_buffers[env_id], env_id, &sections.observation)), out)
+        else:
+            tree.pack_batch(self.batch(ids_of([env_id]), False), out)
+        return out.to_bytes()
 
     cdef object batch(self, EnvIds ids, bint is_whole):
         """The last observations of `ids`. `is_whole` says that they are all, and may be lent or reused."""
@@ -297,8 +307,8 @@ cdef class LastResults:
         for leaf in self.observations.tree.leaves:
             if not leaf.is_array:
                 cursors = cursors or start_cursors(self, ids)
-                part = next_values(leaf, <Reader*><char*>cursors, ids.count)
-            elif loan is not None and is_lent(leaf, ids.count):
+                part = next_values(self, leaf, <Reader*><char*>cursors, ids)
+            elif loan is not None and is_lent(leaf, rows.count):
                 part = (<ArrayLeaf>leaf).view_batch(column(self, loan, leaf, rows.first), &rows.shape, NULL, loan)
             elif is_whole and self.in_place and rows.is_view and rows.first == 0:
                 part = (<ArrayLeaf>leaf).view_batch(column(self, memory, leaf, 0), &rows.shape, NULL, memory)
@@ -320,8 +330,8 @@ cdef class LastResults:
             stop = span.start
             while stop < span.stop:
                 start, stop = stop, end_of_equal(self.last_buffers, stop, span.stop, 1)
-                offset = self.last_buffers[start] * self.batches.num_envs
-                self.slots.append(offset + start, offset + stop)
+                offset, rows = self.last_buffers[start] * self.batches.num_rows, row_span(self.batches, start, stop)
+                self.slots.append(offset + rows.start, offset + rows.stop)
         return self.slots.select()
 
 
@@ -345,10 +355,15 @@ cdef bytearray start_cursors(LastResults results, EnvIds ids):
     return cursors
 
 
-cdef object next_values(LeafNode leaf, Reader* cursors, Py_ssize_t count):
-    cdef Py_ssize_t i
-    return leaf.rebatch([leaf.blank() if cursors[i].at == NULL else leaf.unpack(cursors + i) for i in range(count)])
+cdef object next_values(LastResults results, LeafNode leaf, Reader* cursors, EnvIds ids):
+    cdef list values = []
+    for env_id in ids:
+        rows = row_span(results.batches, env_id, env_id + 1)
+        for _ in range(rows.start, rows.stop):
+            values.append(leaf.blank() if cursors.at == NULL else leaf.unpack(cursors))
+        cursors += 1
+    return leaf.rebatch(values)
 
 
-cdef inline bint is_lent(LeafNode leaf, Py_ssize_t num_envs) noexcept:
-    return leaf.is_array and num_envs * leaf.packed_size >= MIN_LOAN_BYTES
+cdef inline bint is_lent(LeafNode leaf, Py_ssize_t num_rows) noexcept:
+    return leaf.is_array and num_rows * leaf.packed_size >= MIN_LOAN_BYTES

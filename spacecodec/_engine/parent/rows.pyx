@@ -234,7 +234,8 @@ class Rejection(Exception):
 
 cdef Rows new_rows(LastResults results, EnvIds ids, EnvIds fresh, bint is_whole):
     cdef Rows rows = Rows.__new__(Rows)
-    rows.results, rows.ids, rows.fresh, rows.is_whole, rows.selection = results, ids, fresh, is_whole, ids.select()
+    rows.results, rows.ids, rows.fresh, rows.is_whole = results, ids, fresh, is_whole
+    rows.selection = results.batches.rows_of(ids).select()
     for span in fresh.spans[:fresh.length]:
         rows.statuses |= bits_in(results.statuses, span.start, span.stop)
     return rows
@@ -242,7 +243,10 @@ cdef Rows new_rows(LastResults results, EnvIds ids, EnvIds fresh, bint is_whole)
 
 @cython.final
 cdef class Rows:
-    """It is valid only while the collector runs. After a partial reset, the other environments have no infos."""
+    """It is valid only while the collector runs. After a partial reset, the other environments have no infos.
+
+    For shards, `observations` and `outcomes` have all their rows, while `extras` and `info_list` go by shard.
+    """
 
     cpdef observations(self):
         return self.results.batch(self.ids, self.is_whole)

@@ -13,7 +13,6 @@ from spacecodec._engine.parent.attributes import AttributeLog
 from spacecodec._engine.parent.backend import Backend, Loss, uninterrupted
 from spacecodec._engine.protocol.handshake import Replacement
 from spacecodec._os.clock import now
-from spacecodec.errors import WorkerError
 
 if TYPE_CHECKING:
     from spacecodec._engine.parent.dispatcher import Dispatcher
@@ -68,7 +67,7 @@ class Supervisor:
             account = "; ".join(self.backend.describe_loss(worker, loss) for worker, loss in lost.items())
             advice = f"The limit of max_restarts={self._max_restarts} allows no replacement."
             env_ids = [env_id for worker in lost for env_id in self.backend.env_ranges[worker]]
-            raise WorkerError(f"{account}. {advice}", env_ids, next(iter(lost.values())).exitcode)
+            raise self.backend.names.error(f"{account}. {advice}", env_ids, next(iter(lost.values())).exitcode)
 
     def _overdue(self, dispatcher: Dispatcher, moment: float) -> dict[int, Loss]:
         if self.step_timeout is None:

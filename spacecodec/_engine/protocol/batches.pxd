@@ -1,4 +1,5 @@
 cimport cython
+from cpython.long cimport PyLong_AsSsize_t
 from libc.stdint cimport uint8_t
 from libc.string cimport memcmp
 
@@ -79,6 +80,7 @@ cdef class RowFormat:
     cdef bint fits(self, const char* packed, Py_ssize_t size) noexcept
     cdef void store(self, Py_ssize_t row, const char* packed) noexcept
     cdef int load(self, Py_ssize_t row, Writer out) except -1
+    cdef list batches(self, Span rows)
 
 
 @cython.final
@@ -106,24 +108,36 @@ cdef inline char* column_at(RowFormat format, Py_ssize_t offset) noexcept:
 cdef class Batches:
     cdef readonly object geometry
     cdef Py_ssize_t num_envs
+    cdef Py_ssize_t num_rows
+    cdef list row_starts  # of each shard, and the end of the last; None where each environment has one row
     cdef Region memory
     cdef Region observations  # at the start of the memory
     cdef Region outcomes
     cdef RowFormats action_formats
     cdef RowFormats info_formats
 
+    cdef uint8_t* row_kinds
+
     # By environment.
     cdef uint8_t* statuses
-    cdef uint8_t* row_kinds
     cdef double* finish_times  # only of requests with `report_each`
     cdef double* step_seconds
     cdef list request_payloads
     cdef list reply_payloads
 
     cdef object pop_reply(self, Py_ssize_t env_id)
+    cdef EnvIds rows_of(self, EnvIds ids)
+    cdef EnvIds owners_of(self, EnvIds rows)
 
 
-cdef Layout observation_layout(Tree tree, Py_ssize_t num_envs)
-cdef Layout outcome_layout(Tree tree, Py_ssize_t num_envs)
+cdef inline Span row_span(Batches batches, Py_ssize_t start, Py_ssize_t stop) noexcept:
+    """The rows of the environments from `start` up to `stop`."""
+    if batches.row_starts is None:
+        return Span(start, stop)
+    return Span(PyLong_AsSsize_t(batches.row_starts[start]), PyLong_AsSsize_t(batches.row_starts[stop]))
+
+
+cdef Layout observation_layout(Tree tree, Py_ssize_t num_rows)
+cdef Layout outcome_layout(Tree tree, Py_ssize_t num_rows)
 cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1
 cdef int refuse_one_action(LeafNode leaf, object batch, Py_ssize_t count) except -1

@@ -1,4 +1,4 @@
-"""The batches that requests and results lie in, with a row for each environment, and lists of those rows.
+"""The batches that requests and results lie in, and lists of their rows. A shard has several, any other one.
 
 The parent and each worker have their own Batches. Over shared memory they are the same bytes; otherwise each has
 private memory, and the transport copies the rows that a request or a reply is about.
@@ -26,6 +26,7 @@ from spacecodec._wire.values cimport (
 )
 
 import operator
+from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
 from numbers import Number
@@ -124,6 +125,9 @@ def check_ids(given, Py_ssize_t num_envs):
     if given is None:
         ids.append(0, num_envs)
         return ids
+    if type(given) is range and given.step == 1 and 0 <= given.start <= given.stop <= num_envs:
+        ids.append(given.start, given.stop)
+        return ids
     if cnp.PyArray_Check(given) and cnp.PyArray_ISSIGNED(given) and cnp.PyArray_NDIM(given) == 1:
         array = cast(given, INT64)
     else:
@@ -193,6 +197,18 @@ cdef class RowFormat:
             start = field.offset + field.size
         memcpy(packed + start, template + start, len(self.template) - start)
         return 0
+
+    cdef list batches(self, Span rows):
+        """Some rows of each column as a new array, for a format that is only numbers."""
+        cdef Reader template = reader(self.template, len(self.template))
+        cdef Numbers numbers
+        cdef list arrays = []
+        for field in self.fields[:self.count]:
+            get_numbers(&template, &numbers)
+            numbers.dims[0] = rows.stop - rows.start
+            arrays.append(array := cnp.PyArray_EMPTY(numbers.ndim + 1, numbers.dims, numbers.typenum, False))
+            copy(data_of(array), column_at(self, field.offset) + rows.start * field.size, numbers.dims[0] * field.size)
+        return arrays
 
 
 cdef RowFormat format_like(bytes template):
@@ -275,36 +291,39 @@ cdef enum:
     INFO_BYTES = 48 << 10
     CALL_BYTES = 8 << 10
     RAGGED_BYTES = 1 << 20
+    ROW_BYTES = 1 << 10  # more, for each further row of a shard
 
 
-cdef Layout observation_layout(Tree tree, Py_ssize_t num_envs):
-    return Layout(tree, (BLANK_BUFFER + 1, num_envs), 0)
+cdef Layout observation_layout(Tree tree, Py_ssize_t num_rows):
+    return Layout(tree, (BLANK_BUFFER + 1, num_rows), 0)
 
 
-cdef Layout outcome_layout(Tree tree, Py_ssize_t num_envs):
-    return Layout(tree, num_envs, 0)
+cdef Layout outcome_layout(Tree tree, Py_ssize_t num_rows):
+    return Layout(tree, num_rows, 0)
 
 
 def plan(setup, list env_ranges):
     """The Geometry for the trees of a Setup."""
     cdef Py_ssize_t num_envs = sum(map(len, env_ranges))
-    cdef Layout observations = observation_layout(setup.observations, num_envs)
-    cdef Layout outcomes = outcome_layout(setup.outcomes, num_envs)
+    num_rows, most_rows = (sum(map(len, setup.shards)), max(map(len, setup.shards))) if setup.shards else (num_envs, 1)
+    cdef Layout observations = observation_layout(setup.observations, num_rows)
+    cdef Layout outcomes = outcome_layout(setup.outcomes, num_rows)
     # An action may come with eight bytes an element, whatever its space says, and has a tag and a shape.
     action_bytes = sum([
         leaf.packed_size // leaf.dtype.itemsize * 8 + 3 + 8 * len(leaf.shape)
         for leaf in setup.actions.leaves if (<LeafNode>leaf).is_array
     ])
-    action_room = 4 * (action_bytes + 64)
-    sizes = observations.nbytes, outcomes.nbytes, action_room * (1 + num_envs), INFO_BYTES * (1 + num_envs)
+    action_room, row_room = 4 * (action_bytes + 64), ROW_BYTES + setup.observations.array_bytes  # a final one
+    sizes = observations.nbytes, outcomes.nbytes, action_room * (1 + num_rows), INFO_BYTES * (1 + num_envs)
     return Geometry(
         env_ranges=env_ranges,
-        ends=tuple(accumulate([round_up(size, LINE) for size in (*sizes, *[8 * num_envs] * 2, *[num_envs] * 2)])),
+        shards=setup.shards,
+        ends=tuple(accumulate([round_up(size, LINE) for size in (*sizes, *[8 * num_envs] * 2, num_rows, num_envs)])),
         observation_columns=columns_of(observations),
         outcome_columns=columns_of(outcomes),
         action_room=action_room,
-        request_room=CALL_BYTES + action_bytes + ragged_room(setup.actions),
-        reply_room=INFO_BYTES + 2 * ragged_room(setup.observations),
+        request_room=CALL_BYTES + most_rows * action_bytes + ragged_room(setup.actions),
+        reply_room=INFO_BYTES + (most_rows - 1) * row_room + 2 * ragged_room(setup.observations),
     )
 
 
@@ -324,9 +343,11 @@ cdef class Batches:
         cdef Py_ssize_t outcomes, actions, infos, times, seconds, kinds, statuses
         outcomes, actions, infos, times, seconds, kinds, statuses, _ = geometry.ends
         self.geometry, self.memory, self.num_envs = geometry, memory, sum(map(len, geometry.env_ranges))
+        self.row_starts = geometry.shards and [0, *[shard.stop for shard in geometry.shards]]
+        self.num_rows = row_span(self, 0, self.num_envs).stop
         self.observations = borrow(memoryview(memory)[:outcomes])
         self.outcomes = borrow(memoryview(memory)[outcomes:actions])
-        self.action_formats = formats_at(memory.data + actions, geometry.action_room, self.num_envs)
+        self.action_formats = formats_at(memory.data + actions, geometry.action_room, self.num_rows)
         self.info_formats = formats_at(memory.data + infos, INFO_BYTES, self.num_envs)
         self.finish_times, self.step_seconds = <double*>(memory.data + times), <double*>(memory.data + seconds)
         self.row_kinds, self.statuses = <uint8_t*>(memory.data + kinds), <uint8_t*>(memory.data + statuses)
@@ -337,13 +358,39 @@ cdef class Batches:
         payload, self.reply_payloads[env_id] = self.reply_payloads[env_id], None
         return payload if self.statuses[env_id] & Status.HAS_PAYLOAD else None
 
+    cdef EnvIds rows_of(self, EnvIds ids):
+        if self.row_starts is None:
+            return ids
+        cdef EnvIds rows = EnvIds.__new__(EnvIds)
+        for span in ids.spans[:ids.length]:
+            span = row_span(self, span.start, span.stop)
+            rows.append(span.start, span.stop)
+        return rows
+
+    cdef EnvIds owners_of(self, EnvIds rows):
+        """The inverse, for the caller's ids, where None means all."""
+        if self.row_starts is None or rows is None:
+            return rows
+        cdef EnvIds ids = EnvIds.__new__(EnvIds)
+        for span in rows.spans[:rows.length]:
+            ids.append(shard_from(self.row_starts, span.start), shard_from(self.row_starts, span.stop))
+        return ids
+
+
+cdef Py_ssize_t shard_from(list starts, Py_ssize_t row) except -1:
+    cdef Py_ssize_t shard = bisect_right(starts, row) - 1
+    if starts[shard] != row:
+        whole = range(starts[shard], starts[shard + 1])
+        raise ValueError(f"`env_ids` split shard {shard}, whose environments go together and in order: {whole}")
+    return shard
+
 
 cdef str ADVICE = "Pass one action for each environment"
 cdef str SAMPLE_ADVICE = f"{ADVICE}, as `action_space.sample()` does and `single_action_space.sample()` does not"
 
 
 cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1:
-    """Write row `i` of a batch for the `i`th of `ids`, of which there is at least one.
+    """Write a batch with the rows of `ids`, of which there is at least one.
 
     The space gives only the nesting: each leaf arrives with the type, dtype and shape that it was given.
     Returns the format whose columns hold the rows, or 0 if they went into payloads. `packed` is scratch.
@@ -351,22 +398,24 @@ cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, W
     cdef list parts = tree.split(actions)
     cdef RowFormat format = None
     cdef LeafNode leaf
-    cdef bint are_arrays = True
-    cdef Py_ssize_t i
+    cdef bint are_arrays = True, has_shards = batches.row_starts is not None
+    cdef EnvIds rows = batches.rows_of(ids)
+    cdef Py_ssize_t i = 0
     for leaf in tree.leaves:
-        parts[leaf.index] = action_rows(leaf, parts[leaf.index], ids.count)
-        are_arrays &= type(parts[leaf.index]) is not list
+        parts[leaf.index] = action_rows(leaf, parts[leaf.index], rows.count, has_shards)
+        are_arrays &= is_plain_array(parts[leaf.index])
     if are_arrays:
         pack_action(tree, parts, 0, ids.spans[0].start, packed)
         format = batches.action_formats.find(packed.data, packed.size)
         if format is None:
             format = batches.action_formats.define(packed.data, packed.size)
     if format is None:
-        for i, env_id in enumerate(ids):
-            pack_action(tree, parts, i, env_id, packed)
-            batches.request_payloads[env_id] = packed.to_payload()
+        for env_id in ids:
+            size = len(batches.geometry.shards[env_id]) if has_shards else 1
+            pack_slices(tree, parts, i, i + size, packed) if has_shards else pack_action(tree, parts, i, env_id, packed)
+            batches.request_payloads[env_id], i = packed.to_payload(), i + size
         return 0
-    cdef Selection selection = ids.select()
+    cdef Selection selection = rows.select()
     cdef Field field
     for i in range(format.count):
         field = format.fields[i]
@@ -374,11 +423,15 @@ cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, W
     return format.id
 
 
-cdef object action_rows(LeafNode leaf, object batch, Py_ssize_t count):
-    """One leaf's actions, as a contiguous array of numbers or else as a list."""
+cdef object action_rows(LeafNode leaf, object batch, Py_ssize_t count, bint has_shards):
+    """One leaf's actions, as a contiguous array of numbers or else as a list. A shard's may be any array or tensor."""
     refuse_one_action(leaf, batch, count)
+    if has_shards and leaf.is_array and not hasattr(batch, "ndim"):
+        batch = to_numpy(batch)
     if leaf.is_array and is_plain_array(batch) and (<cnp.ndarray>batch).ndim:
         rows = batch if cnp.PyArray_IS_C_CONTIGUOUS(batch) else cnp.PyArray_NewCopy(batch, cnp.NPY_CORDER)
+    elif has_shards and leaf.is_array and batch.ndim:
+        rows = batch
     else:
         try:
             rows = leaf.unbatch(batch)
@@ -388,7 +441,7 @@ cdef object action_rows(LeafNode leaf, object batch, Py_ssize_t count):
             raise TypeError(located(leaf.path, f"expected a batch of {count} actions, got {show(batch)}")) from None
         if is_torch(batch):  # the pickle of a row would hold the storage of them all
             rows = [row.clone() for row in rows]
-    if (len(<list>rows) if type(rows) is list else (<cnp.ndarray>rows).shape[0]) != count:
+    if len(rows) != count:
         raise misfit(leaf.path, f"{count} actions", str(len(rows)), ADVICE)
     return rows
 
@@ -436,4 +489,13 @@ cdef int pack_action(Tree tree, list parts, Py_ssize_t row, Py_ssize_t env_id, W
                 pack_value(out, rows[row])
             except UnportableError as error:
                 raise refusal(leaf.path, f"the action for environment {env_id}: {error}") from error
+    return 0
+
+
+cdef int pack_slices(Tree tree, list parts, Py_ssize_t start, Py_ssize_t stop, Writer out) except -1:
+    cdef LeafNode leaf
+    out.clear()
+    for leaf in tree.leaves:
+        rows = parts[leaf.index][start:stop]
+        pack_value(out, leaf.rebatch(rows) if type(rows) is list else rows.clone() if is_torch(rows) else rows)
     return 0

@@ -42,12 +42,15 @@ class Setup(NamedTuple):
     keeps_misfits: bool = False
     """Whether an observation that does not fit its space leaves a blank row, and a Misfit in place of its info."""
     driver_options: Any = None
+    shards: tuple[range, ...] | None = None
+    """The rows of each environment, if each takes and gives a batch. Otherwise each has one row, that of its id."""
 
 
 class Geometry(NamedTuple):
     """Where things lie in the memory. A worker that cannot unpickle its Setup still needs this, to say so."""
 
     env_ranges: list[range]
+    shards: tuple[range, ...] | None
     ends: tuple[int, ...]
     """Of the observations, outcomes, actions, infos, finish times, step times, kinds of rows and statuses."""
     observation_columns: list[tuple[int, int]]

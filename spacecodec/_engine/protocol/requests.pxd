@@ -1,10 +1,10 @@
 # A request and its reply. Most of both lies in the rows of the batches; what does not is a payload.
 #
 # The payload of a request, if it has one, is for
-#     STEP     the action's leaves as values, where they are in no columns
+#     STEP     the action's leaves as values (a shard's as batches), where they are in no columns
 #     RESET    the keyword arguments, packed by the Serializer
 #     CALL     a function and its arguments, likewise
-#     RESTART  the kind of the last row of an environment whose worker was replaced, and its observation
+#     RESTART  the kinds of the last rows of an environment whose worker was replaced, and its observation
 #
 # The payload of a reply is the Serializer's for a failure or the result of a call, or else bytes with any of
 #     a block with the final info, and one with what the batches do not hold of the final observation

@@ -7,12 +7,12 @@ import contextlib
 import pickle
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
+from spacecodec._engine.protocol.names import Names
 from spacecodec._wire.copies import copy_all, copy_data
 from spacecodec._wire.pickling import UnportableError, dumps, loads, snapshot
-from spacecodec.errors import WorkerError
 
 
 class RemoteTraceback(Exception):
@@ -46,17 +46,17 @@ class Serializer:
         summary = "".join(traceback.format_exception_only(error)).strip()
         return pickle.dumps((pickled, summary, "".join(traceback.format_exception(error)).rstrip()))
 
-    def unpack_error(self, failures: dict[int, Any]) -> BaseException:
+    def unpack_error(self, failures: dict[int, Any], names: Names) -> BaseException:
         """The exception to raise for the packed errors of some environments: that of the first."""
         env_id, error = next(iter(failures)), None
         pickled, summary, frames = pickle.loads(failures[env_id])
         with contextlib.suppress(UnportableError):
             error = pickled and loads(pickled)
         if not isinstance(error, BaseException):
-            return WorkerError(f"environment {env_id} failed with {summary}\n\n{frames}", failures)
+            return names.error(f"{names.noun} {env_id} failed with {summary}\n\n{frames}", failures)
         # This goes round the class's own __setattr__, which a frozen dataclass makes raise.
-        BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"{_origin(failures)}\n\n{frames}"))
-        return _with_note(error, _origin(failures)) if sys.version_info >= (3, 11) else error
+        BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"{names.origin(failures)}\n\n{frames}"))
+        return _with_note(error, names.origin(failures)) if sys.version_info >= (3, 11) else error
 
 
 class Copier(Serializer):
@@ -80,22 +80,13 @@ class Copier(Serializer):
         finally:
             del error  # or its traceback would hold it, and with it the caller's frames, in a cycle
 
-    def unpack_error(self, failures: dict[int, Any]) -> BaseException:
+    def unpack_error(self, failures: dict[int, Any], names: Names) -> BaseException:
         if (error := next(iter(failures.values()))) is not None:
-            return _with_note(error, _origin(failures))
+            return _with_note(error, names.origin(failures))
         lost = [env_id for env_id in failures if failures[env_id] is None]
-        return WorkerError(f"Environments {lost} were interrupted, and have no result. Call `reset()`.", lost)
-
-
-def unreadable(env_ids: list[int], cause: BaseException) -> WorkerError:
-    error = WorkerError(f"the result of environment {env_ids[0]} cannot be rebuilt in this process: {cause}", env_ids)
-    error.__cause__ = cause
-    return error
-
-
-def _origin(env_ids: Iterable[int]) -> str:
-    env_id, *others = env_ids
-    return f"Raised in environment {env_id}." + (f" Environments {others} failed too." if others else "")
+        return names.error(
+            f"{names.some(lost).capitalize()} were interrupted, and have no result. Call `reset()`.", lost
+        )
 
 
 def _with_note(error: BaseException, note: str) -> BaseException:

@@ -54,6 +54,9 @@ cdef class Transport:
         """Start afresh with a worker that is gone, for its replacement."""
         raise NotImplementedError
 
+    cdef void note_turn(self, bint is_callers) noexcept:
+        """The caller's turn begins, or ends. Copying its results and actions is not a part of it."""
+
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
         raise NotImplementedError
 

@@ -12,7 +12,9 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from spacecodec._engine.protocol.batches cimport Batches, EnvIds, Field, RowFormat, RowFormats, column_at
+from spacecodec._engine.protocol.batches cimport (
+    Batches, EnvIds, Field, RowFormat, RowFormats, Span, column_at, row_span,
+)
 from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, FINAL_BUFFER, Op, Run, Status
 from spacecodec._engine.transport.interface cimport MessageQueues, Transport, WorkerEnd
 from spacecodec._os.platform cimport (
@@ -322,14 +324,14 @@ cdef class RowCopier:
             self.block(memory + offset + first * size, count * size)
         return 0
 
-    cdef int observations(self, Py_ssize_t buffer, Py_ssize_t first, Py_ssize_t count) except -1:
-        first += buffer * self.batches.num_envs
-        return self.columns(self.batches.observations.data, self.observation_columns, first, count)
+    cdef int observations(self, Py_ssize_t buffer, Span rows) except -1:
+        cdef Py_ssize_t first = buffer * self.batches.num_rows + rows.start
+        return self.columns(self.batches.observations.data, self.observation_columns, first, rows.stop - rows.start)
 
-    cdef int fields(self, RowFormat format, const Run* run) except -1:
+    cdef int fields(self, RowFormat format, Span rows) except -1:
         cdef Field field
         for field in format.fields[:format.count]:
-            self.block(column_at(format, field.offset) + run.first * field.size, run.count * field.size)
+            self.block(column_at(format, field.offset) + rows.start * field.size, (rows.stop - rows.start) * field.size)
         return 0
 
     cdef int templates(self, RowFormats formats, int64_t start) except -1:
@@ -341,7 +343,8 @@ cdef class RowCopier:
         cdef Py_ssize_t env_id
         self.block(run, sizeof(Run))
         if run.request.action_format:
-            self.fields(self.batches.action_formats.get(run.request.action_format), run)
+            rows = row_span(self.batches, run.first, run.first + run.count)
+            self.fields(self.batches.action_formats.get(run.request.action_format), rows)
         if run.request.has_payload:
             for env_id in range(run.first, run.first + run.count):
                 self.payload(self.batches.request_payloads, env_id)
@@ -357,24 +360,26 @@ cdef class RowCopier:
         if run.request.op == Op.STEP:
             self.block(batches.step_seconds + run.first, run.count * sizeof(double))
         if run.request.op != Op.CALL:
-            self.observations(run.request.buffer, run.first, run.count)
-            self.columns(batches.outcomes.data, self.outcome_columns, run.first, run.count)
-            self.block(batches.row_kinds + run.first, run.count)
+            rows = row_span(batches, run.first, run.first + run.count)
+            self.observations(run.request.buffer, rows)
+            self.columns(batches.outcomes.data, self.outcome_columns, rows.start, rows.stop - rows.start)
+            self.block(batches.row_kinds + rows.start, rows.stop - rows.start)
             if run.request.info_format:
-                self.fields(batches.info_formats.get(run.request.info_format), run)
+                self.fields(batches.info_formats.get(run.request.info_format), Span(run.first, run.first + run.count))
         for env_id in range(run.first, run.first + run.count):
             if batches.statuses[env_id] & Status.HAS_PAYLOAD:
                 self.payload(batches.reply_payloads, env_id)
             if batches.statuses[env_id] & Status.HAS_FINAL:
-                self.observations(FINAL_BUFFER, env_id, 1)
+                self.observations(FINAL_BUFFER, row_span(batches, env_id, env_id + 1))
         return 0
 
 
 cdef Batches batches_of_worker(object geometry, object env_ids):
     """Of the observations, which are most of the memory, only the rows of `env_ids` may be used."""
-    num_envs, size = sum(map(len, geometry.env_ranges)), max(geometry.ends)
+    size, each = max(geometry.ends), geometry.shards or geometry.env_ranges
+    num_rows, own = sum(map(len, each)), each[env_ids.start:env_ids.stop] if geometry.shards else [env_ids]
     parts = [
-        (offset + (buffer * num_envs + env_ids.start) * row, len(env_ids) * row)
+        (offset + (buffer * num_rows + own[0].start) * row, sum(map(len, own)) * row)
         for offset, row in geometry.observation_columns for buffer in range(BLANK_BUFFER + 1)
     ]
     return Batches(geometry, map_private(size, [*parts, (geometry.ends[0], size - geometry.ends[0])]))

@@ -81,15 +81,18 @@ cdef class SpinPolicy:
         """The caller's turn starts at the last `moment` given before its next request."""
         self.collected_at = moment
 
+    cdef void note_request(self, double moment) noexcept:
+        if self.collected_at:
+            self.usual_pause += (min(moment - self.collected_at, 4 * LONG_PAUSE) - self.usual_pause) / 8
+            self.collected_at = 0
+
     cpdef bint allows_spinning(self, double moment, uint32_t stalls) noexcept:
         """Asked at each request. `stalls` counts the times that spinning has made a wait late."""
         if stalls != self.stalls_seen and moment > self.calm_at:
             self.backoff = min(4 * self.backoff, MAX_BACKOFF) if moment < self.calm_at + RELAPSE else MIN_BACKOFF
             self.calm_at = moment + self.backoff
         self.stalls_seen = stalls
-        if self.collected_at:
-            self.usual_pause += (min(moment - self.collected_at, 4 * LONG_PAUSE) - self.usual_pause) / 8
-            self.collected_at = 0
+        self.note_request(moment)
         return self.has_quota and self.usual_pause < LONG_PAUSE and moment > self.calm_at
 
 
@@ -318,6 +321,12 @@ cdef class SharedTransport(Transport):
         self.in_messages -= len((<RunQueue>self.queues[worker]).in_messages)
         self.queues[worker] = RunQueue(self.memory, worker)
         memset(self.signals.workers + worker, 0, sizeof(WorkerWords))
+
+    cdef void note_turn(self, bint is_callers) noexcept:
+        if is_callers:
+            self.policy.note_collection(now())
+        else:
+            self.policy.note_request(now())
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
         cdef RunQueue queue = <RunQueue>self.queues[worker]

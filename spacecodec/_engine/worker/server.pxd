@@ -2,9 +2,9 @@ cimport cython
 from libc.stdint cimport uint8_t
 
 from spacecodec._codec.layout cimport Layout
-from spacecodec._engine.protocol.batches cimport Batches
+from spacecodec._engine.protocol.batches cimport Batches, Span
 from spacecodec._engine.protocol.requests cimport Request
-from spacecodec._wire.values cimport Writer
+from spacecodec._wire.values cimport Reader, Writer
 
 
 @cython.final
@@ -17,12 +17,15 @@ cdef class ResultWriter:
 
     # Of the reply that is being written.
     cdef Py_ssize_t env_id
+    cdef Span rows
     cdef Request request
     cdef uint8_t status
     cdef bint has_result  # the environment has given one, even if it cannot be written
     cdef Writer payload
 
     cdef int write(self, observation, outcome, extra, info, uint8_t kind) except -1
+    cdef object write_outcomes(self, outcomes)
+    cdef void write_kinds(self, const char* kinds) noexcept
     cdef int write_row(self, observation, extra, info) except -1
     cdef int write_final(self, observation, info) except -1
     cdef int pack_info(self, info, extra) except -1
@@ -51,6 +54,6 @@ cdef class Driver:
     cdef int set_again(self, str name, function, arguments) except -1
     cdef int answer_reset(self, dict keywords, uint8_t kind) except -1
     cdef int answer_step(self, action) except -1
-    cdef int answer_restart(self, observation, uint8_t last_kind) except -1
+    cdef int answer_restart(self, Reader* last) except -1
     cdef tuple start_episode(self, dict keywords)
     cdef int write(self, observation, outcome, extra, info) except -1

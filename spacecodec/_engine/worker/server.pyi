@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 from typing_extensions import disjoint_base
 
@@ -18,6 +18,7 @@ class ResultWriter:
 
 @disjoint_base
 class Driver:
+    noun: ClassVar[str]
     env: Any
     def __init__(self, env: Any) -> None: ...
     @property

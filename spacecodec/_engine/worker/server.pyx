@@ -5,13 +5,15 @@ Every backend and transport runs this.
 
 cimport cython
 from libc.stdint cimport uint8_t
+from libc.string cimport memcpy
 
-from spacecodec._codec.layout cimport write_slot
+from spacecodec._codec.layout cimport read_slots, write_slot, write_slots
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.ragged cimport RegisteredLeaf
+from spacecodec._codec.selection cimport Selection, select_range
 from spacecodec._engine.protocol.batches cimport (
     AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, RESTARTED, STARTS_EPISODE, STEPPED, UNOBSERVED, Batches,
-    RowFormat, observation_layout, outcome_layout,
+    RowFormat, observation_layout, outcome_layout, row_span,
 )
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport WorkerEnd
@@ -43,6 +45,8 @@ cdef class Driver:
 
     A subclass says what a reset and a step are for its kind of environment, in the methods up to `close`.
     """
+
+    noun = "environment"
 
     def __init__(self, env):
         self.env = env
@@ -120,9 +124,10 @@ cdef class Driver:
         self.step(action)
         return 0
 
-    cdef int answer_restart(self, observation, uint8_t last_kind) except -1:
+    cdef int answer_restart(self, Reader* last) except -1:
+        cdef uint8_t last_kind = get_byte(last)
         self.kind = RESTARTED | UNOBSERVED | (AFTER_END if last_kind & (ENDS_EPISODE | IS_FIRST) == ENDS_EPISODE else 0)
-        self.write_restart(observation)
+        self.write_restart(self.writer.observations.tree.unpack(last))
         return 0
 
     cdef tuple start_episode(self, dict keywords):
@@ -160,8 +165,8 @@ cdef class ResultWriter:
     def __init__(self, Batches batches, setup, serializer):
         self.batches, self.payload = batches, writer(serializer.in_one_process)
         self.batch_infos, self.keeps_misfits = setup.batch_infos, setup.keeps_misfits
-        self.observations = observation_layout(setup.observations, batches.num_envs)
-        self.outcomes = outcome_layout(setup.outcomes, batches.num_envs)
+        self.observations = observation_layout(setup.observations, batches.num_rows)
+        self.outcomes = outcome_layout(setup.outcomes, batches.num_rows)
 
     cdef int write(self, observation, outcome, extra, info, uint8_t kind) except -1:
         write_slot(self.outcomes, self.batches.outcomes, outcome, self.env_id, None)
@@ -175,6 +180,15 @@ cdef class ResultWriter:
         except EncodeError:
             self.payload.size, self.status = size, status
             return self.write_row(self.observations.tree.blank(), extra, Misfit(observation, info))
+
+    cdef object write_outcomes(self, outcomes):
+        """For a shard, this, `write_kinds` and `write_row` stand for `write`. Returns views of what was written."""
+        cdef Selection rows = select_range(self.rows.start, self.rows.stop - self.rows.start)
+        write_slots(self.outcomes, self.batches.outcomes, outcomes, rows)
+        return read_slots(self.outcomes, self.batches.outcomes, rows, False)
+
+    cdef void write_kinds(self, const char* kinds) noexcept:
+        memcpy(self.batches.row_kinds + self.rows.start, kinds, self.rows.stop - self.rows.start)
 
     cdef int write_row(self, observation, extra, info) except -1:
         cdef Batches batches = self.batches
@@ -191,8 +205,11 @@ cdef class ResultWriter:
         # Last, when nothing else can fail: in place, the row holds the last observation.
         if self.request.in_place:
             batches.statuses[self.env_id] = Status.OVERWRITING | Status.FAILED
-        slot = self.request.buffer * batches.num_envs + self.env_id
-        return write_slot(self.observations, batches.observations, observation, slot, self.payload)
+        slot = self.request.buffer * batches.num_rows + self.rows.start
+        if batches.row_starts is None:
+            return write_slot(self.observations, batches.observations, observation, slot, self.payload)
+        slots = select_range(slot, self.rows.stop - self.rows.start)
+        return write_slots(self.observations, batches.observations, observation, slots, self.payload)
 
     cdef int write_final(self, observation, info) except -1:
         """Before `write`, keep the end of an episode. The environment may then reuse both objects."""
@@ -387,6 +404,7 @@ cdef class Server:
         cdef ResultWriter result = self.writer
         cdef Reader source
         result.env_id, result.request, result.status, result.has_result = env_id, request, 0, False
+        result.rows = row_span(self.batches, env_id, env_id + 1)
         result.payload.clear()
         if request.op == Op.STEP:
             driver.answer_step(self.action_of(env_id, request, given))
@@ -394,23 +412,26 @@ cdef class Server:
             driver.answer_reset(self.serializer.unpack(given), 0)
         elif request.op == Op.RESTART:
             source = reader(given, len(given))
-            last_kind = get_byte(&source)
-            driver.answer_restart(result.observations.tree.unpack(&source), last_kind)
+            driver.answer_restart(&source)
         else:
             return self.serializer.pack(driver.call(*self.serializer.unpack(given)), for_call=True)
         return result.payload.to_payload() if result.payload.size else None
 
     cdef object action_of(self, Py_ssize_t env_id, Request request, object given):
         cdef Reader source
+        cdef bint is_shard = self.batches.row_starts is not None
         if given is None:
+            format = self.batches.action_formats.get(request.action_format)
+            if is_shard:
+                return self.actions.root.join(format.batches(self.writer.rows))
             self.action.clear()
-            self.batches.action_formats.get(request.action_format).load(env_id, self.action)
+            format.load(env_id, self.action)
             source = reader(self.action.data, self.action.size)
         else:
             source = reader(given, len(given))
         if type(self.actions.root) is not RegisteredLeaf and isinstance(self.actions.root, LeafNode):
             return unpack_value(&source)
         return self.actions.root.join([
-            (<LeafNode>leaf).unpack(&source) if type(leaf) is RegisteredLeaf else unpack_value(&source)
+            (<LeafNode>leaf).unpack(&source) if type(leaf) is RegisteredLeaf and not is_shard else unpack_value(&source)
             for leaf in self.actions.leaves
         ])

@@ -46,7 +46,7 @@ def reset_keywords(seed: Seed, options: ResetOptions, num_envs: int) -> dict[int
     """The arguments of `reset` for each environment that is to be reset."""
     chosen: Iterable[int] = range(num_envs)
     if isinstance(options, Mapping) and "reset_mask" in options:
-        chosen = masked(options["reset_mask"], num_envs)
+        chosen = np.flatnonzero(checked_mask(options["reset_mask"], num_envs)).tolist()
         options = {key: value for key, value in options.items() if key != "reset_mask"}
     keywords = _keywords(seed, options, range(num_envs), "num_envs")
     if _has_mask(keywords):
@@ -98,7 +98,7 @@ def seeds_for(seed: Any, env_ids: Sequence[int], counted: str) -> list[int | Non
     return [int(own) if isinstance(own, Integral) else own for own in seed]
 
 
-def masked(mask: object, num_envs: int) -> list[int]:
+def checked_mask(mask: object, num_envs: int) -> np.ndarray[Any, Any]:
     name = "`options['reset_mask']`"
     if not isinstance(mask, np.ndarray):
         raise TypeError(f"{name} must be a numpy array, got {type(mask)}")
@@ -108,4 +108,4 @@ def masked(mask: object, num_envs: int) -> list[int]:
         raise TypeError(f"{name} must have `dtype=np.bool_`, got {mask.dtype}")
     if not mask.any():
         raise ValueError(f"{name} must contain a boolean array with at least one True value, got reset_mask={mask}")
-    return [int(env_id) for env_id in np.flatnonzero(mask)]
+    return mask

@@ -8,11 +8,11 @@ from typing import Any
 from spacecodec._engine import sets_attribute
 
 
-def _set_by_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def set_by_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return (args[0] if args else kwargs.get("name")) if name == "set_wrapper_attr" else None
 
 
-may_set_attribute = sets_attribute(_set_by_method)
+may_set_attribute = sets_attribute(set_by_method)
 """Marks a function that calls the method `name` of an environment with `args` and `kwargs`."""
 
 

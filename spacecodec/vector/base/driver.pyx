@@ -126,7 +126,7 @@ cdef class GymnasiumCollector:
         return batch
 
 
-cdef inline object as_dict(object info):
+cpdef object as_dict(object info):
     if isinstance(info, dict):
         return info
     if isinstance(info, Mapping):

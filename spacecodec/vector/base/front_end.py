@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from spacecodec._codec.compile import compile_space, snapshot
 from spacecodec._codec.messages import show
-from spacecodec._engine import Driver, Engine, Options, RowKind, Setup, check_ids, open_engine
+from spacecodec._engine import Driver, Engine, EnvIds, Options, RowKind, Setup, check_ids, open_engine
 from spacecodec.vector.base import arguments, calls, spaces
 from spacecodec.vector.base.arguments import Ids
 from spacecodec.vector.base.driver import OUTCOME_SPACE, GymnasiumCollector, GymnasiumDriver
@@ -67,10 +67,13 @@ class CommonMethods(EngineMethods):
         return np.asarray(self._look_up("step_seconds"))
 
     def apply(self, function: Callable[..., _Result], *args: Any, env_ids: Ids = None) -> tuple[_Result, ...]:
-        """The result of `function(env, *args)` for each of `env_ids`, or of all. It runs where the environment is."""
+        """The result of `function(env, *args)` for each of `env_ids`, or of all. It runs where the environment is.
+
+        A `ConcatVectorEnv` runs it once for each shard.
+        """
         if not callable(function):
             raise TypeError(f"`apply` needs a function of an environment, got {show(function)}. `call` takes a name.")
-        ids = check_ids(env_ids, self.num_envs)
+        ids = self._engine.owners_of(check_ids(env_ids, self.num_envs), "apply")
         return self._engine.call(function, [args] * len(ids), ids, "apply")
 
     def call_each(
@@ -90,7 +93,7 @@ class CommonMethods(EngineMethods):
         if not all(isinstance(own, Mapping) for own in kwargs):
             raise TypeError("each entry of `kwargs_list` must be a dict of keyword arguments")
         each = [(calls.allowed(name), *own) for own in zip(args, kwargs, strict=True)]
-        return self._engine.call(calls.call, each, ids, "call_each")
+        return self._call_each(calls.call, each, ids, "call_each")
 
     def get_attr(self, name: str, *, env_ids: Ids = None) -> tuple[Any, ...]:
         """The attribute `name` of each of `env_ids`, or of all. As in Gymnasium, a method is called."""
@@ -102,7 +105,7 @@ class CommonMethods(EngineMethods):
         if not isinstance(values, (list, tuple)):
             values = [values] * len(ids)
         each = [(name, value) for value in arguments.one_each("values", values, len(ids))]
-        self._engine.call(calls.set_attr, each, ids, "set_attr")
+        self._call_each(calls.set_attr, each, ids, "set_attr")
 
     def render(self, *, env_ids: Ids = None) -> tuple[Any, ...]:
         """The rendered frame of each of `env_ids`, or of all."""
@@ -114,6 +117,9 @@ class CommonMethods(EngineMethods):
 
     def _look_up(self, name: str) -> Any:
         return getattr(self._engine, name)()
+
+    def _call_each(self, function: Any, each: list[Any], ids: EnvIds, caller: str) -> tuple[Any, ...]:
+        return self._engine.call(function, each, ids, caller)
 
     def _call_some(self, name: str, env_ids: Ids, caller: str) -> tuple[Any, ...]:
         if env_ids is None:  # as in Gymnasium, through a subclass's `call`
@@ -163,7 +169,7 @@ class FrontEnd(CommonMethods, Overridable, VectorEnv[Any, Any, Any]):
         self.metadata = {**described[0].metadata, "autoreset_mode": self.autoreset_mode}
         self.render_mode = described[0].render_mode
         self.observation_space, self.single_observation_space = spaces.observation_spaces(
-            [each.observation_space for each in described], self.observation_mode
+            [each.observation_space for each in described], self.observation_mode, self.num_envs
         )
         self._space_error = spaces.mismatch(described, self.observation_mode, self.single_observation_space)
         self.single_action_space = described[0].action_space

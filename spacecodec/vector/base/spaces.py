@@ -35,11 +35,11 @@ def check_observation_mode(mode: object) -> None:
         )
 
 
-def observation_spaces(each: list[Space[Any]], mode: ObservationMode) -> tuple[Space[Any], Space[Any]]:
+def observation_spaces(each: list[Space[Any]], mode: ObservationMode, num_envs: int) -> tuple[Space[Any], Space[Any]]:
     """The batched space and the single one."""
     if isinstance(mode, tuple):
         return mode
-    return batch_space(each[0], len(each)) if mode == "same" else batch_differing_spaces(each), each[0]
+    return batch_space(each[0], num_envs) if mode == "same" else batch_differing_spaces(each), each[0]
 
 
 def mismatch(described: list[Description], mode: ObservationMode, single: Space[Any]) -> str | None:

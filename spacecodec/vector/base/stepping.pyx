@@ -38,7 +38,7 @@ class EngineMethods:
 
     def reset_async(self, seed=None, options=None):
         """Start a `reset` with that `seed` and those `options`, and return at once. `reset_wait` gives its result."""
-        keywords = arguments.reset_keywords(seed, options, self.num_envs)
+        keywords = self._reset_keywords(seed, options)
         if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # it may have come after a `step_async`, unseen
             self._engine.give_up()
         self._engine.start_resets(keywords, "reset_async")
@@ -77,8 +77,7 @@ class EngineMethods:
         `recv` gives it as a row with the reset's observation and info, a reward of 0 and both flags false. An integer
         `seed` gives environment `i` the seed `seed + i`. A list of seeds or of options has one for each of `env_ids`.
         """
-        keywords = arguments.send_reset_keywords(seed, options, list(check_ids(env_ids, self.num_envs)))
-        self._engine.start_resets(keywords, "send_reset", True)
+        self._engine.start_resets(self._send_reset_keywords(seed, options, env_ids), "send_reset", True)
 
     def recv(self, batch_size=None, timeout=None, *, env_ids=None):
         """The first `batch_size` to finish, in that order; or `env_ids`, in theirs; or all that are pending, by id.
@@ -106,12 +105,20 @@ class EngineMethods:
     def call_async(self, /, *args, **kwargs):
         """Start a `call` and return at once. `call_wait` gives its result."""
         name, args = name_and_arguments(args, kwargs)
-        each = [(calls.allowed(name), args, kwargs)] * self.num_envs
-        self._engine.start_calls(calls.call, each, None, "call_async")
+        self._start_call(calls.allowed(name), args, kwargs)
 
     def call_wait(self, timeout=None):
         """The result of `call_async`, or `multiprocessing.TimeoutError` after `timeout` seconds."""
         return self._engine.finish_calls(timeout, "call_wait")
+
+    def _reset_keywords(self, seed, options):
+        return arguments.reset_keywords(seed, options, self.num_envs)
+
+    def _send_reset_keywords(self, seed, options, env_ids):
+        return arguments.send_reset_keywords(seed, options, list(check_ids(env_ids, self.num_envs)))
+
+    def _start_call(self, name, args, kwargs):
+        self._engine.start_calls(calls.call, [(name, args, kwargs)] * self.num_envs, None, "call_async")
 
     def _check_step(self, actions, env_ids):
         """Raise what `send` would, but start nothing."""

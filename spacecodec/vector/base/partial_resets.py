@@ -12,12 +12,13 @@ from spacecodec.vector.base.front_end import CommonMethods
 from spacecodec.vector.base.layer import Env, layers
 
 
-def require_partial_resets(env: Env) -> None:
-    if not env.metadata.get("reset_mask") and (culprit := _first_unknown(env, set())) is not None:
-        raise ValueError(
-            f"{type(culprit).__name__} is not known to honour `reset_mask`, and may reset all of its environments. "
-            'Reset them all or, if it does honour the mask, say so with `envs.unwrapped.metadata["reset_mask"] = True`.'
-        )
+def why_no_partial_resets(env: Env) -> str | None:
+    if env.metadata.get("reset_mask") or (culprit := _first_unknown(env, set())) is None:
+        return None
+    return (
+        f"{type(culprit).__name__} is not known to honour `reset_mask`, and may reset all of its environments. "
+        'Reset them all or, if it does honour the mask, say so on it with `unwrapped.metadata["reset_mask"] = True`.'
+    )
 
 
 def _first_unknown(env: Env, seen: set[int]) -> Env | None:
