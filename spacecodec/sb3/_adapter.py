@@ -110,6 +110,10 @@ class _Adapter(VecEnv):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         ids = _calls.chosen(indices, self.num_envs)
+        if isinstance(self._base, ConcatVectorEnv) and attr_name != "render_mode" and not self._has_calls:
+            each = zip(self._base.apply(_calls.get_attr, attr_name), self._base.shards, strict=True)
+            values = [value for value, rows in each for _ in rows]
+            return [values[env_id] for env_id in ids]
         if attr_name == "render_mode" or not self._has_calls:
             return [getattr(self.vector_env if attr_name == "render_mode" else self._base, attr_name)] * len(ids)
         if self._reaches_each():
@@ -136,7 +140,7 @@ class _Adapter(VecEnv):
         if ids != list(range(self.num_envs)) or not self._has_calls:
             raise NotImplementedError(
                 f"{type(self._base).__module__}.{type(self._base).__name__} cannot make a call in the environments "
-                f"{ids} alone. spacecodec.vector.AsyncVectorEnv can."
+                f"{ids} alone. spacecodec.vector.AsyncVectorEnv can, and ConcatVectorEnv reaches its shards by `apply`."
             )
         return self._call_all(method_name, *method_args, **method_kwargs)
 

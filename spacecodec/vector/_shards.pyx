@@ -4,7 +4,9 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport uint64_t, uint8_t
 
-from spacecodec._engine cimport AFTER_END, ENDS_EPISODE, IS_FIRST, RESTARTED, STARTS_EPISODE, UNOBSERVED, Driver, Rows
+from spacecodec._engine cimport (
+    AFTER_END, ENDS_EPISODE, IS_FIRST, RESTARTED, STARTS_EPISODE, STEPPED, UNOBSERVED, Driver, Rows,
+)
 from spacecodec._wire.values cimport Reader, Writer, copy, get_bytes, get_count
 
 from functools import partial
@@ -19,10 +21,10 @@ from spacecodec._codec.compile import compile_space
 from spacecodec._codec.messages import misfit, show
 from spacecodec._codec.take import map_rows
 from spacecodec._wire.tensors import to_numpy
-from spacecodec.vector._shard_infos import final_infos, join_results
+from spacecodec.vector._shard_infos import as_objects, join_results
 from spacecodec.vector.base.driver import OUTCOME_SPACE, as_dict
 from spacecodec.vector.base.front_end import CommonMethods
-from spacecodec.vector.base.layer import autoreset_mode
+from spacecodec.vector.base.layer import autoreset_mode, is_from_a_library, layers
 from spacecodec.vector.base.partial_resets import why_no_partial_resets
 from spacecodec.vector.base.spaces import Description
 from spacecodec.vector.base.steps import pick_rows
@@ -31,8 +33,7 @@ cnp.import_array()
 
 cdef uint8_t RESET = IS_FIRST | STARTS_EPISODE
 cdef uint64_t ONES = 0x0101010101010101ULL
-cdef tuple NAMES = ("rewards", "terminations", "truncations")
-OUTCOMES = compile_space(spaces.Dict(dict(zip(NAMES, OUTCOME_SPACE))))
+OUTCOMES = compile_space(spaces.Dict(dict(zip(("rewards", "terminations", "truncations"), OUTCOME_SPACE))))
 
 
 @cython.final
@@ -41,7 +42,7 @@ cdef class ShardDriver(Driver):
 
     noun = "shard"
     cdef cnp.ndarray kinds  # of its last rows
-    cdef object observations  # its last, unless it may have gone on since
+    cdef object observations  # its last, or None if it has raised since
     cdef object only_rows  # of the reset that is under way
 
     def __init__(self, env):
@@ -55,26 +56,27 @@ cdef class ShardDriver(Driver):
         common = Description(env.single_observation_space, env.single_action_space, dict(env.metadata), env.render_mode)
         return common, len(self.kinds), autoreset_mode(env), why_no_partial_resets(env), hasattr(env.unwrapped, "call")
 
-    def call(self, function, arguments):
-        self.observations = None
-        return Driver.call(self, function, arguments)
-
     cpdef tuple reset(self, dict keywords):
-        mask = self.only_rows = keywords.pop("only_rows", None)
+        mask, before = keywords.pop("only_rows", None), None
         if mask is not None:
-            if self.is_replacement:
-                raise ResetNeeded(f"Shard {self.writer.env_id} has been restarted, so reset all of its environments.")
+            if self.is_replacement or self.observations is None and not self.is_trusted():
+                raise ResetNeeded(f"Shard {self.writer.env_id} has failed or is new, so reset all of its environments.")
             keywords["options"] = {**keywords["options"], "reset_mask": mask.copy()}
-        is_trusted = mask is None or self.env.metadata.get("reset_mask") or hasattr(self.env.unwrapped, "call")
-        before = None if is_trusted or self.observations is None else self.pack_rows(~mask)
-        self.observations, self.writer.has_result = None, True  # if it raises, it may have got anywhere
+            before = None if self.is_trusted() else self.pack_rows(~mask)
+        self.only_rows, self.observations, self.writer.has_result = mask, None, True  # if it raises, it may have moved
         self.observations, info = self.env.reset(**keywords)
         if before is not None and before != self.pack_rows(~mask):
+            self.kinds[:], self.has_ended, self.is_replacement = RESET, True, True  # so a step begins afresh too
             raise ValueError(
                 f"Shard {self.writer.env_id} changed observations outside its `reset_mask`. Reset all of its "
                 'environments or, if it does honour the mask, give it `metadata["reset_mask"] = True`.'
             )
         return self.observations, info
+
+    cdef bint is_trusted(self) except -1:
+        """With a mask. Gymnasium's wrappers and ours honour it, though they may change the other observations."""
+        is_known = hasattr(self.env.unwrapped, "call") and all(map(is_from_a_library, map(type, layers(self.env))))
+        return is_known or bool(self.env.metadata.get("reset_mask"))
 
     cdef bytes pack_rows(self, mask):
         cdef Writer out = Writer()
@@ -85,13 +87,20 @@ cdef class ShardDriver(Driver):
     cpdef step(self, actions):
         self.observations, self.writer.has_result, vectors = None, True, None
         self.observations, rewards, terminations, truncations, info = self.env.step(actions)
-        rewards = rewards if cnp.PyArray_Check(rewards) else to_numpy(rewards)
-        if cnp.PyArray_SIZE(rewards) > self.kinds.shape[0] == len(rewards):
-            vectors, rewards = rewards.astype(np.float64, casting="same_kind"), np.zeros(len(rewards))
-        outcomes = {"rewards": rewards, "terminations": terminations, "truncations": truncations}
-        outcomes = self.writer.write_outcomes(outcomes)
-        self.note_steps(outcomes["terminations"], outcomes["truncations"])
+        try:
+            rewards = rewards if cnp.PyArray_Check(rewards) else to_numpy(rewards)
+            if cnp.PyArray_SIZE(rewards) > self.kinds.shape[0] == len(rewards):
+                vectors, rewards = rewards.astype(np.float64, casting="same_kind"), np.zeros(len(rewards))
+            self.write_outcomes(rewards, terminations, truncations)
+        except (TypeError, ValueError):  # the episodes that have ended must be noted all the same
+            self.write_outcomes(np.zeros(len(self.kinds)), terminations, truncations)
+            raise
         self.write_rows(self.observations, vectors, info)
+
+    cdef int write_outcomes(self, rewards, terminations, truncations) except -1:
+        written = self.writer.write_outcomes(
+            {"rewards": rewards, "terminations": terminations, "truncations": truncations})
+        return self.note_steps(written["terminations"], written["truncations"]) if self.kind & STEPPED else 0
 
     cdef int note_steps(self, cnp.ndarray terminations, cnp.ndarray truncations) except -1:
         """Eight rows at a time, each in a byte of a word."""
@@ -120,17 +129,17 @@ cdef class ShardDriver(Driver):
         self.has_ended, self.kind = True, RESTARTED | ENDS_EPISODE | (RESET if self.resets_same_step else UNOBSERVED)
         self.kinds[:] = self.kind | np.where(last_kinds & (ENDS_EPISODE | IS_FIRST) == ENDS_EPISODE, AFTER_END, 0)
         if self.resets_same_step:
-            final = {**final_infos(tree, observations, everyone), "final_info": info, "_final_info": everyone}
+            final = {"final_obs": as_objects(tree, observations, everyone), "final_info": info}
             observations, info = self.start_episode({})
-            info = {**final, **info}
-        self.writer.write_outcomes({"rewards": np.zeros(size), "terminations": ~everyone, "truncations": everyone})
+            info = {**final, "_final_obs": everyone, "_final_info": everyone, **info}
+        self.write_outcomes(np.zeros(size), ~everyone, everyone)
         return self.write_rows(observations, None, info)
 
     cdef int write(self, observations, outcome, extra, info) except -1:
         """Of a reset."""
         self.kinds[slice(None) if self.only_rows is None else self.only_rows] = self.kind
         zeros = np.zeros(len(self.kinds), bool)
-        self.writer.write_outcomes(dict.fromkeys(NAMES, zeros))
+        self.write_outcomes(zeros, zeros, zeros)
         return self.write_rows(observations, None, info)
 
     cdef int write_rows(self, observations, vectors, info) except -1:

@@ -114,7 +114,7 @@ cdef class Results:
     """A wrapper replaces its parts, and never changes one in place. A reset has None for rewards and flags.
 
     Final observations come in three forms: Gymnasium's array of objects with its mask, an entry in each of a list of
-    infos, and a whole batch with no mask, as ALE's own vector environment has it. Each goes on in the form it came in.
+    infos, and a whole batch, as ALE's own vector environment has it. Each goes on in the form it came in.
     """
 
     cdef cnp.ndarray rows_with(self, uint8_t among, uint8_t kind):
@@ -165,7 +165,9 @@ cdef class Results:
 
 cdef inline bint has_whole_batch(object infos) except -1:
     finals = infos["final_obs"]
-    return "_final_obs" not in infos and not (cnp.PyArray_Check(finals) and cnp.PyArray_ISOBJECT(finals))
+    if "_final_obs" in infos:
+        return isinstance(finals, (dict, tuple))
+    return not (cnp.PyArray_Check(finals) and cnp.PyArray_ISOBJECT(finals))
 
 
 cdef int read_kinds(Results results, bytearray row_kinds) except -1:

@@ -73,5 +73,6 @@ def test_ppo_trains_and_is_evaluated_on_a_batched_simulator():
     with wrappers.RecordEpisodeStatistics(ConcatVectorEnv(clocks(mode=SAME_STEP), num_workers=2)) as envs:
         model = PPO("MlpPolicy", as_vec_env(envs), n_steps=8, batch_size=16, n_epochs=1, seed=3).learn(48)
         assert envs.apply(getattr, "last_seed") == (3, 5, 6)
+        assert model.get_env().get_attr("last_seed", [1, 2]) == [3, 5]
         returns, _ = evaluate_policy(model, model.get_env(), N, return_episode_rewards=True)
         assert sorted(returns) == [2, 2, 2, 3, 3, 4]

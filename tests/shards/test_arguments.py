@@ -88,12 +88,25 @@ def test_a_shard_that_cannot_honour_a_mask_is_only_reset_whole(make_both):
     assert (before == after).all(1).tolist() == [False] * 2 + [True] * 4
 
 
-def test_a_shard_that_reads_the_mask_and_ignores_it_is_found_out(make_both):
-    envs = make_both(clocks(honours_mask=False))
+class DropsTheMask(gymnasium.vector.VectorWrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed, options={"task": (options or {}).get("task")})
+
+
+@pytest.mark.parametrize(
+    "shard_fns", [clocks(honours_mask=False), [lambda fn=fn: DropsTheMask(fn()) for fn in synced(counters(N))]]
+)
+def test_a_shard_that_ignores_the_mask_unseen_is_found_out(make_both, shard_fns):
+    envs, options = make_both(shard_fns), {"reset_mask": np.arange(N) == 4}
     envs.reset()
     envs.step(ONES)
+    envs.apply(id)
     with pytest.raises(ValueError, match="Shard 2 changed observations outside its `reset_mask`"):
-        envs.reset(options={"reset_mask": np.arange(N) == 4})
+        envs.reset(options=options)
+    with pytest.raises(gymnasium.error.ResetNeeded, match="reset all of its environments"):
+        envs.reset(options=options)
+    envs.step(ONES)
+    assert envs.is_first.tolist() == [False] * 3 + [True] * 3
 
 
 @pytest.mark.parametrize("ids", [[3], [4, 5], [0, 1, 3, 4], [3, 5, 4], [3, 2, 4, 5]])

@@ -87,7 +87,7 @@ def test_a_restart_ends_every_episode_of_the_shard(make, mode, width):
         observations, infos = last, infos["final_info"]
     assert_same((observations[3:], infos), (last[3:], {"restarted": IS_LAST, "_restarted": IS_LAST}))
     if mode is AutoresetMode.DISABLED:
-        with pytest.raises(ResetNeeded, match="Shard 2 has been restarted, so reset all of its environments"):
+        with pytest.raises(ResetNeeded, match="Shard 2 has failed or is new, so reset all of its environments"):
             envs.reset(options={"reset_mask": np.arange(N) == 4})
         envs.reset(options={"reset_mask": terminations | truncations})
     elif mode is AutoresetMode.NEXT_STEP:

@@ -106,6 +106,15 @@ JOINED = {
         {"t": np.array([0.5, 0.5, 2]), "s": objects("x", "x", "y"), "v": np.array([[0, 1, 2], [0, 1, 2], [1, 2, 3]])},
     ),
     "lists": ([{"a": [1, 2], "s": ("x", "y")}, {"a": [3], "s": ["z"]}], {"a": np.arange(1, 4), "s": objects(*"xyz")}),
+    "a tuple of batches": (
+        [{"a": (np.array([1, 2]), np.array([4, 5]))}, {"a": (np.array([3]), np.array([6]))}],
+        {"a": (np.arange(1, 4), np.arange(4, 7))},
+    ),
+    "as long as one shard by chance": ([{"a": np.arange(2)}] * 2, {"a": np.array([[0, 1]] * 3)}),
+    "a masked array": (
+        [{"a": np.ma.array([1, 2], mask=False)}, {"a": np.array([3])}],
+        {"a": objects(*np.arange(1, 4))},
+    ),
     "shapes differ": (
         [{"a": np.zeros((2, 2))}, {"a": np.ones((1, 3))}],
         {"a": objects(np.zeros(2), np.zeros(2), np.ones(3))},
@@ -143,6 +152,52 @@ def test_final_observations_in_a_whole_batch_stay_so_and_reach_wrappers(make_bot
         assert list(infos) == ["final_obs"] * (step > 1)
         for row in np.flatnonzero(ended):
             assert infos["final_obs"][row].tolist() == [2 * row, 2 * [2, 2, 3, 4][row]]
+
+
+class Split(gymnasium.vector.VectorWrapper):
+    """A Tuple of each row's seed and step, whose final observations are a whole batch with a mask."""
+
+    def __init__(self, size):
+        super().__init__(Clocks(size, AutoresetMode.SAME_STEP))
+        self.single_observation_space = spaces.Tuple([spaces.Box(0, 99, ())] * 2)
+
+    def reset(self, **arguments):
+        return tuple(self.env.reset(**arguments)[0].T), {}
+
+    def step(self, actions):
+        batch, rewards, ended, truncations, infos = self.env.step(actions)
+        infos = infos and {"final_obs": tuple(infos["final_obs"].T), "_final_obs": ended}
+        return tuple(batch.T), rewards, ended, truncations, infos
+
+
+def test_nested_final_observations_in_a_whole_batch_reach_replay():
+    envs = in_process([partial(Split, 2), partial(Split, 1)])
+    replay = ReplayBuffer(envs.single_observation_space, envs.single_action_space, 99, 3, seed=0)
+    with RecordTransitions(envs, replay) as envs:
+        envs.reset(seed=0)
+        for _ in range(7):
+            _, _, ended, _, infos = envs.step(np.ones(3, int))
+            assert_same(infos.get("_final_obs", ended), ended)
+    batch = replay.sample(200)
+    assert batch.terminations.any()
+    assert_same(batch.next_observations, (batch.observations[0], batch.observations[1] + 1))
+
+
+def test_final_observations_of_only_the_ended_rows_are_an_error():
+    with in_process([partial(Clocks, 2, infos={"final_obs": np.zeros((1, 2))})] * 2) as envs:
+        envs.reset()
+        with pytest.raises(ValueError, match='final_obs"]` must have a row for each'):
+            envs.step(np.ones(4, int))
+
+
+def test_the_end_of_an_episode_is_noted_though_its_reward_does_not_fit():
+    with in_process([partial(Clocks, 2, rewards=iter([np.ones(2), None, np.ones(2)]).__next__)]) as envs:
+        envs.reset()
+        envs.step(np.ones(2, int))
+        with pytest.raises(EncodeError, match="rewards"):
+            envs.step(np.ones(2, int))
+        envs.step(np.ones(2, int))
+        assert envs.is_first.tolist() == [True, False]
 
 
 def test_rewards_may_be_vectors(make_both):

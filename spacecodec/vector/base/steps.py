@@ -55,10 +55,10 @@ def has_kind(row_kinds: Any, kind: RowKind) -> NDArray[np.bool_]:
     return np.bitwise_and(np.frombuffer(row_kinds, np.uint8), int(kind)).astype(bool)
 
 
-def pick_rows(batch: Any, rows: NDArray[np.intp], count: int) -> Any:
+def pick_rows(batch: Any, rows: NDArray[np.intp] | int, count: int) -> Any:
     """Those rows of a batch that has `count`. What is no such batch, as an info may be, stays whole."""
     if isinstance(batch, dict):
         return {key: pick_rows(member, rows, count) for key, member in batch.items()}
     if isinstance(batch, list) and len(batch) == count:
-        return [batch[row] for row in rows]
+        return batch[rows] if isinstance(rows, int) else [batch[row] for row in rows]
     return batch[rows] if getattr(batch, "shape", ())[:1] == (count,) else batch
