@@ -27,11 +27,13 @@ needs = $(addprefix $(VENV)/.has-,$(1))
 # What the targets other than `test` run. The sanitizers' tests are those about values, and not about processes.
 ifeq ($(DEPTH),sample)
 TESTS ?= tests/codec tests/os tests/test_threads.py tests/vector/test_contract.py::TestOurs \
+	tests/vector/test_contract.py::TestOursInThreads tests/vector/test_threads.py tests/vector/test_state_machine.py \
+	tests/aio tests/shards/test_failures.py \
 	tests/replay/test_filling.py tests/replay/test_saving.py tests/wrappers/test_vector_oracles.py \
 	-k "not more_workers_than_windows"
 VALUE_TESTS ?= tests/codec tests/replay tests/vector/test_results.py tests/wrappers/test_vector_oracles.py
 FRAMEWORK_TESTS ?= -k 'not example'
-RAY_TESTS ?= -k 'trajectories or dead_worker or options_reach or node_is_removed or documented'
+RAY_TESTS ?= -k 'trajectories or dead_worker or options_reach or holds_up_no_other or node_is_removed or documented'
 SAMPLE_BUILD = SPACECODEC_UNOPTIMIZED=1
 else
 VALUE_TESTS ?= tests/codec tests/engine tests/replay tests/wrappers tests/agents \

@@ -1,7 +1,7 @@
 """Builds the Cython modules. Everything else is in pyproject.toml.
 
 SPACECODEC_PORTABLE=1 selects the code that macOS uses, on Linux too.
-SPACECODEC_SANITIZE=1 builds with AddressSanitizer and UBSan.
+SPACECODEC_SANITIZE=1 builds with AddressSanitizer and UBSan, and SPACECODEC_SANITIZE=thread with ThreadSanitizer.
 SPACECODEC_UNOPTIMIZED=1 builds sooner, for checks that time nothing.
 CYTHON_CACHE_DIR names a folder in which Cython keeps its results for other builds.
 """
@@ -39,8 +39,8 @@ class Build(build_ext):
 def gcc_flags() -> tuple[list[str], list[str]]:
     """For compiling and for linking. A fused multiply-add would round differently from NumPy."""
     is_optimized = os.environ.get("SPACECODEC_UNOPTIMIZED") != "1"
-    if os.environ.get("SPACECODEC_SANITIZE") == "1":
-        sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    if kinds := {"1": "address,undefined", "thread": "thread"}.get(os.environ.get("SPACECODEC_SANITIZE", "")):
+        sanitizers = [f"-fsanitize={kinds}", "-fno-sanitize-recover=all"]
         return ["-O1" if is_optimized else "-O0", "-g1", "-fno-wrapv", "-ffp-contract=off", *sanitizers], sanitizers
     level = "-O2" if is_optimized else "-O0"
     return [level, "-g0", "-ffp-contract=off", *(["-fno-plt"] if sys.platform == "linux" else [])], []

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from tests.systems import lack_of
 
 pytest.register_assert_rewrite(
-    "tests.helpers", "tests.vector.contract", "tests.vector.row_kinds", "tests.wrappers.plays"
+    "tests.aio.contract", "tests.helpers", "tests.vector.contract", "tests.vector.row_kinds", "tests.wrappers.plays"
 )
 
 settings.register_profile(

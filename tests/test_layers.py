@@ -12,7 +12,7 @@ PACKAGE = ROOT / "spacecodec"
 LAYERS = [
     ["__main__"],
     ["_cli"],
-    ["sb3", "ray", "pettingzoo", "tianshou"],
+    ["sb3", "ray", "pettingzoo", "tianshou", "aio"],
     ["_extras"],
     ["replay"],
     ["wrappers"],

@@ -14,7 +14,16 @@ from tests.helpers import ROOT, run_python
 
 
 @pytest.mark.parametrize(
-    "name", ["custom_vector_env", "meta_learning", "first_ready", "replay_buffer", "evaluation", "action_chunks"]
+    "name",
+    [
+        "custom_vector_env",
+        "meta_learning",
+        "first_ready",
+        "replay_buffer",
+        "evaluation",
+        "action_chunks",
+        "text_episodes",
+    ],
 )
 def test_an_example_runs_and_passes_its_own_checks(name):
     assert run_python(ROOT / "examples" / f"{name}.py").stdout

@@ -27,7 +27,7 @@ CHECK_SECONDS = 2
 EPISODE_SECONDS = 10
 """...and in any case past the end of an episode in every environment, unless that takes longer than this."""
 STEPS_PAST_END = 5
-IN_PROCESS = "spacecodec, num_workers=0"
+THREADS: dict[str, Any] = {"threads": True}
 
 
 class Row(TypedDict):
@@ -46,18 +46,20 @@ class Report(TypedDict):
     """None if that cannot be told."""
     packing: str
     num_workers: int | str | None
+    threads: bool
     code: str
 
 
 def benchmark(subject: Subject, num_envs: int, progress: Callable[[str], None]) -> Report:
     env_fns = [subject.env_fn()] * num_envs
-    ours = {f"spacecodec, num_workers={choice!r}": choice for choice in _worker_choices(num_envs)}
+    ours = {f"spacecodec, num_workers={choice!r}": {"num_workers": choice} for choice in _worker_choices(num_envs)}
     builders: dict[str, Callable[[], VectorEnv[Any, Any, Any]]] = {
-        name: partial(AsyncVectorEnv, env_fns, num_workers=choice) for name, choice in ours.items()
+        name: partial(AsyncVectorEnv, env_fns, **options) for name, options in ours.items()
     }
     # The rest come last, since they build environments in this process, which may make it unsafe to fork.
     builders["gymnasium AsyncVectorEnv"] = partial(_gymnasium_async, env_fns)
-    builders[IN_PROCESS], ours[IN_PROCESS] = partial(AsyncVectorEnv, env_fns, num_workers=0), 0
+    for name, options in {"spacecodec, num_workers=0": {"num_workers": 0}, "spacecodec, threads=True": THREADS}.items():
+        builders[name], ours[name] = partial(AsyncVectorEnv, env_fns, **options), options
     builders["gymnasium SyncVectorEnv"] = partial(gymnasium.vector.SyncVectorEnv, env_fns)
 
     matches, verdict = _check_packing(env_fns, progress)
@@ -70,7 +72,11 @@ def benchmark(subject: Subject, num_envs: int, progress: Callable[[str], None]) 
             if number == 1:  # the default, which whatever runs at all can use
                 raise
             progress(f"{name} cannot run this environment: {error!r}")
-    best = ours[max(ours, key=lambda name: rates.get(name, 0))] if matches else None
+    best, second, *_ = (
+        [ours[name] for name in sorted(ours, key=lambda name: -rates.get(name, 0))] if matches else [{}] * 2
+    )
+    if best is THREADS and not _run_alike(env_fns, best, progress):  # they may race
+        best = second
     baseline = rates.get("gymnasium AsyncVectorEnv") or min(rates.values())
     return Report(
         env_id=subject.env_id,
@@ -82,7 +88,8 @@ def benchmark(subject: Subject, num_envs: int, progress: Callable[[str], None]) 
         ],
         packing_matches=matches,
         packing=verdict,
-        num_workers=best,
+        num_workers=best.get("num_workers"),
+        threads=best is THREADS,
         code=subject.code(num_envs, best),
     )
 
@@ -125,9 +132,9 @@ def _rate(envs: VectorEnv[Any, Any, Any]) -> float:
 
 def _check_packing(env_fns: list[EnvFn], progress: Callable[[str], None]) -> tuple[bool | None, str]:
     try:
-        matches = _run_alike(env_fns, 1, progress)
+        matches = _run_alike(env_fns, {"num_workers": 1}, progress)
     except Exception as error:
-        _run_alike(env_fns, None, progress)  # it raises too, unless packing was the cause
+        _run_alike(env_fns, {}, progress)  # it raises too, unless packing was the cause
         return False, f"Packing FAILS with {error!r}. Leave num_workers unset."
     if matches:
         return True, "Packing gives the same trajectory as one process for each environment, across an episode's end."
@@ -136,15 +143,15 @@ def _check_packing(env_fns: list[EnvFn], progress: Callable[[str], None]) -> tup
             f"Packing could not be checked across an episode's end, as none came within {EPISODE_SECONDS} seconds. "
             "Until then it gave the same trajectory."
         )
-    if _run_alike(env_fns, None, progress) is not False:
+    if _run_alike(env_fns, {}, progress) is not False:
         return False, "Packing gives a DIFFERENT trajectory: these environments share state. Leave num_workers unset."
     return None, "Packing cannot be checked: the same seed gives a different trajectory even without it."
 
 
-def _run_alike(env_fns: list[EnvFn], num_workers: int | None, progress: Callable[[str], None]) -> bool | None:
+def _run_alike(env_fns: list[EnvFn], options: dict[str, Any], progress: Callable[[str], None]) -> bool | None:
     """None if they do, but no episode has ended. Shared state often shows only in an autoreset."""
-    with AsyncVectorEnv(env_fns) as apart, AsyncVectorEnv(env_fns, num_workers=num_workers) as other:
-        progress(f"comparing trajectories with num_workers={num_workers}")
+    with AsyncVectorEnv(env_fns) as apart, AsyncVectorEnv(env_fns, **options) as other:
+        progress(f"comparing trajectories with {options or 'the defaults'}")
         if not _are_equal(apart.reset(seed=0)[0], other.reset(seed=0)[0]):
             return False
         apart.action_space.seed(0)

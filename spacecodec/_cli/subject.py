@@ -46,14 +46,15 @@ class Subject:
             raise
         return lambda **kwargs: env_fn(self.name, spec, (), kwargs)()
 
-    def code(self, num_envs: int, num_workers: int | str | None) -> str:
-        env_id, workers = json.dumps(self.env_id, ensure_ascii=False), json.dumps(num_workers)
+    def code(self, num_envs: int, chosen: dict[str, Any]) -> str:
+        env_id = json.dumps(self.env_id, ensure_ascii=False)
+        given = {name: repr(value).replace("'", '"') for name, value in chosen.items() if value is not None}
         if self.factory is None and not self.kwargs:
-            options = "" if num_workers is None else f', vector_kwargs={{"num_workers": {workers}}}'
+            options = "".join(f', vector_kwargs={{"{name}": {value}}}' for name, value in given.items())
             return f"from spacecodec.vector import make_vec; envs = make_vec({env_id}, {num_envs}{options})"
         module, name = (self.factory or "gymnasium:make").split(":")
         arguments = ", ".join([*([] if self.factory else [env_id]), *map(_keyword, self.kwargs.items())])
-        options = "" if num_workers is None else f", num_workers={workers}"
+        options = "".join(f", {name}={value}" for name, value in given.items())
         constants = "from math import inf, nan; " if re.search(r"\b(inf|nan)\b", arguments) else ""
         return (
             f"import {module}; {constants}from spacecodec.vector import AsyncVectorEnv; "

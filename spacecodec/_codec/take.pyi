@@ -1,6 +1,8 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from spacecodec._codec.node import Tree
 
 def map_rows(tree: Tree, function: Callable[..., Any], *batches: Any) -> Any: ...
+def unstack(tree: Tree, batch: Any, count: int) -> list[Any]: ...
+def map_leaves(tree: Tree, function: Callable[[list[Any]], Any], values: Iterable[Any]) -> Any: ...

@@ -22,6 +22,8 @@ from spacecodec._wire.values cimport Reader, Writer, reader
 
 from itertools import chain
 
+import numpy as np
+
 from spacecodec._codec.caches import remember
 from spacecodec._codec.compile import children, compile_space
 from spacecodec._codec.messages import misfit
@@ -245,3 +247,26 @@ def map_rows(Tree tree not None, function, *batches):
         rows = function(*[part if leaf.is_array and hasattr(part, "ndim") else leaf.unbatch(part) for part in given])
         parts.append(leaf.rebatch(rows) if type(rows) is list else rows)
     return tree.root.join(parts)
+
+
+cpdef list unstack(Tree tree, object batch, Py_ssize_t count):
+    """The `count` values of a batch."""
+    cdef list parts = tree.split(batch)
+    cdef LeafNode leaf
+    for leaf in tree.leaves:
+        parts[leaf.index] = leaf.unbatch(parts[leaf.index])
+        if len(parts[leaf.index]) != count:
+            raise misfit(leaf.path, f"{count} rows", str(len(parts[leaf.index])), "Return a row for each row given")
+        if leaf.is_array and not (<ArrayLeaf>leaf).reads_as_scalar and not (<ArrayLeaf>leaf).ndim:
+            parts[leaf.index] = [np.asarray(number) for number in parts[leaf.index]]  # a Box with no axes
+    return [tree.root.join([part[row] for part in parts]) for row in range(count)]
+
+
+def map_leaves(Tree tree not None, function, values):
+    """The batch that has, for each array leaf, `function` of the list of its parts in `values`."""
+    cdef list rows = [tree.split(value) for value in values]
+    cdef LeafNode leaf
+    columns = [[row[leaf.index] for row in rows] for leaf in tree.leaves]
+    return tree.root.join([
+        function(columns[leaf.index]) if leaf.is_array else leaf.rebatch(columns[leaf.index]) for leaf in tree.leaves
+    ])

@@ -16,6 +16,7 @@ from gymnasium.vector import VectorEnv
 from spacecodec._codec.messages import show
 from spacecodec._engine.backends.in_process import InProcessBackend
 from spacecodec._engine.backends.processes import ProcessBackend
+from spacecodec._engine.backends.threads import ThreadBackend
 from spacecodec._engine.parent.backend import Backend
 from spacecodec._engine.parent.closing import Closing
 from spacecodec._engine.parent.engine import Engine
@@ -26,6 +27,7 @@ from spacecodec._os.processes import start_method
 
 NumWorkers = int | Literal["auto"] | None
 
+THREADS_DEFAULTS = {"max_restarts": 0, "step_timeout": None, "context": None, "shared_memory": True}
 FACTORY_ADVICE = "Pass a list of functions that each make one environment, such as [lambda: gymnasium.make(id)] * n"
 VECTOR_ADVICE = (
     "In place of `gymnasium.make_vec`, call `spacecodec.vector.make_vec`. "
@@ -46,6 +48,7 @@ class Options:
     context: str | None = None
     daemon: bool = True
     shared_memory: bool = True
+    threads: bool = False
     actor_options: Mapping[str, Any] | None = None
     placement_timeout: float | None = None
     copy: bool = True
@@ -67,6 +70,10 @@ class Options:
         if (count("max_restarts", self.max_restarts, 0) or seconds is not None) and not self.worker_count():
             name = "max_restarts" if self.max_restarts else "step_timeout"
             raise ValueError(f"`{name}` cannot be used with num_workers=0, where there is no worker to stop or replace")
+        for name, default in THREADS_DEFAULTS.items() if self.threads else ():
+            if (value := getattr(self, name)) != default:
+                reason = "they share this process, and cannot be stopped or replaced"
+                raise ValueError(f"`{name}={value!r}` cannot be used with threads=True: {reason}")
 
     def worker_count(self) -> int:
         return len(self.env_fns) if self.num_workers is None else count_workers(self.num_workers)
@@ -120,6 +127,8 @@ def _backend(options: Options, driver_class: type[Driver]) -> Backend:
         from spacecodec._engine.backends.actors import ActorBackend
 
         return ActorBackend(driver_class, env_fns, workers, dict(options.actor_options), options.placement_timeout)
+    if workers and options.threads:
+        return ThreadBackend(driver_class, env_fns, workers)
     if workers:
         return ProcessBackend(driver_class, env_fns, workers, options.context, options.daemon, options.shared_memory)
     multiprocessing.get_context(start_method(options.context))  # a wrong name is an error all the same

@@ -55,6 +55,7 @@ class ParallelVectorEnv(_Base):
         autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
         max_concurrency: int | None = None,
         num_workers: NumWorkers = None,
+        threads: bool = False,
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:

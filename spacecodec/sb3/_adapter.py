@@ -20,11 +20,12 @@ from spacecodec._codec.compile import ARRAYS, compile_space, kind, snapshot
 from spacecodec._codec.messages import show
 from spacecodec._wire.tensors import to_numpy
 from spacecodec.sb3 import _calls
-from spacecodec.sb3._infos import LastInfos, unbatched
+from spacecodec.sb3._infos import LastInfos
 from spacecodec.sb3._statistics import VecStatistics, has_statistics
 from spacecodec.vector import ConcatVectorEnv
 from spacecodec.vector.base.front_end import CommonMethods
 from spacecodec.vector.base.layer import autoreset_mode
+from spacecodec.vector.base.steps import unbatched
 
 
 def as_vec_env(envs: VectorEnv[Any, Any, Any]) -> VecEnv:

@@ -30,6 +30,7 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
         max_concurrency: The most environments that may be stepping or resetting at once.
         num_workers: How many processes share the environments: None for one each, "auto" for one for each core.
             With 0 they all run in this process, where a debugger and a profiler see them.
+        threads: Whether the workers are threads of this process, for environments that mostly wait.
         max_restarts: How many times each worker may be replaced, after it dies or passes `step_timeout`.
         step_timeout: The seconds after which a step of one environment counts as stuck.
     """
@@ -47,6 +48,7 @@ class AsyncVectorEnv(FrontEnd, gymnasium.vector.AsyncVectorEnv):  # type: ignore
         max_concurrency: int | None = None,
         *,
         num_workers: NumWorkers = None,
+        threads: bool = False,
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:

@@ -43,6 +43,7 @@ class ConcatVectorEnv(FrontEnd, VectorEnv[Any, Any, Any]):
         daemon: bool = True,
         max_concurrency: int | None = None,
         num_workers: NumWorkers = None,
+        threads: bool = False,
         max_restarts: int = 0,
         step_timeout: float | None = None,
     ) -> None:

@@ -8,8 +8,9 @@ from libc.string cimport memcpy
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
+from spacecodec._codec.take cimport unstack
 from spacecodec._engine cimport IS_FIRST, IS_TRANSITION, STARTS_EPISODE, STEPPED, UNOBSERVED
-from spacecodec.wrappers._relay cimport Results, unstack
+from spacecodec.wrappers._relay cimport Results
 
 from collections import deque
 from copy import deepcopy

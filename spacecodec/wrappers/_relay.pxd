@@ -3,10 +3,8 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t
 
 from spacecodec._codec.leaves cimport ArrayLeaf
-from spacecodec._codec.node cimport Tree
 
 
-cdef list unstack(Tree tree, object batch, Py_ssize_t count)
 cdef cnp.ndarray as_array_batch(ArrayLeaf leaf, object batch)
 
 

@@ -12,7 +12,7 @@ from libc.string cimport memcmp
 from spacecodec._codec.leaves cimport ArrayLeaf, has_axes
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
-from spacecodec._codec.take cimport tree_of
+from spacecodec._codec.take cimport tree_of, unstack
 from spacecodec._engine cimport (
     AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, RESTARTED, STARTS_EPISODE, STEPPED, UNOBSERVED,
 )
@@ -63,19 +63,6 @@ cdef ArrayLeaf like(ArrayLeaf leaf, object model):
     cdef ArrayLeaf other = ArrayLeaf(model.shape[1:], model.dtype, False)
     other.bind(leaf.path, [])
     return other
-
-
-cdef list unstack(Tree tree, object batch, Py_ssize_t count):
-    """The `count` values of a batch."""
-    cdef list parts = tree.split(batch)
-    cdef LeafNode leaf
-    for leaf in tree.leaves:
-        parts[leaf.index] = leaf.unbatch(parts[leaf.index])
-        if len(parts[leaf.index]) != count:
-            raise misfit(leaf.path, f"{count} rows", str(len(parts[leaf.index])), "Return a row for each row given")
-        if leaf.is_array and not (<ArrayLeaf>leaf).reads_as_scalar and not (<ArrayLeaf>leaf).ndim:
-            parts[leaf.index] = [np.asarray(number) for number in parts[leaf.index]]  # a Box with no axes
-    return [tree.root.join([part[row] for part in parts]) for row in range(count)]
 
 
 def with_rows(rows, batch, others):

@@ -1,7 +1,7 @@
 import pytest
 
 from spacecodec.pettingzoo import ParallelVectorEnv
-from tests.vector.conftest import SETTINGS, USUAL, factory
+from tests.vector.conftest import IN_PROCESS, SETTINGS, USUAL, factory
 
 
 @pytest.fixture(params=USUAL)
@@ -11,8 +11,8 @@ def make(request):
         yield make
 
 
-@pytest.fixture(params=[*USUAL, "in-process"])
+@pytest.fixture(params=[*USUAL, *IN_PROCESS])
 def make_both(request):
-    """The same, and also without workers."""
-    with factory(ParallelVectorEnv, **SETTINGS.get(request.param, {"num_workers": 0})) as make:
+    """The same, and also in threads and without workers."""
+    with factory(ParallelVectorEnv, **(USUAL | IN_PROCESS)[request.param]) as make:
         yield make

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from spacecodec import WorkerError
 from spacecodec.wrappers import RecordEpisodeStatistics
+from tests.aio.contract import PoolContract
 from tests.cluster.conftest import STORE_BYTES
 from tests.envs import WIDE, Counter, counters, hang, save, save_in_background
 from tests.helpers import assert_same, is_gone, wait_until
@@ -24,7 +25,7 @@ def node_id():
     return ray.get_runtime_context().get_node_id()
 
 
-class TestRay(WorkersContract):
+class TestRay(WorkersContract, PoolContract):
     pass
 
 

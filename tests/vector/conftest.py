@@ -14,6 +14,7 @@ USUAL = {
     "shared-packed": {"context": QUICK, "num_workers": 2},
     "pipes-packed": {"context": QUICK, "num_workers": 2, "shared_memory": False},
 }
+IN_PROCESS = {"threads": {"threads": True}, "in-process": {"num_workers": 0}}
 OTHER_METHODS = {
     "forkserver-shared": {"context": "forkserver"},
     "forkserver-pipes-packed": {"context": "forkserver", "num_workers": 2, "shared_memory": False},
@@ -50,10 +51,10 @@ def make(request):
         yield make
 
 
-@pytest.fixture(params=[*USUAL, "in-process"])
+@pytest.fixture(params=[*USUAL, *IN_PROCESS])
 def make_both(request):
-    """The same, and also without workers."""
-    with factory(AsyncVectorEnv, **SETTINGS.get(request.param, {"num_workers": 0})) as make:
+    """The same, and also in threads and without workers."""
+    with factory(AsyncVectorEnv, **(USUAL | IN_PROCESS)[request.param]) as make:
         yield make
 
 

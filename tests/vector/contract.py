@@ -175,7 +175,7 @@ class SpacecodecContract(GymnasiumContract, ControlContract):
         assert envs.step(ONES)[0][:, 2].tolist() == [1, 1, 1]
 
 
-class WorkersContract(SpacecodecContract, WaitingContract):
+class ConcurrentContract(SpacecodecContract, WaitingContract):
     """What takes workers that run beside the caller, on every transport."""
 
     def test_a_late_reply_is_never_taken_for_a_later_one(self, make, tmp_path):
@@ -234,6 +234,10 @@ class WorkersContract(SpacecodecContract, WaitingContract):
         envs.send_reset()
         wait_until(lambda: len(envs.ready_ids) == 3)
         assert envs.recv(timeout=0).observations[:, 1].tolist() == [1, 1, 1]
+
+
+class WorkersContract(ConcurrentContract):
+    """And where workers can die, and be replaced."""
 
     def test_a_caller_who_only_looks_gets_what_was_held_behind_a_dead_worker(self, make):
         envs = make(counters(2, width=WIDE), max_concurrency=1)

@@ -7,7 +7,13 @@ import pytest
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import Counter, counters
 from tests.vector.conftest import factory
-from tests.vector.contract import GymnasiumContract, SpacecodecContract, WaitingContract, WorkersContract
+from tests.vector.contract import (
+    ConcurrentContract,
+    GymnasiumContract,
+    SpacecodecContract,
+    WaitingContract,
+    WorkersContract,
+)
 
 THEIRS = gymnasium.vector.AsyncVectorEnv
 
@@ -23,6 +29,13 @@ class TestOurs(WorkersContract):
     @pytest.fixture
     def make(self, make_any):
         return make_any
+
+
+class TestOursInThreads(ConcurrentContract):
+    @pytest.fixture(params=[None, 2])
+    def make(self, request):
+        with factory(AsyncVectorEnv, threads=True, num_workers=request.param) as make:
+            yield make
 
 
 class TestInProcess(SpacecodecContract):
@@ -56,6 +69,10 @@ def test_the_constructor_takes_gymnasiums_parameters_in_order():
         ({"num_workers": 0, "max_restarts": 1}, "`max_restarts` cannot be used with num_workers=0"),
         ({"num_workers": 0, "step_timeout": 9}, "`step_timeout` cannot be used with num_workers=0"),
         ({"num_workers": 0, "context": "frok"}, "frok"),
+        ({"threads": True, "max_restarts": 1}, "`max_restarts=1` cannot be used with threads"),
+        ({"threads": True, "step_timeout": 9}, "`step_timeout=9` cannot be used with threads"),
+        ({"threads": True, "context": "spawn"}, "`context='spawn'` cannot be used with threads"),
+        ({"threads": True, "shared_memory": False}, "`shared_memory=False` cannot be used with threads"),
         ({"num_workers": "all"}, "num_workers"),
         ({"max_restarts": -1}, "max_restarts"),
         ({"step_timeout": 0}, "step_timeout"),

@@ -89,6 +89,10 @@ class Machine(RuleBasedStateMachine):
 
     envs = None
 
+    def __init__(self, threads):
+        super().__init__()
+        self.threads = threads
+
     @initialize(
         mode=st.sampled_from(AutoresetMode),
         width=st.sampled_from([5, WIDE]),
@@ -101,8 +105,9 @@ class Machine(RuleBasedStateMachine):
     )
     def start(self, mode, width, begins_with_send, **options):
         options["max_restarts"] *= options["num_workers"] != 0
+        options |= {"threads": True, "shared_memory": True, "max_restarts": 0} if self.threads else {"context": QUICK}
         env_fns = counters(N, [1, 2, 3, 5], width=width)
-        self.envs = AsyncVectorEnv(env_fns, context=QUICK, autoreset_mode=mode, **options)
+        self.envs = AsyncVectorEnv(env_fns, autoreset_mode=mode, **options)
         self.models = [Model(env_fn, mode) for env_fn in env_fns]
         self.may_restart = options["max_restarts"] > 0
         self.batches_last = options["copy"] or self.may_restart
@@ -294,6 +299,7 @@ class Machine(RuleBasedStateMachine):
 
 
 @in_rounds
-def test_any_order_of_calls_gives_the_results_of_the_models(turn):
+@pytest.mark.parametrize("threads", [False, True])
+def test_any_order_of_calls_gives_the_results_of_the_models(turn, threads):
     options = settings(max_examples=times(60) // ROUNDS, stateful_step_count=50)
-    run_state_machine_as_test(hypothesis.seed(turn)(lambda: Machine()), settings=options)
+    run_state_machine_as_test(hypothesis.seed(turn)(lambda: Machine(threads)), settings=options)

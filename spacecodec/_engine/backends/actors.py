@@ -69,6 +69,7 @@ class EnvActor:
 
 class ActorBackend(Backend, MessageQueues):
     serializer = Serializer(is_local=False)
+    _news: threading.Event | None = None
 
     def __init__(
         self,
@@ -126,11 +127,21 @@ class ActorBackend(Backend, MessageQueues):
         with uninterrupted():
             while self.outbox:
                 worker, message = self.outbox.popleft()
-                self._answers[self._actors[worker].answer.remote(message)] = worker
+                self._answers[answer := self._actors[worker].answer.remote(message)] = worker
+                if (news := self._news) is not None:
+                    answer.future().add_done_callback(lambda _, news=news: news.set())
+            if self._news is not None and timeout > 0 and wanted > 0:  # since nothing can end Ray's own wait
+                self._news.wait(timeout)
+                self._news.clear()
+                timeout = 0
             if timeout >= 0 and self._answers:
                 self._receive(timeout, wanted)
             elif timeout > 0 and wanted > 0:
                 time.sleep(timeout)
+
+    def make_alarm(self) -> Callable[[], None]:
+        self._news = threading.Event()
+        return self._news.set
 
     def _receive(self, timeout: float, wanted: int) -> None:
         refs = list(self._answers)

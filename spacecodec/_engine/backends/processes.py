@@ -97,7 +97,7 @@ class ProcessBackend(Backend):
         geometry, self._pickled_setup = plan(setup, self.env_ranges), dumps(setup)
         if self.shared_memory:
             try:
-                self._transport = SharedTransport(self._channels, geometry, self._bell)
+                self._transport = SharedTransport(self._channels, geometry, self._bell, self._their_bell)
             except OSError as error:
                 self.shared_memory = False
                 warnings.warn(

@@ -1,4 +1,4 @@
-"""What the engine needs of a set of workers, be they processes, Ray actors or the caller's own process."""
+"""What the engine needs of a set of workers, be they processes, threads, Ray actors or the caller's own thread."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ class Loss(NamedTuple):
 class Backend(ABC):
     serializer: Serializer
     shared_memory = is_released = False
+    can_force = True
 
     def __init__(self, driver_class: type[Driver], env_fns: Sequence[EnvFn], count: int) -> None:
         self.driver_class, self.env_fns, self.names = driver_class, list(env_fns), Names(driver_class.noun)

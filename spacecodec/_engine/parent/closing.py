@@ -14,6 +14,8 @@ EXIT_SECONDS = 10
 """Seconds that workers get where no caller is there to say how long: at exit, or on collection."""
 FORCE_SECONDS = 2
 """More than a backend needs to force its workers."""
+FORCED = "were stopped by force, so what they were saving may be lost."
+LEFT = "were left running, as a thread cannot be stopped. Each is closed when its thread gets to it."
 ADVICE = " To give them longer, call `close(timeout=seconds)`."
 
 
@@ -31,7 +33,7 @@ class Closing:
     def limit(self, timeout: float | None = None) -> None:
         """Give the workers at most `timeout` seconds from now, or EXIT_SECONDS."""
         self._deadline = min(self._deadline, now() + (EXIT_SECONDS if timeout is None else timeout))
-        self._was_asked_to_force |= timeout == 0
+        self._was_asked_to_force |= timeout == 0 and self._backend.can_force
 
     def run(self, stuck: set[int], advice: str = ADVICE) -> None:
         harmed: set[int] = set()
@@ -55,8 +57,9 @@ class Closing:
                 self._is_over = True
             if harmed and not self._was_asked_to_force:
                 names = self._backend.names.some(sorted(harmed)).capitalize()
-                message = f"{names} were stopped by force, so what they were saving may be lost."
-                warnings.warn(message + advice, RuntimeWarning, stacklevel=4)
+                warnings.warn(
+                    f"{names} {FORCED if self._backend.can_force else LEFT}{advice}", RuntimeWarning, stacklevel=4
+                )
 
     def join(self) -> None:
         """Wait for a `run` in another thread. One that a handler has interrupted cannot go on until we return."""

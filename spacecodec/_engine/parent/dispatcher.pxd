@@ -99,4 +99,5 @@ cdef class Dispatcher:
     cdef bint wait(self, Op op, Py_ssize_t spare, EnvIds chosen, object timeout) except -1
     cdef Py_ssize_t missing(self, Op op, Py_ssize_t spare, EnvIds chosen) except? -1
     cdef set poll_once(self)
+    cdef int wait_once(self, bint may_sleep) except -1
     cdef int collect(self, Py_ssize_t wanted, double timeout) except -1

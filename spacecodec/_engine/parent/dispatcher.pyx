@@ -191,7 +191,7 @@ cdef class Dispatcher:
         cdef Py_ssize_t env_id, room = self.max_running - self.table.running()
         for span in self.held.spans[:self.held.length]:
             for env_id in range(span.start, span.stop):
-                is_limited = self.max_running and going.count >= room and self.table.ops[env_id] != Op.CALL
+                is_limited = self.max_running and going.count >= room and self.requests[env_id].op != Op.CALL
                 may_go = self.table.states[env_id] & STATE_BITS == State.HELD and not is_limited
                 (going if may_go else staying).append(env_id, env_id + 1)
         self.held = staying
@@ -271,6 +271,12 @@ cdef class Dispatcher:
             self.next_check = 0 if unreplaceable else moment + CHECK_INTERVAL
         return unreplaceable
 
+    cdef int wait_once(self, bint may_sleep) except -1:
+        """Until there is any reply, the transport's alarm rings, or it is time to look for lost workers."""
+        may_sleep &= not self.table.pick(self.table.everyone, 1 << State.ANSWERED).count
+        self.collect(may_sleep, max(self.next_check - now(), 0))
+        return self.wait(Op.STEP, self.table.everyone.count, None, 0)  # which only looks
+
     cdef int collect(self, Py_ssize_t wanted, double timeout) except -1:
         cdef Py_ssize_t env_id
         self.transport.collect(self.arrived, wanted, timeout)
@@ -320,7 +326,7 @@ cdef class Dispatcher:
             if AWAITED >> state & 1 and (state != State.ANSWERED or request.in_lock_step and not has_failed):
                 withdrawn.append(env_id)
             self.results.blank_if_torn(env_id)
-            has_result = state == State.ANSWERED and not (request.in_lock_step or has_failed)
+            has_result = state == State.ANSWERED and not (request.in_lock_step or has_failed or request.op == Op.CALL)
             if has_result or self.results.last_buffers[env_id] != BLANK_BUFFER:  # the caller has an episode, or will
                 self.lost[env_id] = False
         self.table.fire(ids_of(withdrawn), Event.WITHDRAW)

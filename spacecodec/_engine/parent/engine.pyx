@@ -190,22 +190,26 @@ cdef class Engine(Guard):
                 raise self.failure(failures, self.serializer.unpack_error(failures, self.names))
             return self.make_result(Op.RESET, self.everyone, ids, True)
 
-    def start_calls(self, function, arguments, EnvIds env_ids, str caller):
-        """Run `function(env, *arguments[i])` for the `i`th of `env_ids`, or of all."""
+    def start_calls(self, function, arguments, EnvIds env_ids, str caller, bint in_lock_step=True):
+        """Run `function(env, *arguments[i])` for the `i`th of `env_ids`, or of all.
+
+        Calls that are not in lock step let other environments be used meanwhile. `wait_for_any` says when they are done.
+        """
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
         with self.enter_method(caller):
             payloads = [self.serializer.pack((function, own), for_call=True) for own in arguments]
             self.admit(ids, Op.CALL)
             if self.supervisor.attributes is not None:
                 self.supervisor.attributes.note_start(function, arguments, ids)
-            self.ask(ids, Op.CALL, True, 0, payloads)
+            self.ask(ids, Op.CALL, in_lock_step, 0, payloads)
 
     def finish_calls(self, timeout, str caller, EnvIds ids=None):
         """The results, in the order of the `ids` that were called, or else by id."""
         cdef Py_ssize_t env_id
         with self.enter_method(caller):
-            self.expect(Op.CALL)
-            self.wait(Op.CALL, 0, None, timeout)
+            if not (ids and self.table.pick(ids, 1 << State.ANSWERED, Op.LONE_CALL)):
+                self.expect(Op.CALL)
+                self.wait(Op.CALL, 0, None, timeout)
             ids = ids or self.table.pick(self.everyone, AWAITED, Op.CALL)
             self.dispatcher.settle(ids)
             replies, failures, results = {}, {}, []
@@ -232,6 +236,23 @@ cdef class Engine(Guard):
         """Wait until at most `spare` requests are unanswered, and return False if that takes over `timeout` seconds."""
         with self.enter_method(caller):
             return all([self.wait_up_to(op, spare, None, timeout) for op in NAMES if self.table.awaited(op)])
+
+    def make_alarm(self):
+        """A function by which another thread can end `wait_for_any`."""
+        with self.enter_method("make_alarm"):
+            return self.dispatcher.transport.make_alarm()
+
+    def wait_for_any(self, str caller):
+        """The environments whose steps are done, and those whose lone calls are. It may give up before there is one."""
+        with self.enter_method(caller):
+            self.dispatcher.wait_once(not self.table.with_marks(Mark.KEPT))
+            steps, calls = [self.table.pick(self.everyone, 1 << State.ANSWERED, op) for op in (Op.STEP, Op.LONE_CALL)]
+            return ascending(self.batches, steps, self.table.with_marks(Mark.KEPT)), calls
+
+    def awaited_ids(self):
+        """The environments that have a result to come, of any kind."""
+        with cython.critical_section(self.table):
+            return set() if self.closed else {*self.table.pick(self.everyone, AWAITED), *self.table.with_marks(Mark.KEPT)}
 
     def time_out(self, timeout, str caller, EnvIds chosen=None):
         """The error for a wait, for the `chosen` environments or for any, that has run out of time."""

@@ -19,6 +19,7 @@ cdef enum Op:
     RESET
     CALL
     RESTART  # in place of a step that was meant for a lost environment
+    LONE_CALL  # only what a call is awaited as, if it is not in lock step and so lets other requests start
     OP_COUNT
 
 cdef struct Request:
@@ -58,4 +59,6 @@ cdef enum:
 
 cdef inline Op awaited_as(Request request) noexcept:
     """A reset that is not in lock step is received among the steps, as a restart is."""
-    return <Op>request.op if request.op == Op.CALL or request.op == Op.RESET and request.in_lock_step else Op.STEP
+    if request.op == Op.CALL:
+        return Op.CALL if request.in_lock_step else Op.LONE_CALL
+    return Op.RESET if request.op == Op.RESET and request.in_lock_step else Op.STEP

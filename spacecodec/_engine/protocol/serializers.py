@@ -89,6 +89,16 @@ class Copier(Serializer):
         )
 
 
+class ThreadCopier(Copier):
+    """An environment in a thread goes on while the caller looks at what it gave, so a call copies objects too."""
+
+    def pack(self, value: object, for_call: bool = False) -> Any:
+        return copy_all(value)
+
+    def pack_error(self, error: BaseException) -> Any:
+        return error
+
+
 def _with_note(error: BaseException, note: str) -> BaseException:
     notes = getattr(error, "__notes__", ())
     if note not in notes:  # an environment may raise one object again and again

@@ -18,6 +18,7 @@ cdef class Transport:
     cdef readonly MemoryFile file  # that the batches lie in, or None
     cdef bint answers_at_once  # within `flush`, which `collect` must then follow
 
+    cdef int keep_in_process(self, geometry) except -1
     cdef void note_turn(self, bint is_callers) noexcept
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1
     cdef int flush(self) except -1

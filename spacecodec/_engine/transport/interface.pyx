@@ -54,6 +54,17 @@ cdef class Transport:
         """Start afresh with a worker that is gone, for its replacement."""
         raise NotImplementedError
 
+    def make_alarm(self):
+        """A function by which any thread can end the current `collect`, or else the next."""
+        return lambda: None
+
+    cdef int keep_in_process(self, geometry) except -1:
+        cdef Py_ssize_t nbytes = max(geometry.ends)
+        with suppress(OSError):  # without a file, large batches are copied instead of lent
+            self.file = new_memory(nbytes)
+        self.batches = Batches(geometry, map_private(nbytes) if self.file is None else map_file(self.file, nbytes))
+        return 0
+
     cdef void note_turn(self, bint is_callers) noexcept:
         """The caller's turn begins, or ends. Copying its results and actions is not a part of it."""
 
@@ -110,10 +121,7 @@ cdef class DirectTransport(Transport):
     cdef object serve
 
     def __init__(self, geometry, serve):
-        cdef Py_ssize_t nbytes = max(geometry.ends)
-        with suppress(OSError):  # without a file, large batches are copied instead of lent
-            self.file = new_memory(nbytes)
-        self.batches = Batches(geometry, map_private(nbytes) if self.file is None else map_file(self.file, nbytes))
+        self.keep_in_process(geometry)
         self.end, self.serve, self.answers_at_once = DirectEnd(self.batches), serve, True
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:

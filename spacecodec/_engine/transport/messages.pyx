@@ -24,8 +24,10 @@ from spacecodec._os.platform cimport (
 from spacecodec._wire.values cimport Reader, Writer, get_block, get_bytes, get_rest, put, put_int, reader
 
 from collections import deque
+from functools import partial
 
 from spacecodec._os.platform import has_hung_up, make_poller
+from spacecodec._os.system import socket_pair
 
 
 cdef extern from "Python.h":
@@ -175,9 +177,10 @@ cdef class Channels(MessageQueues):
     cdef dict workers  # by descriptor, for the channels that are being watched
     cdef set sending  # the workers whose channels have bytes left to send
     cdef object poller
+    cdef tuple alarm  # a socket that is watched, and one to write to
 
     def __init__(self):
-        self.channels, self.workers, self.sending = {}, {}, set()
+        self.channels, self.workers, self.sending, self.alarm = {}, {}, set(), ()
         self.poller = make_poller()
 
     def __getitem__(self, worker):
@@ -197,11 +200,16 @@ cdef class Channels(MessageQueues):
 
     def close(self):
         """Leaves the poller's list alone, since a forked child shares it with its parent."""
-        for channel in self.channels.values():
-            channel.close()
+        for end in (*self.channels.values(), *self.alarm):
+            end.close()
         self.channels.clear()
         self.workers, self.sending = {}, set()
         self.poller.close()
+
+    def make_alarm(self):
+        self.alarm = socket_pair()
+        self.poller.register(self.alarm[0].fileno(), POLLIN)
+        return partial(self.alarm[1].send, b"!")
 
     cdef void ring(self, Py_ssize_t worker) noexcept:
         with cython.critical_section(self.channels):  # a thread may be closing while another restarts a worker
@@ -221,6 +229,8 @@ cdef class Channels(MessageQueues):
             for fd, _ in self.poller.poll(timeout):
                 worker = self.workers.get(fd)
                 if worker is None:
+                    if self.alarm and fd == self.alarm[0].fileno():
+                        self.alarm[0].recv(1 << 16)
                     continue
                 channel = self.channels[worker]
                 while (message := channel.receive()) is not None:
@@ -403,6 +413,9 @@ cdef class MessageTransport(Transport):
     def forget(self, Py_ssize_t worker):
         self.messages.forget(worker)
         self.templates_sent.pop(worker, None)
+
+    def make_alarm(self):
+        return self.messages.make_alarm()
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
         cdef Run part = run[0]

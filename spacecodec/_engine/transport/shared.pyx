@@ -183,14 +183,14 @@ cdef class Signals:
         if not swap(&words.asleep, 0) and not has_ring:
             await_ring(self.own_bell)
 
-    cdef void announce(self, uint32_t count) noexcept:
+    cdef void announce(self, uint32_t count, Handle bell) noexcept:
         """Count `count` more replies, and wake the parent if that is all that it waits for."""
         cdef CommonWords* common = self.common
         publish(&common.finished.changed_at, micros(now()))
         cdef uint32_t finished = add(&common.finished.value, count)
         if load(&common.parent_asleep) and reached(finished, load(&common.wake_at)):
             if swap(&common.parent_asleep, False):
-                sc_ring(self.parent_bell)
+                sc_ring(bell)
                 wake(&common.parent_asleep, ANYONE)
 
     cdef void spin(self, Counter* counter, uint32_t goal, double since, double limit) noexcept nogil:
@@ -303,9 +303,11 @@ cdef class SharedTransport(Transport):
     cdef list queues
     cdef list unpublished
     cdef Py_ssize_t in_messages
+    cdef object their_bell
+    cdef uint32_t is_alarmed
 
-    def __init__(self, MessageQueues channels, geometry, parent_bell):
-        self.messages, self.memory = channels, SharedMemory(geometry)
+    def __init__(self, MessageQueues channels, geometry, parent_bell, their_bell):
+        self.messages, self.memory, self.their_bell = channels, SharedMemory(geometry), their_bell
         self.policy = SpinPolicy(has_quota_for(len(geometry.env_ranges) + 1))
         self.file = new_memory(self.memory.nbytes)
         self.memory.attach(geometry, self.file, parent_bell)
@@ -315,6 +317,15 @@ cdef class SharedTransport(Transport):
 
     def ask_to_close(self):
         self.signals.ask_to_close()
+
+    def make_alarm(self):
+        self.policy.has_quota = False  # the other thread wants a core
+
+        def alarm():
+            store(&self.is_alarmed, True)
+            self.signals.announce(self.batches.num_envs, self.their_bell.fileno())
+
+        return alarm
 
     def forget(self, Py_ssize_t worker):
         self.messages.forget(worker)
@@ -360,7 +371,7 @@ cdef class SharedTransport(Transport):
     cdef int collect(self, EnvIds answered, Py_ssize_t wanted, double timeout) except -1:
         # Read before the workers' counts: each reply that they do not show yet will raise it, so we never oversleep.
         cdef uint32_t finished = load(&self.signals.common.finished.value)
-        wanted -= self.scan(answered)
+        wanted -= self.scan(answered) + (wanted if load(&self.is_alarmed) and swap(&self.is_alarmed, False) else 0)
         if self.in_messages or self.messages.is_sending or self.messages.outbox:
             self.messages.exchange(min(timeout, MESSAGE_POLL) if wanted > 0 else 0, 1)
             self.scan(answered)  # a message must not overtake its IN_MESSAGE
@@ -444,7 +455,7 @@ cdef class SharedEnd(WorkerEnd):
         publish(&self.queue.words.answered, self.queue.answered)
         self.unannounced += 1 if fits else self.batches.num_envs  # enough to wake the parent, who must empty the pipe
         if run.request.report_each or not fits or env_id + 1 == run.first + run.count:
-            self.memory.signals.announce(self.unannounced)
+            self.memory.signals.announce(self.unannounced, self.memory.signals.parent_bell)
             self.unannounced = 0
         if not fits:
             self.channel.send(payload)

@@ -4,7 +4,7 @@ Every backend and transport runs this.
 """
 
 cimport cython
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint32_t, uint8_t
 from libc.string cimport memcpy
 
 from spacecodec._codec.layout cimport read_slots, write_slot, write_slots
@@ -17,7 +17,7 @@ from spacecodec._engine.protocol.batches cimport (
 )
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport WorkerEnd
-from spacecodec._os.platform cimport now, wall_time
+from spacecodec._os.platform cimport load, now, publish, wall_time
 from spacecodec._wire.values cimport (
     Reader, Writer, begin_block, end_block, get_byte, pack_value, put_byte, reader, unpack_value, writer,
 )
@@ -34,6 +34,7 @@ from spacecodec.errors import EncodeError
 
 Misfit = namedtuple("Misfit", ["observation", "info"], module=__name__)
 
+cdef uint32_t NOBODY = 0xFFFFFFFFu
 cdef str DAEMON_ADVICE = (
     "If the environment needs processes of its own, pass `daemon=False`. "
     "If it is a whole vector environment, make one of ours with `spacecodec.vector.make_vec` instead."
@@ -253,7 +254,7 @@ cdef class Server:
     cdef dict env_fns
     cdef list drivers  # None for an environment that could not be made
     cdef Py_ssize_t first_id
-    cdef Py_ssize_t current
+    cdef uint32_t current  # another thread may look at it
     cdef object serializer
     cdef dict failures
     cdef dict makers  # by the id of each environment object, the id of the environment that it is
@@ -266,20 +267,24 @@ cdef class Server:
     cdef ResultWriter writer
     cdef Writer action
 
-    def __init__(self, driver_class, env_ids, serializer):
-        self.driver_class, self.first_id, self.serializer, self.current = driver_class, env_ids.start, serializer, -1
-        self.drivers, self.failures, self.makers, self.action = [None] * len(env_ids), {}, {}, Writer()
+    def __init__(self, driver_class, env_ids, serializer, makers=None):
+        """The servers of one process share their `makers`."""
+        self.driver_class, self.first_id, self.serializer, self.current = driver_class, env_ids.start, serializer, NOBODY
+        self.drivers, self.failures, self.action = [None] * len(env_ids), {}, Writer()
+        self.makers = {} if makers is None else makers
 
     @property
     def busy_id(self):
         """The environment whose constructor or request is under way, or was left by SystemExit. Else None."""
-        return None if self.current < 0 else self.current
+        cdef uint32_t current = load(&self.current)
+        return None if current == NOBODY else current
 
     def build(self, env_fns):
         self.env_fns = dict(enumerate(env_fns, self.first_id))
-        for self.current in self.env_fns:
-            self.build_one(self.current)
-        self.current = -1
+        for env_id in self.env_fns:
+            publish(&self.current, env_id)
+            self.build_one(env_id)
+        publish(&self.current, NOBODY)
 
     cdef int build_one(self, Py_ssize_t env_id) except -1:
         self.failures.pop(env_id, None)
@@ -318,6 +323,8 @@ cdef class Server:
         self.actions, self.writer = self.setup.actions, ResultWriter(self.batches, self.setup, self.serializer)
         for env_id in self.env_fns:
             self.configure_driver(env_id)
+        if not self.failures:
+            self.env_fns = None  # they may lead to the owner of the vector environment
 
     cdef int configure_driver(self, Py_ssize_t env_id) except -1:
         cdef Driver driver = self.drivers[env_id - self.first_id]
@@ -360,9 +367,9 @@ cdef class Server:
         while self.end.next_run(&run):
             self.end.lap_start = now()
             for env_id in range(run.first, run.first + run.count):
-                self.current = env_id
+                publish(&self.current, env_id)
                 self.answer(env_id, run.request)
-                self.current = -1
+                publish(&self.current, NOBODY)
                 if not self.end.reply(&run, env_id):
                     return
 

@@ -1,4 +1,4 @@
-"""A batch of results with the environments that they are from, and the picking of some of its rows."""
+"""A batch of results with the environments that they are from, and the picking of its rows."""
 
 from __future__ import annotations
 
@@ -62,3 +62,30 @@ def pick_rows(batch: Any, rows: NDArray[np.intp] | int, count: int) -> Any:
     if isinstance(batch, list) and len(batch) == count:
         return batch[rows] if isinstance(rows, int) else [batch[row] for row in rows]
     return batch[rows] if getattr(batch, "shape", ())[:1] == (count,) else batch
+
+
+def unbatched(infos: Any, count: int, is_ours: bool) -> list[dict[str, Any]]:
+    """Each environment's own dict, with the keys that the masks give it.
+
+    In our infos, an environment's own `_x` has a mask of its own, and takes the place of that of `x`. In Gymnasium's
+    it is lost.
+    """
+    if isinstance(infos, list):
+        return [dict(info) for info in infos]
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    masks = {name for key in infos if (name := f"_{key}") in infos and not (is_ours and f"_{name}" in infos)}
+    for key, batch in infos.items():
+        if key in masks:
+            continue
+        values, mask = _values(batch, count, is_ours), infos[f"_{key}"] if f"_{key}" in masks else None
+        for row in range(count) if mask is None else np.flatnonzero(mask).tolist():
+            rows[row][key] = values[row]
+    return rows
+
+
+def _values(batch: Any, count: int, is_ours: bool) -> Any:
+    if isinstance(batch, dict):
+        return unbatched(batch, count, is_ours)
+    if isinstance(batch, np.ndarray) and batch.ndim == 1:
+        return batch.tolist()  # Python's numbers, as most environments gave them
+    return batch if isinstance(batch, (list, tuple)) or np.ndim(batch) > 0 else [batch] * count
