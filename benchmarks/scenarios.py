@@ -25,6 +25,8 @@ from benchmarks.workloads import (
     WORKLOADS,
     Playback,
     Sleeper,
+    Spinner,
+    Waiter,
     batched_cartpole,
     cartpole,
     pendulum,
@@ -246,6 +248,26 @@ class Scenarios:
 
             figure = statistics.median(start(AsyncVectorEnv) / start(Theirs) for _ in range(self._rounds))
             yield f"start-up of {count} under {context}, as a share of Gymnasium's time", figure, None, 1
+
+    def threads(self):
+        """Run it on free-threaded Python too."""
+        count, caller = 4 if self._once else 256, psutil.Process()
+
+        def cost(**options):
+            before, began = caller.memory_full_info().pss, time.perf_counter()
+            with AsyncVectorEnv([Waiter] * count, **options) as envs:
+                envs.reset()
+                seconds = time.perf_counter() - began
+                envs.step(np.zeros(count, int))
+                every = [caller, *(psutil.Process(process.pid) for process in envs.processes)]
+                return seconds, sum(each.memory_full_info().pss for each in every) - before
+
+        shares = np.array([np.divide(cost(threads=True), cost()) for _ in range(self._rounds // 3 + 1)])
+        yield f"start-up of {count} threads, as a share of that of processes", np.median(shares[:, 0]), None, 0.1
+        yield "  their memory, before any of it can be reused", shares[0, 1], None, 0.1
+        for name, env_fns in {"cartpole-64": [cartpole] * 64, "spinner-8": [Spinner] * 8}.items():
+            both = [AsyncVectorEnv(env_fns, num_workers="auto", threads=threads) for threads in (True, False)]
+            yield f"{name} in threads, against as many processes", self._steps_ratio(*both), 0, None
 
     def memory(self):
         for name, pool in [("nested", 0), ("cameras", 1)]:

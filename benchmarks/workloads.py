@@ -72,6 +72,28 @@ class Sleeper(Playback):
         return self.tape[0], 1.0, False, False, {}
 
 
+class Waiter(gym.Env):
+    """Costs next to nothing to make, as the client of a server does."""
+
+    def __init__(self):
+        self.observation_space, self.action_space = floats(16), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(16, np.float32), {}
+
+    def step(self, action):
+        time.sleep(0.02)
+        return np.zeros(16, np.float32), 1.0, False, False, {}
+
+
+class Spinner(Playback):
+    """Computes in Python for about a millisecond in a step."""
+
+    def step(self, action):
+        sum(i * i for i in range(15_000))
+        return super().step(action)
+
+
 def pong(**options):
     import ale_py
 

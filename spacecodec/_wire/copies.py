@@ -24,6 +24,7 @@ import numpy as np
 from spacecodec._wire.pickling import UnportableError
 from spacecodec._wire.tensors import is_torch
 
+ATOMS = frozenset([type(None), bool, int, float, str])
 STATES = (np.ndarray, bytearray, np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
 
 _numbers = itertools.count()
@@ -62,6 +63,8 @@ def copy_data(value: Any) -> Any:
 
 def _copy(value: Any, is_copied: Callable[[Any], bool]) -> Any:
     """Members are copied before their containers, so that one which refuses does not hold back the rest."""
+    if type(value) in ATOMS or (type(value) is dict and ATOMS.issuperset(map(type, (*value, *value.values())))):
+        return copy.copy(value)
     leaves: list[Any] = []
     containers: list[Any] = []
     _sort(value, {}, leaves, containers)

@@ -87,7 +87,7 @@ class Courier:
             seeds, options = zip(*arguments, strict=True)
             self._envs.send_reset(env_ids, seed=list(seeds), options=list(options))
         elif self._has_own_apply:  # which can only wait for its result
-            self._outcomes.append((futures[0], *self._envs.apply(*arguments[0], env_ids=env_ids), None))
+            self._outcomes.append((futures[0], self._envs.apply(*arguments[0], env_ids=env_ids)[0], None))
         else:
             ids = check_ids(env_ids, self._envs.num_envs)
             self._engine.start_calls(arguments[0][0], [arguments[0][1:]], ids, "apply", False)

@@ -29,8 +29,8 @@ class AwaitableEnvs:
     """
 
     def __init__(self, envs: Env) -> None:
-        *_, base = self._layers = list(layers(envs))
-        if not isinstance(base, FrontEnd) or len(base.env_fns) != base.num_envs:
+        self._layers: list[Any] = list(layers(envs))
+        if not isinstance(base := self._layers[-1], FrontEnd) or len(base.env_fns) != base.num_envs:
             raise TypeError(f"AwaitableEnvs needs one of ours whose environments can each step alone, got {show(base)}")
         if reason := next(filter(None, [obstacle(envs, name) for name in ("send", "send_reset", "recv")]), None):
             raise TypeError(reason)

@@ -40,7 +40,7 @@ def gate(tmp_path):
 
 
 def workers():
-    return {thread for thread in threading.enumerate() if thread.name.startswith("Worker<")}
+    return {thread for thread in threading.enumerate() if thread.name.startswith("spacecodec-")}
 
 
 class Journal(Counter):

@@ -33,13 +33,11 @@ class ThreadBackend(Backend):
 
     def start(self) -> list[Any]:
         outbox, makers = SimpleQueue[Any](), dict[int, int]()
-        for worker, env_ids in enumerate(self.env_ranges):
-            server = Server(self.driver_class, env_ids, self.serializer, makers)
-            arguments = _live, worker, server, self.env_fns[env_ids.start : env_ids.stop], self._inboxes[worker], outbox
-            thread = threading.Thread(
-                None, copy_context().run, f"Worker<AsyncVectorEnv>-{worker}", arguments, daemon=True
-            )
-            with uninterrupted():
+        with uninterrupted():
+            for worker, ids in enumerate(self.env_ranges):
+                server = Server(self.driver_class, ids, self.serializer, makers)
+                life = _live, worker, server, self.env_fns[ids.start : ids.stop], self._inboxes[worker], outbox
+                thread = threading.Thread(None, copy_context().run, f"spacecodec-{worker}", life, daemon=True)
                 thread.start()
                 self._threads[worker] = thread, server
         described = {}

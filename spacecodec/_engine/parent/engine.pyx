@@ -193,7 +193,7 @@ cdef class Engine(Guard):
     def start_calls(self, function, arguments, EnvIds env_ids, str caller, bint in_lock_step=True):
         """Run `function(env, *arguments[i])` for the `i`th of `env_ids`, or of all.
 
-        Calls that are not in lock step let other environments be used meanwhile. `wait_for_any` says when they are done.
+        Outside lock step, the other environments can be used meanwhile. `wait_for_any` then says which are done.
         """
         cdef EnvIds ids = self.everyone if env_ids is None else env_ids
         with self.enter_method(caller):
@@ -252,7 +252,8 @@ cdef class Engine(Guard):
     def awaited_ids(self):
         """The environments that have a result to come, of any kind."""
         with cython.critical_section(self.table):
-            return set() if self.closed else {*self.table.pick(self.everyone, AWAITED), *self.table.with_marks(Mark.KEPT)}
+            ids = {*self.table.pick(self.everyone, AWAITED), *self.table.with_marks(Mark.KEPT)}
+        return set() if self.closed else ids
 
     def time_out(self, timeout, str caller, EnvIds chosen=None):
         """The error for a wait, for the `chosen` environments or for any, that has run out of time."""

@@ -23,6 +23,7 @@ class Serializer:
     """Pickles. `is_local` says that both sides are on one machine, so that a value may hold handles."""
 
     in_one_process = False
+    packs_all_descriptions = True
 
     def __init__(self, is_local: bool = True) -> None:
         self._is_local = is_local
@@ -91,6 +92,8 @@ class Copier(Serializer):
 
 class ThreadCopier(Copier):
     """An environment in a thread goes on while the caller looks at what it gave, so a call copies objects too."""
+
+    packs_all_descriptions = False  # the front end keeps only the first, and compares the others with it
 
     def pack(self, value: object, for_call: bool = False) -> Any:
         return copy_all(value)

@@ -269,9 +269,9 @@ cdef class Server:
 
     def __init__(self, driver_class, env_ids, serializer, makers=None):
         """The servers of one process share their `makers`."""
-        self.driver_class, self.first_id, self.serializer, self.current = driver_class, env_ids.start, serializer, NOBODY
+        self.driver_class, self.first_id, self.serializer = driver_class, env_ids.start, serializer
         self.drivers, self.failures, self.action = [None] * len(env_ids), {}, Writer()
-        self.makers = {} if makers is None else makers
+        self.current, self.makers = NOBODY, {} if makers is None else makers
 
     @property
     def busy_id(self):
@@ -304,9 +304,10 @@ cdef class Server:
         descriptions = []
         for env_id, driver in enumerate(self.drivers, self.first_id):
             try:
-                failure = self.failures.get(env_id)
-                payload = self.serializer.pack(driver.describe(env_id == 0)) if failure is None else failure
-                descriptions.append((failure is None, payload))
+                works = env_id not in self.failures
+                payload = driver.describe(env_id == 0) if works else self.failures[env_id]
+                is_packed = works and (env_id == 0 or self.serializer.packs_all_descriptions)
+                descriptions.append((works, self.serializer.pack(payload) if is_packed else payload))
             except MemoryError:  # the worker's failure, and not the environment's
                 raise
             except Exception as error:

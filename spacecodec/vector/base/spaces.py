@@ -76,7 +76,7 @@ def defines_equality(value: object) -> bool:
 
 def are_equal(one: Any, other: Any) -> bool:
     """`==`, except that custom spaces which do not define it are compared by class."""
-    if one == other:
+    if (type(one) is type(other) is spaces.Box and _bounds(one) == _bounds(other)) or one == other:
         return True
     if type(one) is not type(other):
         return False
@@ -84,6 +84,11 @@ def are_equal(one: Any, other: Any) -> bool:
         return True
     mine, theirs = _members(one), _members(other)
     return bool(mine) and mine.keys() == theirs.keys() and all(are_equal(mine[key], theirs[key]) for key in mine)
+
+
+def _bounds(box: spaces.Box) -> tuple[Any, ...]:
+    """These compare much sooner than the Boxes do."""
+    return box.dtype, box.shape, box.low.tobytes(), box.high.tobytes()
 
 
 def _members(space: Any) -> dict[Any, Any]:
