@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import statistics
 import time
@@ -75,8 +76,10 @@ def benchmark(subject: Subject, num_envs: int, progress: Callable[[str], None]) 
     best, second, *_ = (
         [ours[name] for name in sorted(ours, key=lambda name: -rates.get(name, 0))] if matches else [{}] * 2
     )
-    if best is THREADS and not _run_alike(env_fns, best, progress):  # they may race
+    if best is THREADS:
         best = second
+        with contextlib.suppress(Exception):  # they may race
+            best = THREADS if _run_alike(env_fns, THREADS, progress) else second
     baseline = rates.get("gymnasium AsyncVectorEnv") or min(rates.values())
     return Report(
         env_id=subject.env_id,

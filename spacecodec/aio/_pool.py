@@ -17,6 +17,7 @@ from spacecodec._wire.copies import copy_data
 from spacecodec.aio._courier import Courier, Outcome, Request
 from spacecodec.vector.base.front_end import FrontEnd
 from spacecodec.vector.base.layer import Env, autoreset_mode, layers, obstacle
+from spacecodec.vector.base.overrides import overrides
 
 _Result = TypeVar("_Result")
 
@@ -50,16 +51,16 @@ class AwaitableEnvs:
         return self._envs[env_id]
 
     async def __aenter__(self) -> AwaitableEnvs:
-        if self._courier is not None or len(self._layers[-1].pending_ids):
+        if len(self._layers[-1].pending_ids) or vars(self._layers[-1]).get("_has_pool"):
             raise AlreadyPendingCallError("The environments are in use, by `send` or by a pool.", "step")
-        self._loop, self._courier = asyncio.get_running_loop(), Courier(self._layers[0], self._layers, self._deliver)
+        self._loop, self._courier = asyncio.get_running_loop(), Courier(self._layers[0], self._deliver)
+        self._layers[-1]._has_pool = True
         threading.Thread(
             None, contextvars.copy_context().run, "AwaitableEnvs", [self._courier.run], daemon=True
         ).start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._flush()
         closing = self._submit(-1, "close", None)
         self._flush()
         self._courier = None
@@ -89,7 +90,7 @@ class AwaitableEnvs:
 class AwaitableEnv:
     """One environment of an `AwaitableEnvs`, with its `observation_space` and `action_space`.
 
-    It takes one request at a time. One that is cancelled still runs, and the next waits for it and drops its result.
+    It takes one request at a time. If one is cancelled once it has begun, the next waits for it and drops its result.
     """
 
     def __init__(self, pool: AwaitableEnvs, env_id: int) -> None:
@@ -112,6 +113,8 @@ class AwaitableEnv:
 
     async def apply(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """The result of `function(env, *args)`, which runs where the environment is."""
+        if own := [type(layer).__name__ for layer in self._pool._layers if overrides(layer, ["apply"])]:
+            raise TypeError(f"{own[0]} has an `apply` of its own, which would hold up all other environments")
         return await self._request("apply", (function, *copy_data(args)))  # type: ignore[no-any-return]
 
     async def _request(self, method: str, arguments: Any) -> Any:

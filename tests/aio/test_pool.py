@@ -1,4 +1,6 @@
 import asyncio
+import sys
+import threading
 import time
 from functools import partial
 
@@ -15,7 +17,7 @@ from spacecodec.replay import RecordTransitions, ReplayBuffer
 from spacecodec.vector import AsyncVectorEnv, make_vec
 from tests.agents.envs import Staggered
 from tests.aio.contract import PoolContract, in_a_loop, pool_of, until
-from tests.envs import Counter, Gate, Sampler, counters, hang
+from tests.envs import Counter, Gate, Sampler, Scripted, counters, hang
 from tests.helpers import assert_same
 from tests.systems import QUICK, kill_self
 from tests.vector.conftest import factory
@@ -127,7 +129,43 @@ async def test_a_wrappers_own_apply_is_not_gone_round():
             return tuple(2 * each for each in super().apply(*args, **kwargs))
 
     async with AwaitableEnvs(Doubled(in_threads(counters(3), autoreset_mode="Disabled"))) as pool:
-        assert await pool[2].apply(getattr, "label") == 4
+        with pytest.raises(TypeError, match="Doubled has an `apply` of its own"):
+            await pool[2].apply(getattr, "label")
+
+
+@in_a_loop
+async def test_requests_of_many_turns_all_begin_while_none_ends():
+    """Each would otherwise wait for a look for dead workers, and all together for longer than the barrier does."""
+    barrier, steps = threading.Barrier(200, timeout=8), []
+    async with pool_of(in_threads, [partial(Counter, traps={"reset": barrier.wait})] * 200) as pool:
+        for env in pool:
+            steps.append(asyncio.create_task(env.reset()))
+            await asyncio.sleep(0)
+        assert len(await asyncio.gather(*steps)) == 200
+
+
+@in_a_loop
+async def test_neither_an_info_nor_a_wrappers_error_depends_on_the_others():
+    def check(observations):
+        assert (observations < 9).all(), "too large"
+        return observations
+
+    results = [{"info": {"x": 1}}, {"info": {"x": 0.5}}, {"obs": np.full(2, 9)}]
+    envs = AsyncVectorEnv([partial(Scripted, **own) for own in results], num_workers=0, autoreset_mode="Disabled")
+    async with AwaitableEnvs(wrappers.TransformObservation(envs, check)) as pool:
+        await asyncio.gather(*(env.reset() for env in pool))
+        *good, bad = await asyncio.gather(*(env.step(0) for env in pool), return_exceptions=True)
+    assert_same([step[4] for step in good], [{"x": 1}, {"x": 0.5}])
+    assert "too large" in str(bad)
+
+
+@in_a_loop
+async def test_without_workers_an_exit_in_a_step_leaves_the_pool_usable():
+    async with pool_of(AsyncVectorEnv, [partial(Counter, traps={"step": sys.exit})], num_workers=0) as (env,):
+        await env.reset()
+        with pytest.raises(WorkerError, match="were interrupted"):
+            await env.step(0)
+        assert (await env.reset())[1] == {"episode_number": 2}
 
 
 @in_a_loop
@@ -251,3 +289,6 @@ async def test_steps_that_were_sent_before_must_be_received_first():
         with pytest.raises(AlreadyPendingCallError, match="in use"):
             await AwaitableEnvs(envs).__aenter__()
         envs.recv()
+        async with AwaitableEnvs(envs):
+            with pytest.raises(AlreadyPendingCallError, match="in use"):
+                await AwaitableEnvs(envs).__aenter__()

@@ -243,11 +243,10 @@ cdef class Engine(Guard):
             return self.dispatcher.transport.make_alarm()
 
     def wait_for_any(self, str caller):
-        """The environments whose steps are done, and those whose lone calls are. It may give up before there is one."""
+        """The environments whose requests of any kind are done. It may give up before there is one."""
         with self.enter_method(caller):
             self.dispatcher.wait_once(not self.table.with_marks(Mark.KEPT))
-            steps, calls = [self.table.pick(self.everyone, 1 << State.ANSWERED, op) for op in (Op.STEP, Op.LONE_CALL)]
-            return ascending(self.batches, steps, self.table.with_marks(Mark.KEPT)), calls
+            return [*self.table.pick(self.everyone, 1 << State.ANSWERED), *self.table.with_marks(Mark.KEPT)]
 
     def awaited_ids(self):
         """The environments that have a result to come, of any kind."""
