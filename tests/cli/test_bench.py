@@ -18,6 +18,7 @@ def test_bench_ends_with_a_table_and_a_line_that_works(tmp_path):
     assert "timing" in result.stderr
     assert all(text in result.stdout for text in ("SyncVectorEnv", "num_workers=None", "the same trajectory"))
     assert "num_workers=0" in result.stdout
+    assert "threads=True" in result.stdout
     line = result.stdout.splitlines()[-1].strip()
     assert run_python("-c", f"{line}; print(envs.num_envs)").stdout == "2\n"
 
@@ -107,7 +108,7 @@ class Keeps(Counter):
         self.note = keywords
 
 
-@pytest.mark.parametrize("num_workers", [None, 0, "auto"])
+@pytest.mark.parametrize("options", [*[{"num_workers": each} for each in (None, 0, "auto")], {"threads": True}])
 @pytest.mark.parametrize(
     ("subject", "name"),
     [
@@ -117,11 +118,11 @@ class Keeps(Counter):
         (Subject("gymnasium.envs:Pendulum-v1", None, {}), "g"),
     ],
 )
-def test_the_line_to_paste_makes_what_was_timed(subject, name, num_workers):
-    exec(subject.code(1, num_workers), namespace := {})
+def test_the_line_to_paste_makes_what_was_timed(subject, name, options):
+    exec(subject.code(1, options), namespace := {})
     with namespace["envs"] as envs:
         assert envs.get_attr(name) == (subject.env_fn()().get_wrapper_attr(name),)
-        assert len(envs.processes) == (num_workers != 0)
+        assert len(envs.processes) == (options.get("num_workers", 0) != 0)
     assert subject.env_fn()().get_wrapper_attr(name) in (subject.kwargs, subject.kwargs.get("g", 10))
 
 

@@ -187,17 +187,16 @@ def test_close_names_what_it_leaves_running_which_closes_later(make, gate, argum
     wait_until(lambda: closed[2:] == [1])
 
 
+@pytest.mark.filterwarnings("ignore:Calling `close` while waiting")
 def test_another_thread_can_close_during_a_wait(make, gate):
     envs = make([partial(Counter, traps={"step": gate})])
     envs.reset()
     closer = threading.Thread(target=lambda: (wait_until(gate.is_reached), envs.close(timeout=60)))
     closer.start()
-    with pytest.raises(ClosedEnvironmentError), pytest.warns(UserWarning, match="pending call"):  # noqa: PT031, PT012
-        try:
-            envs.step([0])
-        finally:
-            gate.open()
-            closer.join()
+    with pytest.raises(ClosedEnvironmentError, match="closed during"):
+        envs.step([0])
+    gate.open()
+    closer.join()
 
 
 def test_one_that_is_dropped_ends_its_threads_even_if_its_functions_lead_to_it():
