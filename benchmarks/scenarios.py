@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 from gymnasium.vector import AsyncVectorEnv as Theirs
 from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 import spacecodec
 from benchmarks import stacks, timing
@@ -36,11 +37,30 @@ from benchmarks.workloads import (
     small_pong,
     spread,
 )
-from examples.evaluation import EPISODES, Reach, evaluate
+from examples.evaluation import Reach, policy
 from spacecodec._os.cores import usable_cores
 from spacecodec._os.platform import SYSTEM
+from spacecodec.evaluation import evaluate
 from spacecodec.vector import AsyncVectorEnv, make_vec
 from spacecodec.wrappers import FlattenObservation, FrameStackObservation
+
+
+def evaluate_by_hand(envs, policy, episodes):
+    """It takes whatever is ready, so no environment waits for another."""
+    seeds, playing, returns = iter(range(episodes)), np.zeros(envs.num_envs, int), np.zeros(episodes)
+
+    def start_episodes(idle_ids):
+        for env_id, playing[env_id] in zip(idle_ids, seeds, strict=False):
+            envs.send_reset([env_id], seed=[playing[env_id]])
+
+    start_episodes(range(envs.num_envs))
+    while len(envs.pending_ids):
+        steps = envs.recv(max(1, len(envs.ready_ids)))
+        returns[playing[steps.env_ids]] += steps.rewards
+        ended = steps.terminations | steps.truncations
+        envs.send(policy(steps.observations[~ended]), steps.env_ids[~ended])
+        start_episodes(steps.env_ids[ended])
+    return returns
 
 
 class Scenarios:
@@ -137,24 +157,23 @@ class Scenarios:
         yield "recv(4) of 16 uneven environments, against lock step", figure * 4 / 16, 3, None
 
     def evaluation(self):
-        def timed(method, env):
-            def run(*args, **kwargs):
-                start, result = time.perf_counter(), method(*args, **kwargs)
-                env.busy_seconds += time.perf_counter() - start
-                return result
+        cases = {
+            "slow resets": ([partial(Reach, *(0, 0) if self._once else (0.5, 0.01))] * 8, policy, 50, None, 1),
+            "8 CartPoles": ([cartpole] * 8, lambda batch: (batch[:, 2] > 0).astype(int), 200, "auto", 5),
+        }
+        for name, (env_fns, act, episodes, workers, turns) in cases.items():
+            with AsyncVectorEnv(env_fns, num_workers=workers) as envs:
+                plays = [partial(play, envs, act, episodes) for play in (evaluate, evaluate_by_hand)]
+                figure = timing.ratio(*plays, 1 if self._once else 3 * turns, 0)
+            yield f"`evaluate` with {name}, against send and recv by hand", figure, 0.9, None
 
-            return run
-
-        def make():
-            env = Reach(0, 0) if self._once else Reach(0.5, 0.01)
-            env.reset, env.step, env.busy_seconds = timed(env.reset, env), timed(env.step, env), 0
-            return env
-
-        envs, start = self._open(AsyncVectorEnv([make] * 8)), time.perf_counter()
-        evaluate(envs, EPISODES)
-        seconds = time.perf_counter() - start
-        figure = statistics.mean(envs.get_attr("busy_seconds")) / seconds
-        yield "50 episodes on 8 environments, as a share of the rate with none ever idle", figure, 0.85, None
+    def stack(self):
+        space = SPACES["nested"]()
+        values = [space.sample() for _ in range(16)]
+        figure = self._ratio(
+            partial(spacecodec.stack, space, values), lambda: concatenate(space, values, create_empty_array(space, 16))
+        )
+        yield "`stack` of 16 nested values, against Gymnasium's concatenate", figure, 3, None
 
     def in_process(self):
         for name, env_fns in WORKLOADS.items():

@@ -10,7 +10,7 @@ if _find_spec("spacecodec._os.platform") is None:
         "In the checkout, run `make build` (which builds for .venv) or `pip install -e .`"
     )
 
-from spacecodec._codec.codec import Buffer, Codec, allocate, nbytes, read, take, write, write_batch
+from spacecodec._codec.codec import Buffer, Codec, allocate, nbytes, read, stack, take, write, write_batch
 from spacecodec._codec.compile import Leaf, leaves, register
 from spacecodec._codec.flatten import flatten_batch, unflatten_batch
 from spacecodec.errors import CapacityError, EncodeError, LayoutError, WorkerError
@@ -29,6 +29,7 @@ __all__ = [
     "nbytes",
     "read",
     "register",
+    "stack",
     "take",
     "unflatten_batch",
     "write",

@@ -13,9 +13,9 @@ LAYERS = [
     ["__main__"],
     ["_cli"],
     ["sb3", "ray", "pettingzoo", "tianshou", "aio"],
-    ["_extras"],
-    ["replay"],
+    ["replay", "evaluation"],
     ["wrappers"],
+    ["_extras"],
     ["vector"],
     ["_engine"],  # the door
     ["_engine.backends"],

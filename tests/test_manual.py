@@ -45,7 +45,7 @@ def test_every_public_module_is_on_the_api_page():
     assert [name for name in modules if f"`spacecodec.{name}`" not in API] == []
 
 
-@pytest.mark.parametrize("module", ["", ".vector", ".wrappers", ".replay", ".pettingzoo"])
+@pytest.mark.parametrize("module", ["", ".vector", ".wrappers", ".replay", ".pettingzoo", ".aio", ".evaluation"])
 def test_every_public_name_is_documented(module):
     assert undocumented(f"spacecodec{module}") == []
 

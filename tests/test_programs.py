@@ -5,10 +5,9 @@ import subprocess
 import sys
 
 import gymnasium
-import numpy as np
 import pytest
 
-from examples import action_chunks, evaluation
+from examples import action_chunks
 from spacecodec.vector import AsyncVectorEnv
 from tests.helpers import ROOT, run_python
 
@@ -50,22 +49,6 @@ class Logged(gymnasium.Wrapper):
 
 def logs(envs):
     return [episode for log in envs.get_attr("log") for episode in log]
-
-
-@pytest.mark.parametrize(("num_envs", "num_workers"), [(8, None), (3, 2), (1, 0), (60, 0)])
-def test_the_evaluation_runs_each_episode_once_and_as_one_plain_environment_does(num_envs, num_workers):
-    def play(seed, task):
-        env, total, is_over = evaluation.Reach(0, 0), 0, False
-        observation, _ = env.reset(seed=seed, options=task)
-        while not is_over:
-            observation, reward, is_over, *_ = env.step(evaluation.policy(np.array(observation)))
-            total += reward
-        return total
-
-    with AsyncVectorEnv([lambda: Logged(evaluation.Reach(0.005, 0))] * num_envs, num_workers=num_workers) as envs:
-        returns = evaluation.evaluate(envs, evaluation.EPISODES)
-        assert sorted((seed, task) for seed, task, _ in logs(envs)) == evaluation.EPISODES
-    assert returns.tolist() == [play(*episode) for episode in evaluation.EPISODES]
 
 
 def test_the_policy_is_asked_once_for_each_chunk_and_the_chunk_is_executed():

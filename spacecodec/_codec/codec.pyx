@@ -10,9 +10,9 @@ from spacecodec._codec.caches cimport recall
 from spacecodec._codec.layout cimport (
     Header, Layout, header_size, layout_for, read_header, read_slot, read_slots, starts_with, write_slot, write_slots,
 )
-from spacecodec._codec.node cimport Tree, normalize_keys
+from spacecodec._codec.node cimport Tree, has_members, normalize_keys
 from spacecodec._codec.selection cimport as_tuple, select, select_one
-from spacecodec._codec.take cimport take_values
+from spacecodec._codec.take cimport take_values, tree_of
 from spacecodec._os.platform cimport MemoryFile, Region, borrow, map_file
 
 import contextlib
@@ -24,12 +24,12 @@ from multiprocessing.reduction import ForkingPickler
 from spacecodec._codec.caches import remember
 from spacecodec._codec.compile import compile_space, leaves, registry, snapshot
 from spacecodec._codec.flatten import FlatForm
-from spacecodec._codec.messages import show_size
+from spacecodec._codec.messages import misfit, show, show_size, with_advice
 from spacecodec._os.memmaps import MappedFile, map_part
 from spacecodec._os.processes import is_shared_array
 from spacecodec._os.system import hand_over, new_memory, open_handed
 from spacecodec._wire.pickling import UnportableError, dumps, loads
-from spacecodec.errors import LayoutError
+from spacecodec.errors import EncodeError, LayoutError
 
 
 cdef enum:
@@ -299,7 +299,29 @@ def read(space, buf, idx=None, keys=None, *, bint copy=False):
 
 def take(space, batch, idx):
     """The rows that `idx` picks of a batch that is in no buffer, by the rules of `read`."""
-    return take_values(space, batch, idx)
+    try:
+        return take_values(space, batch, idx)
+    except EncodeError as error:
+        raise unless_unstacked(error, space, batch)
+
+
+def stack(space, values):
+    """A sequence of single values, such as `infos["final_obs"][truncations]`, as one new batch. It may be empty."""
+    if not has_members(values):
+        raise misfit((), "a sequence of single values", show(values), "A batch needs no stacking")
+    try:
+        return tree_of(space).stack(list(values))
+    except EncodeError as error:
+        raise with_advice(error, "Pass only values of the space: of `final_obs`, those rows that its mask picks")
+
+
+cdef object unless_unstacked(object error, object space, object batch):
+    """`error`, with other advice if the batch is a sequence of single values."""
+    if isinstance(batch, (list, tuple)) or getattr(batch, "dtype", None) == object:
+        with contextlib.suppress(EncodeError, TypeError):
+            tree_of(space).stack([value for value in batch if value is not None])
+            return with_advice(error, "If this is a sequence of single values, make a batch of it with `stack`")
+    return error
 
 
 cdef int write_value(object space, object obs, object buf, object idx) except -1:
@@ -319,7 +341,11 @@ cdef int write_value(object space, object obs, object buf, object idx) except -1
 cdef int write_values(object space, object batch, object buf, object idx) except -1:
     cdef Region region = region_of(buf)
     cdef Layout layout = layout_of(space, buf, region)
-    return write_slots(layout, region, batch, layout.everything if idx is None else select(idx, &layout.header.shape))
+    selection = layout.everything if idx is None else select(idx, &layout.header.shape)
+    try:
+        return write_slots(layout, region, batch, selection)
+    except EncodeError as error:
+        raise unless_unstacked(error, layout.tree, batch)
 
 
 cdef object read_values(object space, object buf, object idx, object keys, bint copy):
@@ -369,7 +395,11 @@ cdef class Codec:
 
     def take(self, batch, idx):
         """The rows that `idx` picks of a batch that is in no buffer, as `spacecodec.take` gives them."""
-        return take_values(self.tree, batch, idx)
+        return take(self.tree, batch, idx)
+
+    def stack(self, values):
+        """A sequence of single values as one new batch, as `spacecodec.stack` gives it."""
+        return stack(self.tree, values)
 
     def leaves(self):
         """The leaves of the space, depth first and in the order of its keys."""

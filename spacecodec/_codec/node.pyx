@@ -21,8 +21,8 @@ from hashlib import blake2b
 from numbers import Integral, Real
 from operator import methodcaller
 
-from spacecodec._codec.messages import located, misfit, show
-from spacecodec.errors import LayoutError
+from spacecodec._codec.messages import in_row, located, misfit, show
+from spacecodec.errors import EncodeError, LayoutError
 
 cdef tuple WHOLES = (str, bytes, Mapping, Set)
 
@@ -130,12 +130,18 @@ cdef class Tree:
 
     def stack(self, list values):
         """The batch of `values`."""
-        cdef list rows = [self.split(value) for value in values]
+        cdef list rows = []
         cdef Writer out = Writer()
         cdef LeafNode leaf
-        for leaf in self.leaves:
-            for row in rows:
-                leaf.pack(row[leaf.index], out)
+        cdef Py_ssize_t row = 0
+        try:
+            for row in range(len(values)):
+                rows.append(self.split(values[row]))
+            for leaf in self.leaves:
+                for row in range(len(rows)):
+                    leaf.pack((<list>rows[row])[leaf.index], out)
+        except EncodeError as error:
+            raise in_row(error, row, (len(values),))
         cdef Reader source = reader(out.data, out.size)
         return self.unpack_batch(&source, len(rows))
 

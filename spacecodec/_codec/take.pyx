@@ -262,7 +262,7 @@ cpdef list unstack(Tree tree, object batch, Py_ssize_t count):
     return [tree.root.join([part[row] for part in parts]) for row in range(count)]
 
 
-def map_leaves(Tree tree not None, function, values):
+def map_columns(Tree tree not None, function, values):
     """The batch that has, for each array leaf, `function` of the list of its parts in `values`."""
     cdef list rows = [tree.split(value) for value in values]
     cdef LeafNode leaf

@@ -11,8 +11,8 @@ from spacecodec._engine.parent.merge import common_dtype, merge
 from spacecodec._engine.parent.rows import Rows
 from spacecodec._engine.protocol.batches import EnvIds, RowKind, check_ids
 from spacecodec._engine.protocol.handshake import Setup
-from spacecodec._engine.worker.server import Driver, Misfit
+from spacecodec._engine.worker.server import Driver, Misfit, keep_before_autoreset
 
 __all__ = ["Driver", "Engine", "EnvIds", "Guard", "Misfit", "NumWorkers", "Options", "RowKind", "Rows", "Setup"]
 __all__ += ["check_ids", "common_dtype", "count", "count_workers", "factory_advice", "merge", "open_engine"]
-__all__ += ["sets_attribute"]
+__all__ += ["keep_before_autoreset", "sets_attribute"]

@@ -15,7 +15,7 @@ from gymnasium.error import ClosedEnvironmentError
 
 from spacecodec._codec.compile import compile_space
 from spacecodec._codec.messages import with_advice
-from spacecodec._codec.take import map_leaves, unstack
+from spacecodec._codec.take import map_columns, unstack
 from spacecodec._engine import Engine, check_ids
 from spacecodec.errors import EncodeError
 from spacecodec.vector.base.steps import unbatched
@@ -84,7 +84,7 @@ class Courier:
         env_ids, (method, *_), arguments, _ = zip(*requests, strict=True)
         if method == "step":
             try:
-                actions = map_leaves(
+                actions = map_columns(
                     self._actions, list if self._envs is self._envs.unwrapped else _as_array, arguments
                 )
             except EncodeError as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
 
 from spacecodec._codec.compile import compile_space
 from spacecodec._codec.messages import show
@@ -34,7 +35,8 @@ class ParallelVectorEnv(_Base):
 
     Args:
         env_fns: Functions that make the environments. They run only where the environments will.
-        state: Whether `infos["state"]` is to have the batch of `env.state()`.
+        state: Whether `infos["state"]` is to have the batch of `env.state()`. If the environment has a
+            `state_space`, that is then `single_state_space`, and `state_space` is the batch's.
 
     The other arguments are those of `AsyncVectorEnv`.
     """
@@ -72,6 +74,9 @@ class ParallelVectorEnv(_Base):
         state = gymnasium.Space[Any]() if described[0].state_space is None else described[0].state_space
         self._states = compile_space(state) if self._has_state else None
         self._has_state_space = described[0].state_space is not None
+        if self._has_state and self._has_state_space:
+            self.single_state_space = self._single_state_space = state
+            self.state_space = batch_space(state, self.num_envs)
         observations: Any = self.single_observation_space
         is_used = {"state": self._has_state, "restarted": options.max_restarts}
         own_keys = frozenset(key for key in INFO_KEYS if is_used.get(key, True))

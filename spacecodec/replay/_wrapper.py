@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from spacecodec._codec.messages import show
@@ -22,6 +24,8 @@ class RecordTransitions(Wrapper):
         super().__init__(envs)
         if not isinstance(replay, ReplayBuffer):
             raise TypeError(f"`replay` must be a spacecodec.replay.ReplayBuffer, got {show(replay)}")
+        if self._relay.agents is not None:
+            raise TypeError("A buffer has one reward for each row. Put spacecodec.pettingzoo.AgentsAsEnvs beneath.")
         if replay.num_envs != self.num_envs:
             raise ValueError(f"The buffer has num_envs={replay.num_envs}, and there are {self.num_envs} environments.")
         own = describe({"observations": self.single_observation_space, "actions": self.single_action_space})
@@ -35,4 +39,15 @@ class RecordTransitions(Wrapper):
         self._recorder.record(extras)
 
     def _update(self, results: Any) -> None:
-        self._recorder.update(results)
+        if self._relay.listener is not None:
+            self._recorder.update(results)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        """For an evaluation, whose episodes take the place of those that were being recorded."""
+        self._recorder.before_resets(self._relay.everyone)
+        self._relay.listener = None
+        try:
+            yield
+        finally:
+            self._relay.listener = self._recorder

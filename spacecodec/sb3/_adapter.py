@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -57,12 +57,14 @@ class _Adapter(VecEnv):
         # Here a batch of actions that are not arrays is a list with one for each environment.
         self._nested_actions = None if kind(self.action_space) in ARRAYS else compile_space(self.action_space)
         self._last_infos, self._actions = LastInfos(envs), None
+        self._agents, self._masks = getattr(self._base, "possible_agents", None), None
         self._is_evaluated, self._is_ours = False, isinstance(self._base, CommonMethods)
 
     def reset(self) -> VecEnvObs:
         observations, infos = self.vector_env.reset(seed=self._seed_argument(), options=self._options_argument())
         self.reset_infos = unbatched(infos, self.num_envs, self._is_ours)
         self._last_infos.note_reset(self.reset_infos)
+        self._note_masks(observations, infos)
         self._reset_seeds()
         self._reset_options()
         return self._kept(observations)
@@ -88,6 +90,7 @@ class _Adapter(VecEnv):
         if actions is None:
             raise NoAsyncCallError("Calling `step_wait` without any prior call to `step_async`.", "step")
         observations, rewards, terminations, truncations, batched = self.vector_env.step(actions)
+        self._note_masks(observations, batched)
         terminations, truncations = (to_numpy(flags).astype(bool) for flags in (terminations, truncations))
         infos, dones = unbatched(batched, self.num_envs, self._is_ours), terminations | truncations
         for env_id in np.flatnonzero(dones).tolist():
@@ -97,6 +100,11 @@ class _Adapter(VecEnv):
         for info, is_cut_short in zip(infos, (truncations & ~terminations).tolist(), strict=True):
             info["TimeLimit.truncated"] = is_cut_short
         return self._kept(observations), to_numpy(rewards).astype(np.float32), dones, infos
+
+    def _note_masks(self, observations: Any, infos: Any) -> None:
+        """PettingZoo's environments have an agent's mask in its observation or its info, and no method for it."""
+        if self._agents:
+            self._masks = next((each["action_mask"] for each in (observations, infos) if _has_mask(each)), None)
 
     def _kept(self, observations: Any) -> VecEnvObs:
         """Stable-Baselines3 reads a batch after the next step."""
@@ -125,6 +133,8 @@ class _Adapter(VecEnv):
         return [values[env_id] for env_id in ids]
 
     def has_attr(self, attr_name: str) -> bool:
+        if attr_name == "action_masks" and self._masks is not None:
+            return True
         if self._reaches_each():
             return all(self._run(list(range(self.num_envs)), _calls.has_attr, attr_name))
         return super().has_attr(attr_name)
@@ -136,6 +146,13 @@ class _Adapter(VecEnv):
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
         ids = _calls.chosen(indices, self.num_envs)
+        if method_name == "action_masks" and self._agents:
+            if self._masks is not None and not all(self._run(ids, _calls.has_attr, method_name)):
+                return [self._masks[env_id] for env_id in ids]
+            games = self._run(ids, _calls.env_method, method_name, method_args, method_kwargs)
+            return [
+                _own_mask(masks, self._agents, row % len(self._agents)) for masks, row in zip(games, ids, strict=True)
+            ]
         if self._reaches_each():
             return self._run(ids, _calls.env_method, method_name, method_args, method_kwargs)
         if ids != list(range(self.num_envs)) or not self._has_calls:
@@ -171,3 +188,16 @@ class _Adapter(VecEnv):
     def _call_all(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         base: Any = self._base
         return list(base.call(name, *args, **kwargs))
+
+
+def _has_mask(batch: Any) -> bool:
+    return isinstance(batch, dict) and "action_mask" in batch
+
+
+def _own_mask(masks: Any, agents: list[Any], position: int) -> Any:
+    """Of a game's masks, by agent or in the agents' order. An absent agent may take any action."""
+    if isinstance(masks, Mapping):
+        return masks.get(agents[position], np.ones_like(next(iter(masks.values()))))
+    if np.ndim(masks) > 1 and len(masks) != len(agents):
+        raise ValueError(f"`action_masks` gave {len(masks)} masks for the agents {show(agents)}. Give a dict by agent.")
+    return masks[position] if np.ndim(masks) > 1 else masks

@@ -6,6 +6,7 @@ from spacecodec.wrappers._frame_stack import FrameStackObservation
 from spacecodec.wrappers._normalize import NormalizeObservation
 from spacecodec.wrappers._rewards import ClipReward, NormalizeReward
 from spacecodec.wrappers._transform import FlattenObservation, TransformAction, TransformObservation, TransformReward
+from spacecodec.wrappers._video import RecordVideo
 from spacecodec.wrappers._wrapper import Wrapper
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "NormalizeObservation",
     "NormalizeReward",
     "RecordEpisodeStatistics",
+    "RecordVideo",
     "RescaleAction",
     "TransformAction",
     "TransformObservation",

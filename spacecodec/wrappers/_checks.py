@@ -9,8 +9,19 @@ from gymnasium import Space
 from gymnasium.error import InvalidBound
 
 from spacecodec._codec.compile import Leaf, children
-from spacecodec._codec.messages import show
+from spacecodec._codec.flatten import Keys
+from spacecodec._codec.messages import Path, show
+from spacecodec._codec.node import normalize_keys, resolve
 from spacecodec._wire.tensors import to_numpy
+from spacecodec.errors import LayoutError
+
+
+def named(space: Space[Any], keys: Keys) -> list[tuple[Path, Space[Any]]]:
+    """The path and the part that each of `keys` picks, or without keys the whole."""
+    paths = normalize_keys(tuple(keys) if isinstance(keys, (set, frozenset)) else keys)
+    if paths == ():
+        raise LayoutError("there is nothing to change: `keys` is empty")
+    return [((), space)] if paths is None else resolve(space, paths, children)
 
 
 def is_floating(leaf: Leaf) -> bool:

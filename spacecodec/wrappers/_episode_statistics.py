@@ -19,7 +19,7 @@ class RecordEpisodeStatistics(Wrapper):
     """Reports each episode that ends, in the infos of that step.
 
     `infos[stats_key]` has the batches "r", "l" and "t": the return, the length and the seconds taken. The mask
-    `infos[f"_{stats_key}"]` says which rows ended an episode.
+    `infos[f"_{stats_key}"]` says which rows ended an episode. Where results are by agent, so is each of those batches.
 
     Attributes:
         return_queue, length_queue, time_queue: The same of the last `buffer_length` episodes.
@@ -43,18 +43,36 @@ class RecordEpisodeStatistics(Wrapper):
         self.time_queue: deque[np.float64] = deque(maxlen=buffer_length)
 
     def _update(self, results: Results) -> None:
-        if ended := count_steps(self, results):
+        if (agents := self._relay.agents) is None:
+            ended = count_steps(self, results)
+        else:
+            ended = _by_agent({agent: count_steps(self, results.of_agent(agent), agent) for agent in agents})
+        if ended:
             results.infos = self._reported(results.infos, *ended)
 
-    def _reported(self, infos: Any, episodes: dict[str, NDArray[Any]], mask: NDArray[np.bool_]) -> dict[str, Any]:
+    def _reported(self, infos: Any, episodes: dict[str, Any], mask: NDArray[np.bool_]) -> dict[str, Any]:
         key = self._stats_key
         if not isinstance(infos, dict):
             raise TypeError(f"{type(self).__name__} needs the infos as a dict. Put DictInfoToList outside it.")
         if key in infos or f"_{key}" in infos:
             raise ValueError(f"The infos already have the key {key!r}. Record episodes once, or give a `stats_key`.")
-        lengths = episodes["l"][mask]
+        returns, lengths, seconds = (_picked(episodes[name], mask) for name in "rlt")
         self.episode_count += len(lengths)
-        self.return_queue.extend(episodes["r"][mask])
+        self.return_queue.extend(returns)
         self.length_queue.extend(lengths)
-        self.time_queue.extend(episodes["t"][mask])
+        self.time_queue.extend(seconds)
         return {**infos, key: episodes, f"_{key}": mask}
+
+
+def _by_agent(ended: dict[Any, Any]) -> tuple[dict[str, Any], Any] | None:
+    """The agents' episodes end together. One that never acted has a length of 0."""
+    if None in ended.values():
+        return None
+    episodes = {name: {agent: own[name] for agent, (own, _) in ended.items()} for name in "rlt"}
+    return episodes, np.any([mask for _, mask in ended.values()], axis=0)
+
+
+def _picked(batch: Any, mask: NDArray[np.bool_]) -> Any:
+    if isinstance(batch, dict):
+        return [{agent: own[row] for agent, own in batch.items()} for row in np.flatnonzero(mask)]
+    return batch[mask]

@@ -10,8 +10,11 @@ from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
 from spacecodec._codec.take cimport unstack
 from spacecodec._engine cimport IS_FIRST, IS_TRANSITION, STARTS_EPISODE, STEPPED, UNOBSERVED
+from spacecodec._wire.values cimport copy
 from spacecodec.wrappers._relay cimport Results
+from spacecodec.wrappers._tracker cimport mask_for
 
+import math
 from collections import deque
 from copy import deepcopy
 
@@ -32,7 +35,10 @@ def as_stored(space, value):
 @cython.final
 @cython.auto_pickle(True)
 cdef class FrameStacks:
-    """`padding` is the observation that stands before an episode's first, or None to repeat that one."""
+    """`padding` is the observation that stands before an episode's first, or None to repeat that one.
+
+    `axes` has, by the path of each leaf to stack, the axis that its frames are joined along, or None for a new one.
+    """
 
     cdef object space
     cdef object stacked_space
@@ -42,7 +48,7 @@ cdef class FrameStacks:
     cdef cnp.ndarray is_empty  # by environment, until all have had a frame; one may have been reset before we came
     cdef Py_ssize_t num_envs
 
-    def __init__(self, space, stacked_space, Py_ssize_t num_envs, Py_ssize_t size, padding, bint has_finals):
+    def __init__(self, space, stacked_space, Py_ssize_t num_envs, Py_ssize_t size, padding, bint has_finals, axes):
         cdef LeafNode leaf
         self.space, self.stacked_space, self.has_finals, self.num_envs = space, stacked_space, has_finals, num_envs
         self.tree, self.frames = compile_space(snapshot(space, stacked_space)), []  # `batch_space` may sort the keys
@@ -50,8 +56,10 @@ cdef class FrameStacks:
         spaces = {each.path: each.space for each in leaves(space)}
         paddings = [None] * len(self.tree.leaves) if padding is None else self.tree.split(padding)
         for leaf in self.tree.leaves:
-            if leaf.is_array:
-                self.frames.append(ArrayFrames(leaf, num_envs, size, paddings[leaf.index]))
+            if leaf.path not in axes:
+                self.frames.append(None)
+            elif leaf.is_array:
+                self.frames.append(ArrayFrames(leaf, num_envs, size, paddings[leaf.index], axes[leaf.path]))
             else:
                 self.frames.append(ValueFrames(spaces[leaf.path], num_envs, size, paddings[leaf.index]))
 
@@ -60,23 +68,28 @@ cdef class FrameStacks:
         if results.num_envs != self.num_envs:
             raise ValueError(f"the frames are those of {self.num_envs} environments, not of {results.num_envs}")
         rows = results.final_rows() if self.has_finals and results.rewards is not None else None
+        cdef dict kinds = {**(results.agent_kinds or {}), None: results.kinds}
         if rows is not None:
-            kinds = np.where(results.kinds[rows] & <uint8_t>IS_TRANSITION, np.uint8(STEPPED), np.uint8(0))
-            finals = self.add(results.read_finals(self.space, rows), results.env_ids[rows], kinds)
-        results.observations = self.add(results.observations, results.env_ids, results.kinds)
+            steps = {key: (own[rows] & IS_TRANSITION != 0) * np.uint8(STEPPED) for key, own in kinds.items()}
+            finals = self.add(results.read_finals(self.space, rows), results.env_ids[rows], steps)
+        results.observations = self.add(results.observations, results.env_ids, kinds)
         if rows is not None:
             results.write_finals(self.stacked_space, rows, finals)
 
-    cdef object add(self, object batch, cnp.ndarray env_ids, cnp.ndarray kinds):
+    cdef object add(self, object batch, cnp.ndarray env_ids, dict kinds):
+        """`kinds` are those of the rows under None, and under any agent's name its own."""
+        cdef cnp.ndarray own
         cdef list parts = self.tree.split(batch)
         cdef LeafNode leaf
         if self.is_empty is not None:
-            kinds = np.where(self.is_empty[env_ids], np.uint8(STARTS_EPISODE), kinds)
+            kinds = {key: np.where(self.is_empty[env_ids], np.uint8(STARTS_EPISODE), kinds[key]) for key in kinds}
             self.is_empty[env_ids] = False
             self.is_empty = self.is_empty if self.is_empty.any() else None
         for leaf in self.tree.leaves:
-            parts[leaf.index] = (<Frames>self.frames[leaf.index]).add(
-                leaf, parts[leaf.index], <int64_t*>env_ids.data, <uint8_t*>kinds.data, env_ids.shape[0])
+            if self.frames[leaf.index] is not None:
+                own = mask_for(kinds, leaf.path[0] if leaf.path else None)
+                parts[leaf.index] = (<Frames>self.frames[leaf.index]).add(
+                    leaf, parts[leaf.index], <int64_t*>env_ids.data, <uint8_t*>own.data, env_ids.shape[0])
         return self.tree.root.join(parts)
 
 
@@ -95,8 +108,13 @@ cdef class ArrayFrames(Frames):
     cdef cnp.ndarray rings
     cdef cnp.ndarray oldest
     cdef cnp.ndarray padding
+    cdef tuple joined_shape  # or None, for a new axis
+    cdef Py_ssize_t pieces  # how many parts of a frame lie apart in the result
 
-    def __init__(self, ArrayLeaf leaf, Py_ssize_t num_envs, Py_ssize_t size, padding):
+    def __init__(self, ArrayLeaf leaf, Py_ssize_t num_envs, Py_ssize_t size, padding, axis):
+        self.pieces = max(math.prod(leaf.shape[:axis or 0]), 1)
+        if axis is not None:
+            self.joined_shape = (*leaf.shape[:axis], size * leaf.shape[axis], *leaf.shape[axis + 1:])
         self.rings, self.oldest = np.zeros((num_envs, size, *leaf.shape), leaf.dtype), np.zeros(num_envs, np.intp)
         if padding is not None:
             self.padding = leaf.fit(padding).reshape(leaf.shape).copy()
@@ -105,6 +123,7 @@ cdef class ArrayFrames(Frames):
         cdef Shape shape
         cdef cnp.ndarray rows = (<ArrayLeaf>leaf).fit_batch(batch, one_axis(&shape, count))
         cdef Py_ssize_t row, position, size = self.rings.shape[1], width = leaf.packed_size
+        cdef Py_ssize_t i, piece = width // self.pieces
         cdef Py_ssize_t* oldest
         shape.ndim, shape.dims[1] = 2, size
         cdef cnp.ndarray stacks = (<ArrayLeaf>leaf).empty_batch(&shape)
@@ -116,9 +135,11 @@ cdef class ArrayFrames(Frames):
             if is_new(kinds[row]):
                 memcpy(ring + oldest[0] * width, frame, width)
                 oldest[0] = (oldest[0] + 1) % size
-            memcpy(stack, ring + oldest[0] * width, (size - oldest[0]) * width)
-            memcpy(stack + (size - oldest[0]) * width, ring, oldest[0] * width)
-        return stacks
+            for position in range(size):
+                frame = ring + (oldest[0] + position) % size * width
+                for i in range(self.pieces):
+                    copy(stack + (i * size + position) * piece, frame + i * piece, piece)
+        return stacks if self.joined_shape is None else (<object>stacks).reshape(count, *self.joined_shape)
 
 
 @cython.final

@@ -224,17 +224,22 @@ cdef void scale_rows(number* rows, cnp.ndarray out, cnp.ndarray means, cnp.ndarr
             target[row * width + i] = <float>(-limit if value < -limit else limit if value > limit else value)
 
 
-def count_steps(wrapper, Results results not None):
+cdef inline object own(object state, object agent):
+    return state[agent] if type(state) is dict else state
+
+
+def count_steps(wrapper, Results results not None, agent=None):
     """Update the wrapper's returns, lengths and start times. Returns any episodes that ended, and their mask.
 
     Like `scale_rewards` it follows Gymnasium, which counts no row that comes after an end without a reset between.
     It records neither an episode that a restart cut short, nor one in which the row's agent never acted.
     """
-    cdef cnp.ndarray rewards = rewards_of(results), returns = wrapper.episode_returns
+    cdef cnp.ndarray rewards = rewards_of(results), returns = own(wrapper.episode_returns, agent)
     if rewards is not None and rewards.ndim > 1 and returns.ndim == 1 and not returns.any():
         wrapper.episode_returns = np.zeros((results.num_envs, *np.shape(rewards)[1:]))  # the first vectors
-        returns = wrapper.episode_returns
-    cdef cnp.ndarray lengths = wrapper.episode_lengths, starts = wrapper.episode_start_times, dones = wrapper.prev_dones
+        returns = own(wrapper.episode_returns, agent)
+    cdef cnp.ndarray lengths = own(wrapper.episode_lengths, agent), starts = own(wrapper.episode_start_times, agent)
+    cdef cnp.ndarray dones = own(wrapper.prev_dones, agent)
     cdef uint8_t kind
     cdef Py_ssize_t row, env_id, i, width = cnp.PyArray_MultiplyList(returns.shape + 1, returns.ndim - 1)
     if rewards is not None and cnp.PyArray_SIZE(rewards) != results.count * width:
@@ -274,9 +279,9 @@ cdef inline void begin(double* total, Py_ssize_t width, int64_t* length, double*
     length[0], start[0] = 0, now
 
 
-def scale_rewards(wrapper, Results results not None):
-    """Update the wrapper's discounted returns and their statistic, and divide the rewards by its deviation."""
-    cdef cnp.ndarray rewards = rewards_of(results), returns = wrapper.accumulated_reward
+def scale_rewards(wrapper, Results results not None, agent=None):
+    """Update the wrapper's discounted returns and their statistic. Returns the rewards, divided by its deviation."""
+    cdef cnp.ndarray rewards = rewards_of(results), returns = own(wrapper.accumulated_reward, agent)
     if rewards is not None and rewards.ndim > 1:
         raise ValueError(
             f"{type(wrapper).__name__} needs one number for each reward, got rewards of shape {np.shape(rewards)}. "
@@ -300,13 +305,15 @@ def scale_rewards(wrapper, Results results not None):
             (<double*>counted.data)[count], count = total[env_id], count + 1
         if is_asked_reset(kind) or starts_over(kind) or kind & ENDS_EPISODE and not (is_counted or kind & AFTER_END):
             total[env_id] = 0
-    if rewards is not None:
-        if wrapper.update_running_mean:
-            add_rows(wrapper.return_rms, counted if count == results.count else counted[:count])
-        results.rewards = divided(rewards, doubles(wrapper.return_rms, "var", 1), wrapper.epsilon)
+    if rewards is None:
+        return None
+    statistic = own(wrapper.return_rms, agent)
+    if wrapper.update_running_mean:
+        add_rows(statistic, counted if count == results.count else counted[:count])
     if culprits and not wrapper._has_warned:
         wrapper._has_warned = True
         warn_of_infinity("reward", culprits)
+    return divided(rewards, doubles(statistic, "var", 1), wrapper.epsilon)
 
 
 cdef cnp.ndarray divided(cnp.ndarray rewards, cnp.ndarray variance, double epsilon):

@@ -17,10 +17,11 @@ cdef class Results:
     cdef object truncations
     cdef Py_ssize_t count
     cdef Py_ssize_t num_envs
-    cdef cnp.ndarray env_ids
-    cdef cnp.ndarray kinds  # a RowKind for each row, or 0 for one that a partial reset has left alone
+    cdef readonly cnp.ndarray env_ids
+    cdef readonly cnp.ndarray kinds  # a RowKind for each row, or 0 for one that a partial reset has left alone
     cdef uint8_t all_kinds
     cdef cnp.ndarray terminated  # `terminations` as a plain array
+    cdef dict agent_kinds  # where results are by agent, the kinds of each one's rows; else None
 
     cdef cnp.ndarray rows_with(self, uint8_t among, uint8_t kind)
     cdef object pick(self, object space, object batch, cnp.ndarray rows)

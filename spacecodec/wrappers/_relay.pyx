@@ -31,7 +31,8 @@ from spacecodec._codec.messages import misfit, show, with_advice
 from spacecodec._codec.take import map_rows
 from spacecodec._wire.tensors import is_tensor, is_torch, to_numpy
 from spacecodec.errors import EncodeError
-from spacecodec.vector.base.layer import obstacle
+from spacecodec.vector.base.front_end import CommonMethods
+from spacecodec.vector.base.layer import layers, obstacle
 from spacecodec.vector.base.partial_resets import why_no_partial_resets
 from spacecodec.vector.base.steps import pick_rows
 from spacecodec.wrappers._shapes import check_actions, check_observations, check_rewards, fits, fits_actions
@@ -104,6 +105,16 @@ cdef class Results:
     infos, and a whole batch, as ALE's own vector environment has it. Each goes on in the form it came in.
     """
 
+    def of_agent(self, agent):
+        """The kinds, rewards and terminations of one agent. A reward for the whole team is each one's."""
+        cdef Results own = results_of((None, None), self.env_ids, self.num_envs)
+        own.kinds = self.agent_kinds[agent]
+        own.all_kinds = np.bitwise_or.reduce(own.kinds)
+        if self.rewards is not None:
+            own.rewards = self.rewards[agent] if isinstance(self.rewards, dict) else self.rewards
+            own.terminated = flags(self.terminations[agent], self.count)
+        return own
+
     cdef cnp.ndarray rows_with(self, uint8_t among, uint8_t kind):
         """The rows that have, of the bits `among`, exactly `kind`."""
         return np.flatnonzero(self.kinds & among == kind)
@@ -159,11 +170,17 @@ cdef inline bint has_whole_batch(object infos) except -1:
 
 cdef int read_kinds(Results results, bytearray row_kinds) except -1:
     cdef Py_ssize_t row
-    results.kinds, results.terminated = kinds_of(row_kinds, results.env_ids), flags(results.terminations, results.count)
+    results.kinds = kinds_of(row_kinds, results.env_ids)
     for row in range(results.count):
         if kind_at(results, row) & (RESTARTED | AFTER_END) == RESTARTED:  # which `on_step` gets as its episode's end
             results.kinds.data[row] |= STEPPED
         results.all_kinds |= kind_at(results, row)
+    return 0
+
+
+cdef int read_agent_kinds(Results results, list agents, bytearray kinds) except -1:
+    own = np.frombuffer(kinds, np.uint8).reshape(-1, len(agents))[results.env_ids].T * (results.kinds != 0)
+    results.agent_kinds = dict(zip(agents, own.copy()))
     return 0
 
 
@@ -175,12 +192,14 @@ cdef class WrapperRelay(Relay):
     cdef RowTracker tracker
     cdef public object given_space  # of the observations that the wrapper's methods get
     cdef public object listener  # which is told of steps and resets just before they go down, or None
+    cdef readonly list agents  # if results come by agent, or None
     cdef readonly object env_ids  # of the rows that the running method got
     cdef object repeated  # a mask of those that it has had before, or True or False for all; None outside a step
 
     cdef object mask  # of the latest reset
     cdef set reachable  # names that nothing stands in the way of
-    cdef bint has_actions, has_observations, has_rewards, has_infos, has_on_reset, has_on_step, has_update
+    cdef bint has_actions, has_observations, has_rewards, has_on_reset, has_on_step, has_update
+    cdef public bint has_infos
     cdef bint has_finals, has_checked_actions, has_checked_observations, has_checked_rewards, has_checked_mask
     cdef readonly bint follows_episodes
 
@@ -188,6 +207,9 @@ cdef class WrapperRelay(Relay):
         env, mode = wrapper.env, wrapper.autoreset_mode
         Relay.__init__(self, env.num_envs)
         self.tracker = RowTracker(wrapper)
+        are_unchanged = all([isinstance(own, CommonMethods) and not own._changes_steps() for own in layers(env)])
+        if self.tracker.by_agent and are_unchanged:
+            self.agents = self.tracker.by_agent[0]
         self.given_space, self.env_ids, self.reachable = env.single_observation_space, self.everyone, set()
         self.has_actions, self.has_observations = "actions" in overridden, "observations" in overridden
         self.has_rewards, self.has_infos = "rewards" in overridden, "infos" in overridden
@@ -311,14 +333,16 @@ cdef class WrapperRelay(Relay):
         results.kinds[rows] = results.all_kinds
         if self.tracker.inferred is not None:
             self.tracker.inferred.note_resets(rows)
+        if self.agents is not None:
+            read_agent_kinds(results, self.agents, self.tracker.by_agent[1])
+        repeated = False if mask is None else ~mask
         try:
             if self.has_update:
                 layer._update(results)
             self.begin_episodes(layer, results, 0)
             if self.has_infos:
-                results.infos = self.run(layer.infos, results.infos, self.everyone, None)
+                results.infos = self.run(layer.infos, results.infos, self.everyone, repeated)
             if self.has_observations:
-                repeated = False if mask is None else ~mask
                 results.observations = self.transform_observations(layer, results.observations, self.everyone, repeated)
         except EncodeError as error:
             raise with_advice(error, OBSERVATIONS_ADVICE)
@@ -333,6 +357,10 @@ cdef class WrapperRelay(Relay):
                 env_ids, results.terminations, results.truncations, env_ids is not self.everyone)
         if self.follows_episodes:
             read_kinds(results, self.tracker.kinds)
+            if self.agents is None:
+                results.terminated = flags(results.terminations, results.count)
+            else:
+                read_agent_kinds(results, self.agents, self.tracker.by_agent[1])
         try:
             self.run_hooks(layer, results)
         except EncodeError as error:
@@ -355,7 +383,7 @@ cdef class WrapperRelay(Relay):
         if self.has_rewards:
             results.rewards = self.transform_rewards(layer, results)
         if self.has_infos:
-            results.infos = self.run(layer.infos, results.infos, results.env_ids, None)
+            results.infos = self.run(layer.infos, results.infos, results.env_ids, False)
         cdef bint transforms_finals = self.has_observations and rows is not None
         if transforms_finals and self.has_on_reset:
             finals = self.transform_observations(layer, finals, results.env_ids[rows], True)

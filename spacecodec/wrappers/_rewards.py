@@ -22,7 +22,7 @@ class NormalizeReward(Wrapper):
     """Divides rewards by the running deviation of their sum, discounted by `gamma`. `epsilon` is added to the variance.
 
     Attributes:
-        return_rms: Gymnasium's `RunningMeanStd`, of the discounted sums.
+        return_rms: Gymnasium's `RunningMeanStd`, of the discounted sums. Over agents it is a dict by agent.
         accumulated_reward: Each environment's sum so far.
         update_running_mean: Set it to False to freeze the statistics.
     """
@@ -35,15 +35,21 @@ class NormalizeReward(Wrapper):
         self.gamma, self.epsilon = number("gamma", gamma), positive("epsilon", epsilon)
         if not 0 <= self.gamma <= 1:
             raise InvalidBound(f"`gamma` should be in the interval [0, 1]. Received {gamma}")
-        self.return_rms: Any = RunningMeanStd(shape=())
+        self.return_rms: Any = self._for_each_agent(lambda _: RunningMeanStd(shape=()))
         self.accumulated_reward = np.zeros(self.num_envs)
         self.update_running_mean = True
 
     def _update(self, results: Results) -> None:
-        scale_rewards(self, results)
+        if (agents := self._relay.agents) is None:
+            results.rewards = scale_rewards(self, results)
+        else:
+            scaled = {agent: scale_rewards(self, results.of_agent(agent), agent) for agent in agents}
+            results.rewards = None if results.rewards is None else scaled
 
     def normalize(self, reward: Any) -> Any:
         """Scale rewards of your own, of any shape. The statistics stay as they are."""
+        if isinstance(self.return_rms, dict):
+            return {agent: own / np.sqrt(self.return_rms[agent].var + self.epsilon) for agent, own in reward.items()}
         return reward / np.sqrt(self.return_rms.var + self.epsilon)
 
 
@@ -62,6 +68,8 @@ class ClipReward(Wrapper):
 
     def rewards(self, rewards: Any) -> Any:
         """A batch, clipped. It keeps its dtype, unless that is of integers and a bound is not one."""
+        if isinstance(rewards, dict):
+            return {agent: ClipReward.rewards(self, own) for agent, own in rewards.items()}
         given = rewards if type(rewards) is np.ndarray else to_numpy(rewards)
         if self._are_vectors and given.ndim == 1 and not given.any():  # resets, before any reward has had a shape
             return given

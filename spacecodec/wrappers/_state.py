@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -24,6 +25,12 @@ from spacecodec.vector.base.statistics import FRESH, held_statistics, mended
 VERSION = 1
 _HEADER = ("version", "wrappers", "spaces")
 _MOST_SHOWN = 6
+_UNSEEN = {"Wrapper", "VectorWrapper", "RecordEpisodeStatistics", "RecordTransitions", "RecordVideo", "HumanRendering"}
+_UNSEEN |= {"VectorRewardWrapper", "NormalizeReward", "ClipReward", "TransformReward", "VectorizeTransformReward"}
+_UNSEEN |= {"VectorActionWrapper", "ClipAction", "RescaleAction", "TransformAction", "VectorizeTransformAction"}
+_UNSEEN |= {"DictInfoToList", "NumpyToTorch", "ArrayConversion", "_Tally"}  # the last is there during an evaluation
+"""The wrappers of ours and of Gymnasium's that change no observation, so that a policy does not see them."""
+_UNSEEN_LINE = "changes no observation"
 
 
 class _Place(NamedTuple):
@@ -41,15 +48,15 @@ def save(wrapper: Env) -> dict[str, Any]:
 
 
 def load(wrapper: Env, state: Mapping[str, Any]) -> None:
-    _check_header(wrapper, state)
     places = _places(wrapper)
+    state = _as_if_of(wrapper, state, places)
     inner = [key for key in places if key.startswith("-")]
     if inner and not any(str(key).startswith("-") for key in state):
         warnings.warn(
             f"The state lacks the statistics beneath AgentsAsEnvs, so {inner} stay as they are.", stacklevel=3
         )
         places = {key: place for key, place in places.items() if key not in inner}
-    _check_alike("statistics", [key for key in state if key not in _HEADER], list(places))
+    _check_alike("statistics", list(state), list(places))
     numbers = {key: _numbers(key, state[key], place) for key, place in places.items()}
     names = [key.removesuffix(".count") for key in places if key.endswith(".count")]
     loaded = {name: mended({part: numbers[f"{name}.{part}"] for part in FRESH}, name) for name in names}
@@ -57,7 +64,8 @@ def load(wrapper: Env, state: Mapping[str, Any]) -> None:
         setattr(place.statistic, place.part, loaded[key.rpartition(".")[0]][place.part])
 
 
-def _check_header(wrapper: Env, state: Mapping[str, Any]) -> None:
+def _as_if_of(wrapper: Env, state: Mapping[str, Any], places: dict[str, _Place]) -> dict[str, Any]:
+    """The statistics, by the numbers of this stack's wrappers, less those of unseen ones that it does not have."""
     if not isinstance(state, Mapping):
         raise TypeError(f"`load_state_dict` needs the dict that `state_dict` gave, got {show(state)}")
     if missing := [key for key in _HEADER if key not in state]:
@@ -65,12 +73,50 @@ def _check_header(wrapper: Env, state: Mapping[str, Any]) -> None:
     version, saved_wrappers, saved_spaces = (to_numpy(state[key]).tolist() for key in _HEADER)
     if version != VERSION:
         raise ValueError(f"The state has version {show(version)}, but this spacecodec reads version {VERSION} only.")
-    if saved_wrappers != _wrappers(wrapper):
+    saved, own = np.ravel(saved_wrappers).tolist(), _wrappers(wrapper)
+    saved_lines, lines = list(map(str, np.ravel(saved_spaces))), _spaces(wrapper)
+    unseen = _UNSEEN | _declared_unseen(saved, saved_lines) | _declared_unseen(own, lines)
+    if [name for name in saved if name not in unseen] != [name for name in own if name not in unseen]:
         raise ValueError(
-            f"The wrappers differ. From the inside out, the state is of {saved_wrappers}, "
-            f"and this stack is {_wrappers(wrapper)}."
+            f"The wrappers differ in what a policy sees. From the inside out, the state is of {saved}, "
+            f"and this stack is {own}."
         )
-    _check_alike("spaces", np.ravel(saved_spaces).tolist(), _spaces(wrapper))
+    keys = [str(key) for key in state if key not in _HEADER]
+    ours = {label: number for number, label in _labels(own, places).items()}
+    numbers = {number: ours.get(label) for number, label in _labels(saved, keys).items()}
+
+    def renumbered(text: str) -> str:
+        number, dot, rest = text.partition(".")
+        return f"{numbers.get(number) or number}{dot}{rest}"
+
+    _check_alike("spaces", list(map(renumbered, _seen(saved_lines))), _seen(lines))
+    is_left_out = {key: numbers.get(key.partition(".")[0], "") is None for key in keys}
+    return {renumbered(key): state[key] for key in keys if not is_left_out[key] or re.match(r"-\d+\.obs_rms", key)}
+
+
+def _declared_unseen(names: list[str], lines: list[str]) -> set[str]:
+    return {name for number, name in enumerate(names, 1) if f"{number}.{_UNSEEN_LINE}" in lines}
+
+
+def _seen(lines: list[str]) -> list[str]:
+    return [line for line in lines if not re.match(rf"[1-9]\d*\.(action|{_UNSEEN_LINE})", line)]
+
+
+def _labels(names: list[str], keys: Iterable[str]) -> dict[str, tuple[str, int]]:
+    """By number, a wrapper's name and how many before it have that. Beneath AgentsAsEnvs, its statistic's serves."""
+    inner = {found[1]: found[2] for key in keys if (found := re.match(r"(-\d+)\.(\w+)", key))}
+    named = [
+        *sorted(inner.items(), key=lambda pair: int(pair[0])),
+        *[(str(i), name) for i, name in enumerate(names, 1)],
+    ]
+    return {number: (name, [each for _, each in named[:i]].count(name)) for i, (number, name) in enumerate(named)}
+
+
+def _is_unseen(cls: type) -> bool:
+    methods = [
+        getattr(cls, name, save) for name in ("observations", "reset", "reset_wait", "step", "step_wait", "recv")
+    ]
+    return next(filter(is_from_a_library, cls.__mro__)).__name__ in _UNSEEN and all(map(is_from_a_library, methods))
 
 
 def _check_alike(subject: str, saved: list[Any], own: list[Any]) -> None:
@@ -138,6 +184,8 @@ def _spaces(wrapper: Env) -> list[str]:
             if set(own := _lines(role, space)) != before.get(role):
                 lines += [f"{number}.{line}" for line in own]
                 before[role] = set(own)
+        if number and not is_from_a_library(type(layer)) and _is_unseen(type(layer)):
+            lines.append(f"{number}.{_UNSEEN_LINE}")
         if paths := _columns(layer):
             lines.append(f"{number}.columns: {', '.join(map(spelled, paths))}")
     return lines

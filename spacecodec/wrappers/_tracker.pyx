@@ -208,7 +208,7 @@ cdef inline object as_array(bytearray row_kinds):
 
 cdef cnp.ndarray flags(object given, Py_ssize_t count):
     if isinstance(given, dict):
-        raise TypeError("this wrapper needs one flag for each row. Put spacecodec.pettingzoo.AgentsAsEnvs beneath it.")
+        raise TypeError("this wrapper takes flags by agent only through wrappers of ours that leave `step` as it is")
     cdef cnp.ndarray array = cast(given if cnp.PyArray_Check(given) else to_numpy(given), BOOL)
     if array.ndim != 1 or array.shape[0] != count:
         raise ValueError(f"expected one flag for each of {count} environments, got shape {(<object>array).shape}")

@@ -61,7 +61,10 @@ class TransformAction(Wrapper):
 
 
 class TransformReward(Wrapper):
-    """Returns `func(rewards)`. It gets batches of any number of rows."""
+    """Returns `func(rewards)`. It gets batches of any number of rows.
+
+    Of rewards by agent it gets the dict or, if it cannot take one, each agent's batch.
+    """
 
     def __init__(self, env: Env, func: Function) -> None:
         super().__init__(env)
@@ -69,7 +72,12 @@ class TransformReward(Wrapper):
 
     def rewards(self, rewards: Any) -> Any:
         """What `func` makes of a batch of rewards."""
-        return self.func(rewards)
+        try:
+            return self.func(rewards)
+        except (TypeError, AttributeError):
+            if not isinstance(rewards, dict):
+                raise
+            return {agent: self.func(own) for agent, own in rewards.items()}
 
 
 def _checked(func: Function) -> Function:

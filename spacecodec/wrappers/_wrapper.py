@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.vector.utils import batch_space
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from spacecodec._codec.compile import check_size
 from spacecodec.vector import Steps
@@ -72,6 +72,10 @@ class Wrapper(Layer, VectorWrapper):
     def _update(self, results: Results) -> None:
         """For the wrappers whose state is compiled. It sees every row, before the methods above do."""
 
+    def _for_each_agent(self, make: Callable[[Any], Any]) -> Any:
+        agents = self._relay.agents
+        return make(None) if agents is None else {agent: make(agent) for agent in agents}
+
     @property
     def env_ids(self) -> NDArray[np.int64]:
         """The environment of each row of the batch that `actions`, `observations`, `rewards` or `infos` has got."""
@@ -105,7 +109,7 @@ class Wrapper(Layer, VectorWrapper):
             return _state.save(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take the statistics of a `state_dict`. If it is another stack's, raise ValueError and change nothing."""
+        """Take the statistics of a `state_dict`. If a policy would see something else here, raise ValueError."""
         with self._relay.enter("load_state_dict"):
             _state.load(self, state)
 
@@ -117,7 +121,10 @@ class Wrapper(Layer, VectorWrapper):
 
 
 class PerEnvironment:
-    """A wrapper's array with a row for each environment, which compiled code updates. What is assigned is copied."""
+    """A wrapper's array with a row for each environment, which compiled code updates. What is assigned is copied.
+
+    Where results are by agent, it is a dict of such arrays.
+    """
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._dtype = dtype
@@ -125,9 +132,11 @@ class PerEnvironment:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __set__(self, wrapper: Wrapper, value: ArrayLike) -> None:
-        vars(wrapper)[self._name] = np.array(value, self._dtype, order="C")
+    def __set__(self, wrapper: Wrapper, value: Any) -> None:
+        vars(wrapper)[self._name] = wrapper._for_each_agent(
+            lambda agent: np.array(value[agent] if isinstance(value, dict) else value, self._dtype, order="C")
+        )
 
     if TYPE_CHECKING:  # without it, a read goes straight to the wrapper's dict
 
-        def __get__(self, wrapper: Wrapper, owner: type) -> NDArray[Any]: ...
+        def __get__(self, wrapper: Wrapper, owner: type) -> Any: ...

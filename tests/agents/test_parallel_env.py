@@ -296,12 +296,10 @@ def test_a_restart_truncates_the_agents_that_were_to_act(make, mode):
     assert envs.step(envs.action_space.sample())[4]["present"]["worker_2"][1]
 
 
-def test_wrappers_that_need_no_flags_work_by_agent_and_the_others_say_what_to_do():
+def test_observations_are_normalised_by_agent():
     envs = wrappers.NormalizeObservation(in_process([Colony] * 2, autoreset_mode="SameStep"))
     envs.reset(seed=0)
     assert all(envs.step(envs.action_space.sample())[0] in envs.observation_space for _ in range(9))
-    with pytest.raises(TypeError, match="AgentsAsEnvs"):
-        wrappers.RecordEpisodeStatistics(envs).step(envs.action_space.sample())
 
 
 @pytest.mark.parametrize(

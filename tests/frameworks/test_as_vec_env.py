@@ -7,6 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
@@ -227,3 +228,49 @@ def test_an_evaluation_does_not_wait_for_an_agent_that_never_acts():
     model = PPO("MlpPolicy", envs, n_steps=4, batch_size=12).learn(12)
     assert [episode["l"] for episode in model.ep_info_buffer] == [3, 1]
     assert evaluate_policy(model, envs, 3, return_episode_rewards=True) == ([3, 1, 0], [3, 1, 0])
+
+
+def test_frames_that_are_joined_along_their_channels_get_a_cnn():
+    space = spaces.Dict(image=spaces.Box(0, 255, (36, 36, 3), np.uint8), state=spaces.Box(0, 1, (2,)))
+    envs = AsyncVectorEnv([partial(Sampler, space)] * 2, num_workers=0, **SAME_STEP)
+    model = PPO("MultiInputPolicy", as_vec_env(wrappers.FrameStackObservation(envs, 4, ["image"], -1)), n_steps=32)
+    assert model.learn(64).policy.features_extractor.extractors["image"].cnn[0].in_channels == 12
+
+
+class Picky(Staggered):
+    """`a` may only take action 0, and `b` only 1."""
+
+    MASKS = {"a": np.array([True, False]), "b": np.array([False, True]), "c": np.array([True, True])}
+
+    def step(self, actions):
+        assert all(self.MASKS[agent][action] for agent, action in actions.items())
+        return super().step(actions)
+
+
+class ByAgent(Picky):
+    def action_masks(self):
+        return {agent: self.MASKS[agent] for agent in self.agents}
+
+
+class InOrder(Picky):
+    def action_masks(self):
+        return np.array(list(self.MASKS.values()))
+
+
+class InInfos(Picky):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], self._infos()
+
+    def step(self, actions):
+        return *super().step(actions)[:4], self._infos()
+
+    def _infos(self):
+        return {agent: {"action_mask": self.MASKS[agent]} for agent in self.agents}
+
+
+@pytest.mark.parametrize("game", [ByAgent, InOrder, InInfos])
+def test_maskable_ppo_gives_each_row_its_own_agents_mask(game):
+    vec_env = as_vec_env(AgentsAsEnvs(in_process([game] * 2, **SAME_STEP)))
+    MaskablePPO("MlpPolicy", vec_env, n_steps=16, batch_size=48, n_epochs=1).learn(96)
+    vec_env.reset()
+    assert_same(vec_env.env_method("action_masks", indices=[4, 0]), [Picky.MASKS["b"], Picky.MASKS["a"]])

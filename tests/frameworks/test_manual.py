@@ -6,10 +6,14 @@ import pytest
 
 from tests.helpers import ROOT, run_python, script
 from tests.manual import doc_programs, undocumented
+from tests.wrappers.test_video import frames_of
 
 
-def test_the_ppo_example_solves_cartpole():
-    assert "Solved" in run_python(ROOT / "examples" / "ppo.py").stdout
+def test_the_ppo_example_is_evaluated_and_filmed_from_its_checkpoint(tmp_path):
+    output = run_python(ROOT / "examples" / "ppo.py", tmp_path).stdout
+    mean, steps = re.search(r"Solved.*\nMean return (\S+)\. .* has (\d+) steps", output).groups()
+    assert float(mean) > -6  # at random it is about -15
+    assert len(frames_of(tmp_path / "env-0-episode-0.mp4")) == int(steps) + 1
 
 
 def test_the_dqn_example_resumes_and_solves_cartpole():

@@ -1,5 +1,6 @@
 """`state_dict` and `load_state_dict`."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -178,3 +179,52 @@ def test_a_damaged_state_is_refused_and_changes_nothing(key, value, message):
     with pytest.raises(ValueError, match=message):
         envs.load_state_dict({key: value for key, value in state.items() if value is not ...})
     assert envs.state_dict() == before
+
+
+class Logs(wrappers.Wrapper):
+    def on_step(self, steps):
+        pass
+
+
+class Halves(wrappers.Wrapper):
+    def observations(self, observations):
+        return observations / 2
+
+
+def chained(*wraps):
+    return lambda envs: functools.reduce(lambda inner, wrap: wrap(inner), wraps, envs)
+
+
+NORMALIZE, RECORD, SCALE = wrappers.NormalizeObservation, wrappers.RecordEpisodeStatistics, wrappers.NormalizeReward
+TRAINING = chained(RECORD, wrappers.ClipAction, Logs, NORMALIZE, SCALE, Halves)
+
+
+@pytest.mark.parametrize(
+    "wraps",
+    [(NORMALIZE, Halves), (SCALE, NORMALIZE, Logs, Halves, RECORD), (wrappers.Wrapper, NORMALIZE, Halves, Logs, Logs)],
+)
+def test_a_state_loads_wherever_the_policy_would_see_the_same(wraps):
+    saved, loaded = trained(TRAINING, BOX), stack(chained(*wraps), BOX)
+    loaded.load_state_dict(through_json(saved.state_dict(), None))
+    for name in ("obs_rms", "return_rms")[: 1 + (SCALE in wraps)]:
+        assert_same(vars(loaded.get_wrapper_attr(name)), vars(saved.get_wrapper_attr(name)))
+
+
+@pytest.mark.parametrize(
+    ("wraps", "message"),
+    [
+        ((NORMALIZE,), "differ in what a policy sees"),
+        ((Halves, NORMALIZE), "differ in what a policy sees"),
+        ((NORMALIZE, Halves, SCALE), "Only this stack has: 3.return_rms"),
+    ],
+)
+def test_a_state_that_lacks_what_the_stack_needs_is_refused(wraps, message):
+    with pytest.raises(ValueError, match=message):
+        stack(chained(*wraps), BOX).load_state_dict(stack(chained(Logs, NORMALIZE, Halves), BOX).state_dict())
+
+
+def test_a_file_of_version_1_loads_without_its_reward_wrappers():
+    frames = functools.partial(wrappers.FrameStackObservation, stack_size=2)
+    envs = stack(chained(NORMALIZE, frames, functools.partial(wrappers.FlattenObservation, keys=["on", "arm"])))
+    envs.load_state_dict(np.load(STORED / "1.npz"))
+    assert envs.get_wrapper_attr("obs_rms")["épée"].mean == -1.5

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from spacecodec import EncodeError, wrappers
 from tests.envs import Objectives, Sampler, counters
 from tests.helpers import assert_same
-from tests.wrappers.plays import in_process
+from tests.wrappers.plays import in_process, play, wanderers
 
 IMAGE = spaces.Box(0, 255, (4, 4), np.uint8)
 SPACE = spaces.Dict(image=IMAGE, parts=spaces.Tuple([spaces.Discrete(2), spaces.Text(3)]))
@@ -94,3 +94,28 @@ def test_rewards_without_a_row_for_each_environment_are_refused():
     envs.reset()
     with pytest.raises(EncodeError, match="expected 2 rewards.*TransformReward must return one for each row"):
         envs.step([0, 0])
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize("axis", [None, 0, 1, -1])
+def test_frames_of_chosen_leaves_are_joined_along_an_axis(mode, axis):
+    def joined(stacks):
+        image = stacks["image"] if axis is None else np.concatenate(list(stacks["image"]), axis)
+        return {"image": image, "state": stacks["state"][-1]}
+
+    space = spaces.Dict(image=spaces.Box(0, 255, (4, 5, 3), np.uint8), state=spaces.Discrete(9))
+    envs = wrappers.FrameStackObservation(in_process(wanderers(space), autoreset_mode=mode), 3, ["image"], axis)
+    whole = wrappers.FrameStackObservation(in_process(wanderers(space), autoreset_mode=mode), 3)
+    for ours, plain in zip(play(envs, 0, lock_step=True), play(whole, 0, lock_step=True), strict=True):
+        assert ours.observations in envs.observation_space
+        for row in range(4):
+            expected = joined({key: batch[row] for key, batch in plain.observations.items()})
+            assert_same({key: batch[row] for key, batch in ours.observations.items()}, expected)
+            if plain.infos.get("_final_obs", [False] * 4)[row]:
+                assert_same(ours.infos["final_obs"][row], joined(plain.infos["final_obs"][row]))
+
+
+def test_an_axis_that_a_leaf_lacks_is_refused():
+    space = spaces.Dict(image=spaces.Box(0, 1, (2, 2)), state=spaces.Discrete(9))
+    with pytest.raises(ValueError, match=r"\['state'\]: Discrete\(9\) has no axis -1. Name the leaves"):
+        wrappers.FrameStackObservation(in_process(wanderers(space)), 2, axis=-1)

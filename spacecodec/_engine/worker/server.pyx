@@ -154,9 +154,16 @@ cdef class Driver:
             self.kind |= ENDS_EPISODE
             if self.resets_same_step:
                 self.writer.write_final(observation, info)
+                self.kept = self.before_autoreset and self.before_autoreset(self.env)
                 observation, info = self.start_episode({})
                 self.kind = self.kind & ~UNOBSERVED | IS_FIRST | STARTS_EPISODE
         self.write(observation, outcome, extra, info)
+
+
+def keep_before_autoreset(Driver driver, function):
+    """For `apply`: keep `function(env)` at each same-step autoreset, or with None stop. Returns the last one kept."""
+    kept, driver.kept, driver.before_autoreset = driver.kept, None, function
+    return kept
 
 
 @cython.final
@@ -422,7 +429,10 @@ cdef class Server:
             source = reader(given, len(given))
             driver.answer_restart(&source)
         else:
-            return self.serializer.pack(driver.call(*self.serializer.unpack(given)), for_call=True)
+            function, arguments = self.serializer.unpack(given)
+            is_for_driver = function is keep_before_autoreset
+            return self.serializer.pack(
+                function(driver, *arguments) if is_for_driver else driver.call(function, arguments), for_call=True)
         return result.payload.to_payload() if result.payload.size else None
 
     cdef object action_of(self, Py_ssize_t env_id, Request request, object given):

@@ -111,6 +111,10 @@ class CommonMethods(EngineMethods):
         """The rendered frame of each of `env_ids`, or of all."""
         return self._call_some("render", env_ids, "render")
 
+    def get_wrapper_attr(self, name: str) -> Any:
+        """The attribute `name` of the outermost layer that has one. For those of the environments, use `get_attr`."""
+        return getattr(self, name)
+
     def _changes_steps(self) -> bool:
         """Whether a subclass has a say in the rows that come out, which `_row_kinds` then need not describe."""
         return overrides(self, ["step", "step_wait", "recv", *[name for name in HOOKS if hasattr(type(self), name)]])

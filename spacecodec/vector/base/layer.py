@@ -9,7 +9,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
 
 from spacecodec.vector.base.front_end import CommonMethods
 from spacecodec.vector.base.statistics import held_statistics
@@ -53,6 +55,23 @@ class Layer(LayerMethods, CommonMethods):
     get_attr = _passed_on(CommonMethods.get_attr)
     set_attr = _passed_on(CommonMethods.set_attr)
     render = _passed_on(CommonMethods.render)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """The attribute `name` of the outermost layer that has one. For those of the environments, use `get_attr`."""
+        for layer in every_layer(self):
+            if hasattr(layer, name):
+                return getattr(layer, name)
+        raise AttributeError(f"No layer of {self} has the attribute {name!r}. For the environments', use `get_attr`.")
+
+    @property
+    def single_state_space(self) -> Space[Any]:
+        """Over a `ParallelVectorEnv` with `state=True`, the space of one row of `infos["state"]`."""
+        return self.get_wrapper_attr("_single_state_space")  # type: ignore[no-any-return]
+
+    @property
+    def state_space(self) -> Space[Any]:
+        """Over a `ParallelVectorEnv` with `state=True`, the space of the whole of `infos["state"]`."""
+        return batch_space(self.single_state_space, self.num_envs)
 
     def _look_up(self, name: str) -> Any:
         return self._relay.beneath(self, name)
@@ -143,8 +162,8 @@ def obstacle(wrapper: Env, name: str) -> str | None:
             return None if hasattr(cls, name) or hasattr(layer, name) else f"{cls.__name__} has no `{name}`."
         if not hasattr(cls, name):
             return (
-                f"The wrapper {cls.__name__} does not pass on `{name}`. Put it round each environment instead, "
-                "or use a subclass of spacecodec.wrappers.Wrapper in its place."
+                f"The wrapper {cls.__name__} does not pass on `{name}`. Use the one of that name in "
+                "spacecodec.wrappers. If there is none, put it round each environment, or subclass our Wrapper."
             )
         for whole, groups in _INSTEAD_OF.items():
             if any(name in group and _depth(cls, whole) < min(_depth(cls, n) for n in group) for group in groups):
