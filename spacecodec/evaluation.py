@@ -19,11 +19,12 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
 from spacecodec._codec.compile import compile_space
-from spacecodec._codec.messages import show
+from spacecodec._codec.messages import show, with_advice
 from spacecodec._codec.take import map_rows
 from spacecodec._engine import RowKind, count
 from spacecodec._os.clock import now
 from spacecodec._wire.tensors import is_torch, to_numpy
+from spacecodec.errors import EncodeError
 from spacecodec.vector.base.front_end import FrontEnd
 from spacecodec.vector.base.layer import Env, every_layer, has_own_flag, obstacle
 from spacecodec.vector.base.statistics import held_statistics
@@ -35,7 +36,7 @@ __all__ = ["Episodes", "evaluate"]
 SLOW_RESET = 0.05
 """Quicker resets are waited for, so that a seeded policy that draws random numbers gets the same batches every time."""
 QUIET_SECONDS = 2
-"""Before any progress is shown."""
+"""Before any progress is shown, and the most that an error waits for pending resets."""
 _RECORDS = ("return_queue", "length_queue", "time_queue", "episode_count")
 
 
@@ -58,7 +59,8 @@ def evaluate(envs: Env, policy: Callable[..., Any], episodes: int, *, seed: int 
     """
     if not isinstance(envs, VectorEnv):
         raise TypeError(f"`evaluate` needs a vector environment, got {show(envs)}")
-    seeds, base = range(count("seed", seed, 0), seed + count("episodes", episodes, 0)), envs.unwrapped
+    seed, base = count("seed", seed, 0), envs.unwrapped
+    seeds = range(seed, seed + count("episodes", episodes, 0))
     if len(getattr(base, "pending_ids", ())):
         raise AlreadyPendingCallError("`evaluate` needs all environments idle: `recv` what is pending.", "step")
     can_send = isinstance(base, FrontEnd) and len(base.env_fns) == base.num_envs
@@ -67,9 +69,10 @@ def evaluate(envs: Env, policy: Callable[..., Any], episodes: int, *, seed: int 
         try:
             player.play_as_they_end() if can_send and not obstacle(top, "recv") else player.play_in_rounds()
         except Exception:
-            while can_send and not top.closed and len(base.pending_ids):  # type: ignore[attr-defined]
+            deadline = now() + QUIET_SECONDS  # after which a `reset` may replace what is pending
+            while can_send and not top.closed and len(base.pending_ids) and (left := deadline - now()) > 0:  # type: ignore[attr-defined]
                 with suppress(Exception):
-                    base.recv()  # type: ignore[attr-defined]
+                    base.recv(timeout=left)  # type: ignore[attr-defined]
             raise
         finally:
             player.show_progress(is_last=True)
@@ -144,10 +147,8 @@ class _Player:
         """Those that are in an episode step together, as a recurrent policy needs. Slow resets run beside that."""
         envs, size = self._envs, self._envs.num_envs
         observations, actions = compile_space(envs.single_observation_space), compile_space(envs.single_action_space)
-        ids, parts = (
-            np.arange(0),
-            list[tuple[Any, Any]](),
-        )  # who is in an episode, and the latest batches with their ids
+        ids = np.arange(0)  # who is in an episode
+        parts: list[tuple[Any, Any]] = []  # the latest batches, with their ids
         self._reset(range(size))
         while self._seed_of:
             if len(ids) < len(self._seed_of) and (resets := self._receive_resets(ids)):
@@ -162,7 +163,11 @@ class _Player:
             if len(ids) == size:
                 result = envs.step(chosen)
             else:
-                envs.send(map_rows(actions, partial(pick_rows, rows=ids, count=size), chosen), ids)
+                try:
+                    chosen = map_rows(actions, partial(pick_rows, rows=ids, count=size), chosen)
+                except EncodeError as error:
+                    raise with_advice(error, "The policy must return an action for each row that it gets") from None
+                envs.send(chosen, ids)
                 result = envs.recv(env_ids=ids)
             parts, ended = [(result[0], ids)], self._note(result, ids)
             if ended is not None:

@@ -194,7 +194,31 @@ def test_only_a_long_evaluation_on_a_terminal_shows_its_progress(monkeypatch, is
     assert output.getvalue() == "\r0 of 2 episodes played\r2 of 2 episodes played\n" * is_terminal
 
 
+def test_a_stuck_reset_does_not_hold_back_the_policys_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluation, "QUIET_SECONDS", 0.05)
+    gate = Gate(tmp_path)
+
+    def policy(_):
+        if len(envs.pending_ids):
+            raise KeyError("lost")
+        envs.apply(Counter.arm, "reset", gate, env_ids=[0])
+        return np.full(2, 2)
+
+    with AsyncVectorEnv(counters(2, [1, 9]), threads=True) as envs:
+        with pytest.raises(KeyError, match="lost"):
+            evaluate(envs, policy, 3)
+        gate.open()
+        envs.reset()
+
+
+def test_small_integers_do_not_overflow():
+    with in_process(counters(1, [1])) as envs:
+        assert len(evaluate(envs, lambda _: [0], np.uint8(9), seed=np.uint8(250)).returns) == 9
+
+
 def test_a_mistake_is_named():
+    with in_process(counters(2, [2, 2])) as envs, pytest.raises(ValueError, match="The policy must return an action"):
+        evaluate(envs, lambda _: None, 1)
     with in_process(counters(1, [2])) as envs:
         with pytest.raises(ValueError, match="`episodes` must be an integer"):
             evaluate(envs, print, 2.5)

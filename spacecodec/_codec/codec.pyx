@@ -21,10 +21,13 @@ import weakref
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 
+from numpy import ndarray
+
 from spacecodec._codec.caches import remember
 from spacecodec._codec.compile import compile_space, leaves, registry, snapshot
 from spacecodec._codec.flatten import FlatForm
 from spacecodec._codec.messages import misfit, show, show_size, with_advice
+from spacecodec._codec.node import TupleNode
 from spacecodec._os.memmaps import MappedFile, map_part
 from spacecodec._os.processes import is_shared_array
 from spacecodec._os.system import hand_over, new_memory, open_handed
@@ -300,7 +303,7 @@ def read(space, buf, idx=None, keys=None, *, bint copy=False):
 def take(space, batch, idx):
     """The rows that `idx` picks of a batch that is in no buffer, by the rules of `read`."""
     try:
-        return take_values(space, batch, idx)
+        return take_values(space, unless_of_tuples(tree_of(space), batch), idx)
     except EncodeError as error:
         raise unless_unstacked(error, space, batch)
 
@@ -313,6 +316,14 @@ def stack(space, values):
         return tree_of(space).stack(list(values))
     except EncodeError as error:
         raise with_advice(error, "Pass only values of the space: of `final_obs`, those rows that its mask picks")
+
+
+cdef inline object unless_of_tuples(Tree tree, object batch):
+    """An array of as many tuples as each has items, as `final_obs` may be, would pass for their transposed batch."""
+    if type(batch) is ndarray and batch.dtype == object and type(tree.root) is TupleNode:
+        if any([isinstance(each, tuple) for each in batch.flat]):
+            raise misfit((), "a tuple of batches", "an array of tuples")
+    return batch
 
 
 cdef object unless_unstacked(object error, object space, object batch):
@@ -343,7 +354,7 @@ cdef int write_values(object space, object batch, object buf, object idx) except
     cdef Layout layout = layout_of(space, buf, region)
     selection = layout.everything if idx is None else select(idx, &layout.header.shape)
     try:
-        return write_slots(layout, region, batch, selection)
+        return write_slots(layout, region, unless_of_tuples(layout.tree, batch), selection)
     except EncodeError as error:
         raise unless_unstacked(error, layout.tree, batch)
 

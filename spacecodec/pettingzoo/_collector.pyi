@@ -37,6 +37,7 @@ class ResultsByAgent(FrontEnd):
 @final
 class ParallelCollector:
     repeats_last: bool
+    masks: list[Any] | None
     def __init__(self, trees: dict[Hashable, Tree], num_envs: int, states: Tree | None, copy: bool) -> None: ...
     @property
     def agent_flags(self) -> NDArray[np.bool_]: ...

@@ -51,6 +51,7 @@ cdef class ParallelCollector:
     cdef readonly bytearray agent_kinds
     cdef readonly cnp.ndarray own_flags  # those of an agent that has just left, which it shows only at the end
     cdef public bint repeats_last  # in the row that ends an episode, where it shows every agent's flags
+    cdef public list masks  # unless it is None, each agent's latest "action_mask", out of the wrappers' reach
 
     def __init__(self, dict trees, Py_ssize_t num_envs, Tree states, bint copy):
         agents = self.agents = list(trees)
@@ -78,6 +79,8 @@ cdef class ParallelCollector:
         roster = observations.pop("present")
         self.note_agents(rows, flags, roster, observations, dict(finals))
         self.add_agents(infos, len(roster))
+        if self.masks is not None:
+            self.masks = [np.array(observations[agent]["action_mask"]) for agent in self.agents]
         infos["present"], infos["acting"] = self.by_agent(roster, PRESENT), self.by_agent(roster, ACTING)
         infos["done"] = cnp.PyArray_NewCopy(observations.pop("done"), cnp.NPY_CORDER)
         if self.states is not None:

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.error import NoAsyncCallError
+from gymnasium.spaces import MultiBinary, flatdim
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from stable_baselines3.common.env_util import is_wrapped
@@ -57,14 +58,18 @@ class _Adapter(VecEnv):
         # Here a batch of actions that are not arrays is a list with one for each environment.
         self._nested_actions = None if kind(self.action_space) in ARRAYS else compile_space(self.action_space)
         self._last_infos, self._actions = LastInfos(envs), None
-        self._agents, self._masks = getattr(self._base, "possible_agents", None), None
+        self._agents: Any = getattr(self._base, "possible_agents", None)
+        self._masks: Any = None
+        self._games: Any = self._agents and getattr(self._base, "_base", None)
+        if self._games and _has_mask(getattr(self._games.single_observation_space[self._agents[0]], "spaces", None)):
+            self._games._collector.masks = []
         self._is_evaluated, self._is_ours = False, isinstance(self._base, CommonMethods)
 
     def reset(self) -> VecEnvObs:
         observations, infos = self.vector_env.reset(seed=self._seed_argument(), options=self._options_argument())
         self.reset_infos = unbatched(infos, self.num_envs, self._is_ours)
         self._last_infos.note_reset(self.reset_infos)
-        self._note_masks(observations, infos)
+        self._note_masks(infos)
         self._reset_seeds()
         self._reset_options()
         return self._kept(observations)
@@ -90,7 +95,7 @@ class _Adapter(VecEnv):
         if actions is None:
             raise NoAsyncCallError("Calling `step_wait` without any prior call to `step_async`.", "step")
         observations, rewards, terminations, truncations, batched = self.vector_env.step(actions)
-        self._note_masks(observations, batched)
+        self._note_masks(batched)
         terminations, truncations = (to_numpy(flags).astype(bool) for flags in (terminations, truncations))
         infos, dones = unbatched(batched, self.num_envs, self._is_ours), terminations | truncations
         for env_id in np.flatnonzero(dones).tolist():
@@ -101,10 +106,12 @@ class _Adapter(VecEnv):
             info["TimeLimit.truncated"] = is_cut_short
         return self._kept(observations), to_numpy(rewards).astype(np.float32), dones, infos
 
-    def _note_masks(self, observations: Any, infos: Any) -> None:
+    def _note_masks(self, infos: Any) -> None:
         """PettingZoo's environments have an agent's mask in its observation or its info, and no method for it."""
-        if self._agents:
-            self._masks = next((each["action_mask"] for each in (observations, infos) if _has_mask(each)), None)
+        if self._games and (masks := self._games._collector.masks):
+            self._masks = [row for game in zip(*masks, strict=True) for row in game]
+        elif self._agents:
+            self._masks = infos["action_mask"] if _has_mask(infos) else None
 
     def _kept(self, observations: Any) -> VecEnvObs:
         """Stable-Baselines3 reads a batch after the next step."""
@@ -150,9 +157,7 @@ class _Adapter(VecEnv):
             if self._masks is not None and not all(self._run(ids, _calls.has_attr, method_name)):
                 return [self._masks[env_id] for env_id in ids]
             games = self._run(ids, _calls.env_method, method_name, method_args, method_kwargs)
-            return [
-                _own_mask(masks, self._agents, row % len(self._agents)) for masks, row in zip(games, ids, strict=True)
-            ]
+            return [self._own_mask(masks, row % len(self._agents)) for masks, row in zip(games, ids, strict=True)]
         if self._reaches_each():
             return self._run(ids, _calls.env_method, method_name, method_args, method_kwargs)
         if ids != list(range(self.num_envs)) or not self._has_calls:
@@ -161,6 +166,17 @@ class _Adapter(VecEnv):
                 f"{ids} alone. spacecodec.vector.AsyncVectorEnv can, and ConcatVectorEnv reaches its shards by `apply`."
             )
         return self._call_all(method_name, *method_args, **method_kwargs)
+
+    def _own_mask(self, masks: Any, position: int) -> Any:
+        """Of a game's masks, by agent, in the agents' order, or one for all. An absent agent may take any action."""
+        agents, size = self._agents, flatdim(self.action_space) * (1 + isinstance(self.action_space, MultiBinary))
+        if isinstance(masks, Mapping):
+            return masks.get(agents[position], np.ones_like(next(iter(masks.values()))))
+        if np.size(masks) != size * (len(agents) if np.ndim(masks) > 1 or np.size(masks) > size else 1):
+            raise ValueError(
+                f"`action_masks` gave the shape {np.shape(masks)} for the agents {show(agents)}. Give a dict by agent."
+            )
+        return np.reshape(masks, (-1, size))[position if np.size(masks) > size else 0]
 
     def env_is_wrapped(
         self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
@@ -192,12 +208,3 @@ class _Adapter(VecEnv):
 
 def _has_mask(batch: Any) -> bool:
     return isinstance(batch, dict) and "action_mask" in batch
-
-
-def _own_mask(masks: Any, agents: list[Any], position: int) -> Any:
-    """Of a game's masks, by agent or in the agents' order. An absent agent may take any action."""
-    if isinstance(masks, Mapping):
-        return masks.get(agents[position], np.ones_like(next(iter(masks.values()))))
-    if np.ndim(masks) > 1 and len(masks) != len(agents):
-        raise ValueError(f"`action_masks` gave {len(masks)} masks for the agents {show(agents)}. Give a dict by agent.")
-    return masks[position] if np.ndim(masks) > 1 else masks

@@ -49,9 +49,9 @@ def save(wrapper: Env) -> dict[str, Any]:
 
 def load(wrapper: Env, state: Mapping[str, Any]) -> None:
     places = _places(wrapper)
-    state = _as_if_of(wrapper, state, places)
+    given, state = state, _as_if_of(wrapper, state, places)
     inner = [key for key in places if key.startswith("-")]
-    if inner and not any(str(key).startswith("-") for key in state):
+    if inner and not any(str(each).startswith("-") for each in (*given, *np.ravel(given["spaces"]))):
         warnings.warn(
             f"The state lacks the statistics beneath AgentsAsEnvs, so {inner} stay as they are.", stacklevel=3
         )
@@ -75,6 +75,8 @@ def _as_if_of(wrapper: Env, state: Mapping[str, Any], places: dict[str, _Place])
         raise ValueError(f"The state has version {show(version)}, but this spacecodec reads version {VERSION} only.")
     saved, own = np.ravel(saved_wrappers).tolist(), _wrappers(wrapper)
     saved_lines, lines = list(map(str, np.ravel(saved_spaces))), _spaces(wrapper)
+    if not any(line.startswith("-") for line in saved_lines):  # the line is optional
+        lines = [line for line in lines if not line.startswith("-")]
     unseen = _UNSEEN | _declared_unseen(saved, saved_lines) | _declared_unseen(own, lines)
     if [name for name in saved if name not in unseen] != [name for name in own if name not in unseen]:
         raise ValueError(
@@ -188,6 +190,9 @@ def _spaces(wrapper: Env) -> list[str]:
             lines.append(f"{number}.{_UNSEEN_LINE}")
         if paths := _columns(layer):
             lines.append(f"{number}.columns: {', '.join(map(spelled, paths))}")
+    if beneath := list(every_layer(wrapper))[len(_inside_out(wrapper)) :]:
+        seen = [type(layer).__name__ for layer in beneath[-2::-1] if not _is_unseen(type(layer))]
+        lines.append(f"-.wrappers that change observations: {seen}")
     return lines
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 
 from spacecodec._codec.flatten import FlatForm, Keys
@@ -72,12 +74,12 @@ class TransformReward(Wrapper):
 
     def rewards(self, rewards: Any) -> Any:
         """What `func` makes of a batch of rewards."""
-        try:
+        if not isinstance(rewards, dict):
             return self.func(rewards)
-        except (TypeError, AttributeError):
-            if not isinstance(rewards, dict):
-                raise
-            return {agent: self.func(own) for agent, own in rewards.items()}
+        with suppress(TypeError, AttributeError):
+            if isinstance(result := self.func(rewards), Mapping) or np.ndim(result):
+                return result
+        return {agent: self.func(own) for agent, own in rewards.items()}
 
 
 def _checked(func: Function) -> Function:

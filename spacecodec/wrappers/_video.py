@@ -78,7 +78,10 @@ class RecordVideo(Wrapper):
                 self._begin(env_id)
 
     def _begin(self, env_id: int) -> None:
-        is_chosen = self._trigger is None or self._trigger(self._episodes[env_id])
+        if env_id in self._first_frames:
+            is_chosen = self._first_frames[env_id] is not None
+        else:
+            is_chosen = self._trigger is None or self._trigger(self._episodes[env_id])
         self._first_frames[env_id] = self._frame(env_id) if is_chosen else None
         self._last_frame(env_id, _render if is_chosen else None)
 
@@ -97,7 +100,8 @@ class RecordVideo(Wrapper):
     def _last_frame(self, env_id: int, render: Callable[[Any], Any] | None) -> Any:
         """In same-step mode only the worker can have it. `render` is how it is to get the next."""
         base: Any = self.unwrapped
-        return base.apply(keep_before_autoreset, render, env_ids=[env_id])[0] if self._autoresets else None
+        key = id(self), env_id
+        return base.apply(keep_before_autoreset, key, render, env_ids=[env_id])[0] if self._autoresets else None
 
 
 def _render(env: Any) -> Any:

@@ -95,7 +95,7 @@ def test_statistics_beneath_the_rows_are_saved_and_frozen():
     played(trained)
     state = trained.state_dict()
     with pytest.warns(UserWarning, match="lacks the statistics beneath AgentsAsEnvs"):
-        fresh.load_state_dict({key: state[key] for key in ("version", "wrappers", "spaces")})
+        fresh.load_state_dict({"version": 1, "wrappers": state["wrappers"], "spaces": state["spaces"][:-1]})
     fresh.load_state_dict(state)
     fresh.update_running_mean = False
     played(fresh)

@@ -87,7 +87,12 @@ def test_agents_may_differ_in_their_spaces_and_in_the_scale_of_their_rewards():
 
 
 @pytest.mark.parametrize(
-    "wrap", [partial(wrappers.ClipReward, max_reward=5), partial(wrappers.TransformReward, func=lambda r: r.clip(0, 5))]
+    "wrap",
+    [
+        partial(wrappers.ClipReward, max_reward=5),
+        partial(wrappers.TransformReward, func=lambda r: r.clip(0, 5)),
+        partial(wrappers.TransformReward, func=lambda r: np.where(r == 1, 1.0, 5.0 * (r != 0))),
+    ],
 )
 def test_rewards_are_changed_for_each_agent(wrap):
     envs = wrap(in_process([Unlike]))
@@ -105,7 +110,22 @@ def test_the_state_has_spaces_only_if_it_is_asked_for():
     for layer in (envs, wrappers.Wrapper(envs), AgentsAsEnvs(envs)):
         assert layer.single_state_space == Colony.state_space
         assert layer.reset()[1]["state"] in layer.state_space
-    assert not hasattr(wrappers.Wrapper(in_process([Colony])), "state_space")
+    with pytest.raises(AttributeError, match="with `state=True`"):
+        _ = wrappers.Wrapper(in_process([Colony])).state_space
+
+
+@pytest.mark.parametrize(
+    ("saved", "own"),
+    [
+        (wrappers.NormalizeReward, wrappers.NormalizeObservation),
+        (partial(wrappers.TransformObservation, func=dict), wrappers.Wrapper),
+    ],
+)
+def test_a_checkpoint_is_refused_if_the_policy_would_see_otherwise_beneath_the_rows(saved, own):
+    state = wrappers.Wrapper(AgentsAsEnvs(saved(in_process([Colony])))).state_dict()
+    wrappers.Wrapper(AgentsAsEnvs(wrappers.ClipReward(saved(in_process([Colony])), 0, 1))).load_state_dict(state)
+    with pytest.raises(ValueError, match="wrappers that change observations"):
+        wrappers.Wrapper(AgentsAsEnvs(own(in_process([Colony])))).load_state_dict(state)
 
 
 @pytest.mark.parametrize("keys", [["state"], ["queen", "state"]])

@@ -45,3 +45,10 @@ def test_what_takes_a_batch_points_to_stack_for_a_sequence(space, container):
     for attempt in (lambda: write_batch(space, values, allocate(space, 3)), lambda: take(space, values, 0)):
         with pytest.raises(EncodeError, match="make a batch of it with `stack`"):
             attempt()
+
+
+def test_as_many_tuples_as_each_has_items_are_not_taken_for_their_transposed_batch():
+    space, values = spaces.Tuple([spaces.Discrete(9)] * 2), np.fromiter([(1, 2), (3, 4)], object)
+    for use in (lambda: take(space, values, [0]), lambda: write_batch(space, values, allocate(space, 2))):
+        with pytest.raises(EncodeError, match="with `stack`"):
+            use()

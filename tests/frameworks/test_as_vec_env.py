@@ -268,9 +268,23 @@ class InInfos(Picky):
         return {agent: {"action_mask": self.MASKS[agent]} for agent in self.agents}
 
 
-@pytest.mark.parametrize("game", [ByAgent, InOrder, InInfos])
+class EndToEnd(Picky):
+    def action_masks(self):
+        return np.concatenate(list(self.MASKS.values()))
+
+
+class InObservations(Picky):
+    def observation_space(self, agent):
+        return spaces.Dict(action_mask=spaces.Box(0, 1, (2,)))
+
+    def _observe(self, agents):
+        return {agent: {"action_mask": np.float32(self.MASKS[agent])} for agent in agents}
+
+
+@pytest.mark.parametrize("game", [ByAgent, InOrder, InInfos, EndToEnd, InObservations])
 def test_maskable_ppo_gives_each_row_its_own_agents_mask(game):
-    vec_env = as_vec_env(AgentsAsEnvs(in_process([game] * 2, **SAME_STEP)))
+    games = wrappers.NormalizeObservation(in_process([game] * 2, **SAME_STEP))
+    vec_env = as_vec_env(wrappers.FlattenObservation(AgentsAsEnvs(games)))
     MaskablePPO("MlpPolicy", vec_env, n_steps=16, batch_size=48, n_epochs=1).learn(96)
     vec_env.reset()
-    assert_same(vec_env.env_method("action_masks", indices=[4, 0]), [Picky.MASKS["b"], Picky.MASKS["a"]])
+    np.testing.assert_equal(vec_env.env_method("action_masks", indices=[4, 0]), [Picky.MASKS["b"], Picky.MASKS["a"]])

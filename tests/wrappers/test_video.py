@@ -137,3 +137,17 @@ def test_a_program_that_never_closes_leaves_a_whole_file(tmp_path):
     """
     run_python(script(tmp_path, source), tmp_path / "films")
     assert films(tmp_path / "films") == {"env-0-episode-0": [0, 1]}
+
+
+def test_several_films_may_need_one_last_frame(tmp_path):
+    rows = AgentsAsEnvs(ParallelVectorEnv([Arena], num_workers=0, autoreset_mode="SameStep"))
+    with RecordVideo(RecordVideo(rows, tmp_path, env_ids=[1, 2]), tmp_path) as envs:
+        evaluate(envs, lambda _: envs.action_space.sample(), 1)
+    assert films(tmp_path) == {f"env-{row}-episode-0": [0, 1, 2, 3] for row in range(3)}
+
+
+def test_the_trigger_is_asked_once_for_each_episode(tmp_path):
+    asked = []
+    with RecordVideo(in_process(DIMMERS[:1], autoreset_mode="SameStep"), tmp_path, [0], asked.append) as envs:
+        evaluate(envs, lambda _: [0], 3)
+    assert asked == [0, 1, 2, 3]

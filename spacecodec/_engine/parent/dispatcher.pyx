@@ -299,7 +299,9 @@ cdef class Dispatcher:
 
     def busy_workers(self):
         cdef Py_ssize_t env_id
-        return {self.workers[env_id] for env_id in self.table.pick(self.table.everyone, WITH_WORKER)}
+        with cython.critical_section(self.table):
+            busy = self.table.pick(self.table.everyone, WITH_WORKER)
+        return {self.workers[env_id] for env_id in busy}
 
     def steps_under_way(self):
         """For each worker that is in the middle of a step, the latest time at which that can have begun, and whether

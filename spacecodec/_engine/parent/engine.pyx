@@ -309,9 +309,10 @@ cdef class Engine(Guard):
 
     def pending(self):
         """The name of what is pending and not given up, or None."""
-        for op, name in () if self.closed else NAMES.items():
-            if self.table.awaited(op) and not self.table.with_marks(Mark.OUTLASTED | Mark.GIVEN_UP, op):
-                return name
+        with cython.critical_section(self.table):
+            for op, name in () if self.closed else NAMES.items():
+                if self.table.awaited(op) and not self.table.with_marks(Mark.OUTLASTED | Mark.GIVEN_UP, op):
+                    return name
         return None
 
     def close(self, timeout=None, terminate=False):
@@ -330,7 +331,8 @@ cdef class Engine(Guard):
             return self.closing.join()
         try:
             self.dispatcher.closed, self.closing.thread = True, get_ident()
-            has_given_up = timeout is None and (is_in_use or self.table.with_marks(Mark.GIVEN_UP))
+            with cython.critical_section(self.table):
+                has_given_up = timeout is None and (is_in_use or self.table.with_marks(Mark.GIVEN_UP))
             self.closing.run(self.dispatcher.busy_workers() if has_given_up else set())
         finally:
             self.is_closing = False

@@ -34,8 +34,7 @@ cdef class ResultWriter:
 cdef class Driver:
     cdef public object env
     cdef readonly object setup
-    cdef public object before_autoreset  # a function of the environment, for a same-step autoreset to call, or None
-    cdef public object kept  # its result
+    cdef dict before_autoreset  # functions of the environment for a same-step autoreset to call, with their results
     cdef ResultWriter writer
     cdef bint resets_next_step
     cdef bint resets_same_step

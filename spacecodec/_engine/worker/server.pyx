@@ -154,15 +154,19 @@ cdef class Driver:
             self.kind |= ENDS_EPISODE
             if self.resets_same_step:
                 self.writer.write_final(observation, info)
-                self.kept = self.before_autoreset and self.before_autoreset(self.env)
+                for entry in self.before_autoreset.values() if self.before_autoreset else ():
+                    entry[1] = entry[0](self.env)
                 observation, info = self.start_episode({})
                 self.kind = self.kind & ~UNOBSERVED | IS_FIRST | STARTS_EPISODE
         self.write(observation, outcome, extra, info)
 
 
-def keep_before_autoreset(Driver driver, function):
-    """For `apply`: keep `function(env)` at each same-step autoreset, or with None stop. Returns the last one kept."""
-    kept, driver.kept, driver.before_autoreset = driver.kept, None, function
+def keep_before_autoreset(Driver driver, key, function):
+    """For `apply`: keep `function(env)` at each same-step autoreset, or with None stop. Returns `key`'s last one."""
+    driver.before_autoreset = driver.before_autoreset or {}
+    _, kept = driver.before_autoreset.pop(key, (None, None))
+    if function is not None:
+        driver.before_autoreset[key] = [function, None]
     return kept
 
 

@@ -66,7 +66,10 @@ class Layer(LayerMethods, CommonMethods):
     @property
     def single_state_space(self) -> Space[Any]:
         """Over a `ParallelVectorEnv` with `state=True`, the space of one row of `infos["state"]`."""
-        return self.get_wrapper_attr("_single_state_space")  # type: ignore[no-any-return]
+        for layer in every_layer(self):
+            if "_single_state_space" in vars(layer):
+                return layer._single_state_space  # type: ignore[no-any-return]
+        raise AttributeError("Only a ParallelVectorEnv with `state=True` has a state space.")
 
     @property
     def state_space(self) -> Space[Any]:
