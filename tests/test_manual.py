@@ -34,9 +34,11 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_readme_links_to_every_page():
+def test_the_index_links_to_every_page():
     readme, *pages = PAGES
-    assert [page.name for page in pages if f"(docs/{page.name}" not in readme.read_text("utf-8")] == []
+    index = readme.parent / "docs" / "README.md"
+    assert "](docs/README.md)" in readme.read_text("utf-8")
+    assert [page.name for page in pages if page != index and f"]({page.name})" not in index.read_text("utf-8")] == []
 
 
 def test_every_public_module_is_on_the_api_page():
