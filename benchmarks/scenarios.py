@@ -139,9 +139,12 @@ class Scenarios:
             yield "  the whole loop, against Gymnasium", 1 / ratios[1], 1, None
 
     def sleepers(self):
-        step = stepping(self._open(AsyncVectorEnv([partial(Sleeper, 0.005, 0.005)] * 32)))
+        step, theirs = (
+            stepping(self._open(cls([partial(Sleeper, 0.005, 0.005)] * 32))) for cls in (AsyncVectorEnv, Theirs)
+        )
         figure = statistics.median(timing.rate(step, self._seconds) for _ in range(self._rounds)) * 0.005
         yield "32 environments that sleep 5 ms, as a share of the ideal rate", figure, 0.9, None
+        yield "  against Gymnasium", self._ratio(step, theirs), 1, None
 
     def first_ready(self):
         lock_step, envs = (self._open(AsyncVectorEnv([partial(Sleeper, 0.001, 0.02)] * 16)) for _ in range(2))
@@ -329,7 +332,9 @@ class Scenarios:
         def operations(leaves, slots):
             space = sensors(leaves)
             buffer = spacecodec.allocate(space, slots)
+            source, target = np.ones((2, buffer.nbytes), np.uint8)
             return {
+                "a plain copy of a batch's bytes": partial(np.copyto, target, source),
                 "compile": partial(spacecodec.Codec, space),
                 "write": partial(spacecodec.write, space, space.sample(), buffer, 0),
                 "write_batch": partial(

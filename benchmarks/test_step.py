@@ -39,6 +39,18 @@ def test_step(timed, case, mode):
         assert_same_steps(ours, env_fns)
 
 
+@pytest.mark.parametrize("case", ["nested", "cameras"])
+def test_first_ready(timed, case):
+    """Half of the environments at a time, twice, against one lock step."""
+    env_fns, half = CASES[case], len(CASES[case]) // 2
+    with AsyncVectorEnv(env_fns, num_workers="auto") as ours, AsyncVectorEnv(env_fns, num_workers="auto") as whole:
+        ours.reset(seed=0)
+        ours.send(actions := ours.action_space.sample())
+        timed(lambda: [ours.send(actions[:half], ours.recv(half).env_ids) for _ in range(2)], stepping(whole))
+        ours.recv()
+        assert_same_steps(ours, env_fns)
+
+
 class Stopwatch:
     """A clock that leaves out the time that is spent in `pause`."""
 

@@ -110,3 +110,7 @@ def run_python(*arguments, **options):
     result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=110, **options)
     assert result.returncode == 0, result.stderr
     return result
+
+
+def is_lent(batch):
+    return type(batch.base).__name__ == "Region"

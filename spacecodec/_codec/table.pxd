@@ -3,6 +3,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from spacecodec._codec.node cimport Tree
+from spacecodec._codec.spares cimport Spares
 
 
 cdef struct Field:
@@ -25,7 +26,7 @@ cdef class Table:
     cdef Field* fields
     cdef dict values  # by the index of a leaf that is no array, a list with each slot's
     cdef dict stacked  # trees, by the number of frames
-    cdef dict idle  # lists of memory to lend, by its size
+    cdef Spares spares
     cdef list roots, blocks
     cdef bytearray addresses
     cdef char** bases

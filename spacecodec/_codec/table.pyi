@@ -12,9 +12,6 @@ from spacecodec._os.storage import Storage
 class Columns: ...
 
 @final
-class Loan: ...
-
-@final
 class Table:
     def __init__(self, parts: dict[str, Any], usual: int, storage: Storage) -> None: ...
     @property

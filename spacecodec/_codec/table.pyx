@@ -12,11 +12,11 @@ from libc.string cimport memcmp, memset
 from spacecodec._codec.leaves cimport ArrayLeaf, batch_of, fit_rows, is_clean_batch, split_rows
 from spacecodec._codec.node cimport LeafNode, Node, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
+from spacecodec._codec.spares cimport Spares
 from spacecodec._os.platform cimport end_streams, prefetch, stream
 from spacecodec._wire.arrays cimport data_of
 from spacecodec._wire.values cimport Reader, Writer, copy as copy_bytes, reader
 
-import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
@@ -32,7 +32,6 @@ cdef enum:
     PAGE_BYTES = 4096
     CACHED_BYTES = 4 << 20  # a batch that is larger would only push other things out of the cache
     STREAMED_BYTES = 1024  # the least of a leaf that is worth writing past the cache
-    IDLE_BYTES = 256 << 20
     LARGE_BYTES = 256 << 10  # for less, to win the GIL back costs more than the copy
 
 
@@ -55,22 +54,6 @@ cdef class Columns:
 
 
 @cython.final
-@cython.no_gc
-cdef class Loan:
-    """Owns the memory of an array that was read, and gives it back for another once the last view has gone.
-
-    New memory would have its pages faulted in and zeroed, which takes three times as long as to fill them.
-    """
-
-    cdef object memory
-    cdef list idle
-
-    def __dealloc__(self):
-        if len(self.idle) < min(IDLE_BYTES // len(self.memory), 1024):
-            self.idle.append(self.memory)
-
-
-@cython.final
 cdef class Table:
     """`parts` are spaces, or dicts of them, by name. The first block has the `usual` slots, and others are small."""
 
@@ -80,7 +63,8 @@ cdef class Table:
         self.space, self.storage, self.leaves = snapshot(space), storage, len(self.tree.leaves)
         self.usual, self.spare, self.blocks, self.addresses = usual, usual // 16 + 16, [], bytearray()
         self.values = {leaf.index: [] for leaf in self.tree.leaves if not leaf.is_array}
-        self.roots, self.stacked, self.idle = list(self.tree.root.members().values()), {}, {}
+        self.roots, self.stacked = list(self.tree.root.members().values()), {}
+        self.spares = Spares(self.leaves, PAGE_BYTES)
         self.fields = <Field*>PyMem_Malloc(self.leaves * sizeof(Field))
         if self.fields == NULL:
             raise MemoryError
@@ -237,24 +221,11 @@ cdef object as_dict(part, tuple path):
 
 cdef object empty(Table table, LeafNode leaf, const Shape* shape, const int64_t* slots, Py_ssize_t count):
     """A leaf's array for the slots, which is yet to be filled, or else their packed values."""
-    if leaf.is_array and not PAGE_BYTES <= <double>count * leaf.packed_size <= IDLE_BYTES:
-        return (<ArrayLeaf>leaf).empty_batch(shape)
     if leaf.is_array:
-        loan = lend(table, count * leaf.packed_size)
-        return (<ArrayLeaf>leaf).view_batch(data_of(loan.memory), shape, NULL, loan)
+        return table.spares.batch(<ArrayLeaf>leaf, shape, count)
     cdef list values = table.values[leaf.index]
     cdef Py_ssize_t row
     return [values[slots[row]] if slots[row] >= 0 else None for row in range(count)]
-
-
-cdef Loan lend(Table table, Py_ssize_t size):
-    if size not in table.idle and len(table.idle) > 2 * table.leaves:  # the sizes that are asked for have changed
-        table.idle = {}
-    cdef list idle = table.idle.setdefault(size, [])
-    memory = idle.pop() if idle else np.empty(size, np.uint8)
-    cdef Loan loan = Loan.__new__(Loan)
-    loan.memory, loan.idle = memory, idle
-    return loan
 
 
 cdef object unpack(LeafNode leaf, bytes packed):

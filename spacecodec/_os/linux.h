@@ -9,6 +9,7 @@
 
 #define SC_SYSTEM "linux"
 #define SC_HAS_EPOLL 1
+#define SC_HAS_PAGEMAP 1
 
 static inline double sc_now(void) { return sc_seconds(CLOCK_MONOTONIC); }
 

@@ -58,6 +58,7 @@ cdef extern from "platform.h" nogil:
         MAX_PARTS "SC_MAX_PARTS"
         MAX_BYTES "SC_MAX_BYTES"
         SC_HAS_EPOLL
+        SC_HAS_PAGEMAP
         POLLIN
         POLLOUT
         POLLHUP

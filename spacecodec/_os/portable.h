@@ -4,6 +4,7 @@
 
 #define SC_SYSTEM "portable"
 #define SC_HAS_EPOLL 0
+#define SC_HAS_PAGEMAP 0
 
 #ifdef __APPLE__
 #include <libproc.h>

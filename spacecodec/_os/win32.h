@@ -13,6 +13,7 @@
 
 #define SC_SYSTEM "windows"
 #define SC_HAS_EPOLL 0
+#define SC_HAS_PAGEMAP 0
 
 static inline int sc_last_error(void) { return (int)GetLastError(); }
 static inline int sc_raise(int error) {

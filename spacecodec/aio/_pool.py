@@ -37,7 +37,7 @@ class AwaitableEnvs:
             raise TypeError(reason)
         if (mode := autoreset_mode(envs)) is not AutoresetMode.DISABLED:
             raise ValueError(f'A coroutine resets its own environment, so pass autoreset_mode="Disabled", not {mode}.')
-        self._envs = [AwaitableEnv(self, env_id) for env_id in range(envs.num_envs)]
+        self._envs = [AwaitableEnv()._joining(self, env_id) for env_id in range(envs.num_envs)]
         self._batch: list[Request] = []
         self._courier: Courier | None = None
 
@@ -93,11 +93,12 @@ class AwaitableEnv:
     It takes one request at a time. If one is cancelled once it has begun, the next waits for it and drops its result.
     """
 
-    def __init__(self, pool: AwaitableEnvs, env_id: int) -> None:
+    def _joining(self, pool: AwaitableEnvs, env_id: int) -> AwaitableEnv:
         self._pool, self._env_id, envs = pool, env_id, pool._layers[0]
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
         self._last: asyncio.Future[Any] | None = None
         self._is_in_use = self._needs_reset = False
+        return self
 
     async def reset(self, *, seed: int | None = None, options: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
         """Start an episode with that `seed` and those `options`, and return its observation and its info."""

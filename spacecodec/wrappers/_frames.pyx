@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Shape, one_axis
+from spacecodec._codec.spares cimport Spares
 from spacecodec._codec.take cimport unstack
 from spacecodec._engine cimport IS_FIRST, IS_TRANSITION, STARTS_EPISODE, STEPPED, UNOBSERVED
 from spacecodec._wire.values cimport copy
@@ -110,9 +111,10 @@ cdef class ArrayFrames(Frames):
     cdef cnp.ndarray padding
     cdef tuple joined_shape  # or None, for a new axis
     cdef Py_ssize_t pieces  # how many parts of a frame lie apart in the result
+    cdef Spares spares
 
     def __init__(self, ArrayLeaf leaf, Py_ssize_t num_envs, Py_ssize_t size, padding, axis):
-        self.pieces = max(math.prod(leaf.shape[:axis or 0]), 1)
+        self.pieces, self.spares = max(math.prod(leaf.shape[:axis or 0]), 1), Spares(1)
         if axis is not None:
             self.joined_shape = (*leaf.shape[:axis], size * leaf.shape[axis], *leaf.shape[axis + 1:])
         self.rings, self.oldest = np.zeros((num_envs, size, *leaf.shape), leaf.dtype), np.zeros(num_envs, np.intp)
@@ -126,7 +128,7 @@ cdef class ArrayFrames(Frames):
         cdef Py_ssize_t i, piece = width // self.pieces
         cdef Py_ssize_t* oldest
         shape.ndim, shape.dims[1] = 2, size
-        cdef cnp.ndarray stacks = (<ArrayLeaf>leaf).empty_batch(&shape)
+        cdef cnp.ndarray stacks = self.spares.batch(<ArrayLeaf>leaf, &shape, count * size)
         for row in range(count):
             ring, oldest = self.rings.data + env_ids[row] * size * width, <Py_ssize_t*>self.oldest.data + env_ids[row]
             frame, stack = rows.data + row * width, stacks.data + row * size * width

@@ -14,7 +14,7 @@ from spacecodec import WorkerError
 from spacecodec._engine.parent import supervisor
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, Sampler, Scripted, counters, fail, hang, ragged_space
-from tests.helpers import assert_same, is_gone, times, wait_until
+from tests.helpers import assert_same, is_gone, is_lent, times, wait_until
 from tests.systems import KILLED, QUICK, kill_self
 
 pytestmark = pytest.mark.filterwarnings("ignore:The worker of:RuntimeWarning")
@@ -218,7 +218,7 @@ def test_lent_batches_outlast_restarts_and_the_callers_changes_reach_no_replacem
         kept = []
         for turn in range(9):
             before = envs.step([turn] * 3)[0]
-            assert turn > 0 or not before.flags.owndata
+            assert turn > 0 or is_lent(before)
             truth = before.copy()
             if turn == 7:
                 before[:] = -1

@@ -9,6 +9,7 @@ import pytest
 
 from spacecodec.vector import AsyncVectorEnv
 from tests.envs import WIDE, Counter, counters, fail
+from tests.helpers import is_lent
 from tests.systems import QUICK
 
 ONES = np.ones(3, np.int64)
@@ -117,10 +118,10 @@ def test_without_copy_each_batch_is_in_the_same_memory(make_both, width):
 def test_large_batches_are_lent_from_a_bounded_pool():
     with AsyncVectorEnv(counters(3, width=WIDE)) as envs:
         envs.reset()
-        assert [envs.step(ONES)[0].flags.owndata for _ in range(9)] == [False] * 9
+        assert [is_lent(envs.step(ONES)[0]) for _ in range(9)] == [True] * 9
         envs.reset(options={"reset_mask": np.array([True, False, False])})
         kept = [envs.step(ONES)[0] for _ in range(9)]
-        assert [batch.flags.owndata for batch in kept] == [False] * 3 + [True] * 6
+        assert list(map(is_lent, kept)) == [True] * 3 + [False] * 6
 
 
 @widths

@@ -65,6 +65,7 @@ cdef class RequestTable:
     cpdef Py_ssize_t awaited(self, int op) noexcept
     cpdef Py_ssize_t unanswered(self, int op) noexcept
     cpdef Py_ssize_t running(self) noexcept
+    cdef Py_ssize_t abandoned(self) noexcept
 
 
 @cython.final

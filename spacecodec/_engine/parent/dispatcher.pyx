@@ -124,10 +124,15 @@ cdef class RequestTable:
 
     cpdef Py_ssize_t running(self) noexcept:
         """How many requests the workers have, abandoned ones included."""
+        cdef Py_ssize_t op, count = self.abandoned()
+        for op in range(<int>OP_COUNT):
+            count += self.counts[op][<int>RUNNING]
+        return count
+
+    cdef Py_ssize_t abandoned(self) noexcept:
         cdef Py_ssize_t op, count = 0
         for op in range(<int>OP_COUNT):
-            count += self.counts[op][<int>RUNNING] + self.counts[op][<int>ABANDONED]
-            count += self.counts[op][<int>BLOCKED]
+            count += self.counts[op][<int>ABANDONED] + self.counts[op][<int>BLOCKED]
         return count
 
 
@@ -171,7 +176,7 @@ cdef class Dispatcher:
             for env_id in ids:
                 self.requests[env_id] = request
         else:
-            self.results.choose_buffers(ids, request, self.requests)
+            self.results.choose_buffers(ids, request, self.requests, self.table.abandoned() > 0)
         if self.lost and op == Op.STEP:
             for env_id in self.lost.keys() & ids:
                 self.batches.request_payloads[env_id] = self.results.packed(env_id)

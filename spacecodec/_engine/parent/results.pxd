@@ -3,6 +3,8 @@ from libc.stdint cimport uint8_t
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.selection cimport Selection
+from spacecodec._codec.spares cimport Spares
+from spacecodec._engine.parent.loans cimport Loans
 from spacecodec._engine.protocol.batches cimport Batches, EnvIds, RowFormat, RowFormats
 from spacecodec._engine.protocol.requests cimport Request
 from spacecodec._wire.values cimport Reader
@@ -31,7 +33,9 @@ cdef class LastResults:
     cdef Batches batches
     cdef Layout observations
     cdef Layout outcomes
-    cdef object loans  # the Loans, or None
+    cdef Loans loans  # or None
+    cdef bint wants_ring  # the last batch was a part, and could have been lent from there
+    cdef Spares spares
     cdef FormatChooser info_chooser
     cdef object steady_infos  # the InfoBatch that is kept from the last batch whose infos all had one format
     cdef list reused  # with `copy=False`, the arrays that each whole batch is copied into; else None
@@ -46,11 +50,12 @@ cdef class LastResults:
     cdef list payloads
     cdef EnvIds slots  # scratch
 
-    cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1
+    cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests, bint any_abandoned) except -1
     cdef dict accept(self, EnvIds ids, const Request* requests)
     cdef int blank_if_torn(self, Py_ssize_t env_id) except -1
     cdef Sections sections(self, Py_ssize_t env_id) except *
-    cdef object value_at(self, Py_ssize_t buffer, Py_ssize_t env_id, Reader* rest)
+    cdef object value_at(self, Py_ssize_t slot, Reader* rest)
     cdef bytes packed(self, Py_ssize_t env_id)
     cdef object batch(self, EnvIds ids, bint is_whole)
     cdef Selection select_rows(self, EnvIds ids)
+    cdef Py_ssize_t last_slot(self, Py_ssize_t env_id) noexcept

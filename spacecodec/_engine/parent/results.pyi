@@ -5,9 +5,6 @@ from spacecodec._engine.protocol.handshake import Setup
 from spacecodec._engine.transport.interface import Transport
 
 @final
-class Loans: ...
-
-@final
 class FormatChooser:
     def __init__(self, formats: RowFormats) -> None: ...
 

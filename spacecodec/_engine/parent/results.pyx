@@ -1,164 +1,27 @@
 """Where each environment's last result lies, and batches of those observations, which are copied or lent."""
 
 cimport cython
-from libc.stdint cimport uint32_t, uint8_t
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
-from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode
 from spacecodec._codec.selection cimport Selection
+from spacecodec._codec.spares cimport Spares
+from spacecodec._engine.parent.loans cimport loans_for
 from spacecodec._engine.protocol.batches cimport (
-    EnvIds, RowFormat, RowFormats, bits_in, end_of_equal, format_like, ids_of, observation_layout, outcome_layout,
-    row_span,
+    EnvIds, RowFormat, RowFormats, bits_in, end_of_equal, format_like, ids_of, is_lent, observation_layout,
+    outcome_layout, row_span,
 )
-from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, Request, Status
+from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, RING, Request, Status
 from spacecodec._engine.transport.interface cimport Transport
-from spacecodec._os.platform cimport (
-    Handle, MemoryFile, Region, borrow, close_handle, has_diverged, map_file, open_pagemap, round_up, touch,
-)
+from spacecodec._os.platform cimport Region
 from spacecodec._wire.arrays cimport data_of
 from spacecodec._wire.values cimport Reader, Writer, get_block, put, reader
 
-import mmap
-import weakref
-
-from spacecodec._os.system import at_fork
-
 
 cdef enum:
-    # Two buffers are never lent: one holds an environment's last observation while the other takes its next.
-    MAX_LOANS = BUFFERS - 2
-    PAUSE_STEPS = 500
-    MIN_LOAN_BYTES = 1 << 18  # below this, copying a leaf's batch is faster than lending it
     MIN_IN_PLACE_BYTES = 4096
-
-cdef Py_ssize_t PAGE = mmap.ALLOCATIONGRANULARITY
-cdef set lenders = set()  # of weak references. The callback of a WeakSet is Python code, which would swallow a Ctrl-C
-
-
-cdef Loans loans_for(Layout layout, MemoryFile file):
-    """For observations at the start of `file`. None where lending cannot pay or work."""
-    cdef Py_ssize_t num_rows = layout.header.shape.dims[1]
-    cdef LeafNode leaf
-    lent = [
-        (layout.columns[leaf.index].offset, num_rows * leaf.packed_size)
-        for leaf in layout.tree.leaves if is_lent(leaf, num_rows)
-    ]
-    if file is None or not lent:
-        return None
-    cdef Loans loans = Loans.__new__(Loans)
-    loans.file, loans.size, loans.pagemap = file, round_up(layout.nbytes, PAGE), open_pagemap()
-    loans.mappings, loans.loans = [None] * BUFFERS, [None] * BUFFERS
-    loans.pages = [[pages_of(offset + buffer * size, size) for offset, size in lent] for buffer in range(BUFFERS)]
-    if loans.pagemap < 0 or not loans.can_see_writes():
-        return None
-    lenders.add(weakref.ref(loans, lenders.discard))
-    return loans
-
-
-cdef tuple pages_of(Py_ssize_t offset, Py_ssize_t size):
-    cdef Py_ssize_t start = offset - offset % PAGE
-    return start, round_up(offset + size, PAGE) - start
-
-
-@cython.final
-cdef class Loans:
-    """Large observations are lent to the caller instead of being copied.
-
-    A loan is a copy-on-write mapping, so whatever the caller does to its batch, the buffer keeps the true observations
-    for a partial reset or a restart. No worker is pointed at a buffer again until its loan is gone.
-    """
-
-    cdef MemoryFile file
-    cdef Handle pagemap
-    cdef Py_ssize_t size
-    cdef list pages  # by buffer: the offset and size of the pages of each leaf that is lent
-    cdef list mappings  # by buffer: a private mapping, kept from loan to loan so that reading it takes no page faults
-    cdef list loans  # by buffer: a weak reference to what the caller's views hold
-    cdef int pause
-    cdef object __weakref__
-
-    def __cinit__(self):
-        self.pagemap = -1
-
-    def __dealloc__(self):
-        if self.pagemap >= 0:
-            close_handle(self.pagemap)
-
-    cdef unsigned int on_loan(self) except? 0:
-        """A bit for each buffer that something still refers to."""
-        cdef int buffer
-        cdef unsigned int bits = 0
-        for buffer in range(BUFFERS):
-            if self.loan_of(buffer) is not None:
-                bits |= 1u << buffer
-        return bits
-
-    cdef Region loan_of(self, int buffer):
-        with cython.critical_section(self):  # any thread may fork, and so detach the loans
-            reference = self.loans[buffer]
-        return None if reference is None else reference()
-
-    cdef Region lend(self, int buffer):
-        """Memory like that of the observations, in which the caller may keep the buffer; or None, to copy it."""
-        cdef Py_ssize_t offset, size
-        if self.pause:
-            self.pause -= 1
-            return None
-        cdef unsigned int lent = self.on_loan()
-        if lent & (1u << buffer) or (<object>lent).bit_count() >= MAX_LOANS:
-            return None
-        cdef Region mapping
-        with cython.critical_section(self):
-            mapping = self.mappings[buffer]
-        if mapping is None:
-            mapping = self.new_mapping()
-        for offset, size in self.pages[buffer]:
-            if mapping is None or has_diverged(self.pagemap, mapping.data + offset, size):
-                # The caller writes to its batches, and a page fault for each page costs more than a copy.
-                with cython.critical_section(self):
-                    self.mappings, self.pause = [None] * BUFFERS, PAUSE_STEPS
-                return None
-        cdef Region loan = borrow(mapping)
-        reference = weakref.ref(loan)
-        with cython.critical_section(self):
-            self.mappings[buffer], self.loans[buffer] = mapping, reference
-        return loan
-
-    cdef Region new_mapping(self):
-        try:
-            return map_file(self.file, self.size, 0, True)
-        except OSError:
-            return None
-
-    cdef bint can_see_writes(self) except -1:
-        """Lending is safe only if the kernel reports a write to a loan, which a sandbox's may not."""
-        cdef Region trial = self.new_mapping()
-        if trial is None or has_diverged(self.pagemap, trial.data, PAGE):
-            return False
-        touch(<uint32_t*>trial.data)
-        return has_diverged(self.pagemap, trial.data, PAGE)
-
-
-def _detach_loans():
-    """Give each loan its own copy of every page. A forked child would hold it on after we had seen it go."""
-    cdef Loans loans
-    cdef Region loan
-    cdef Py_ssize_t page
-    for loans in filter(None, [reference() for reference in lenders.copy()]):
-        for buffer in range(BUFFERS):
-            loan = loans.loan_of(buffer)
-            if loan is not None:
-                for offset, size in loans.pages[buffer]:
-                    for page in range(offset, offset + size, PAGE):
-                        touch(<uint32_t*>(loan.data + page))
-                with cython.critical_section(loans):
-                    if loans.loan_of(buffer) is loan:  # else another thread has detached it, and it is lent anew
-                        loans.mappings[buffer] = loans.loans[buffer] = None
-
-
-at_fork(before=_detach_loans)
 
 
 @cython.final
@@ -194,9 +57,10 @@ cdef class LastResults:
     def __init__(self, Transport transport, setup, bint copy):
         cdef Py_ssize_t num_envs = transport.batches.num_envs, num_rows = transport.batches.num_rows
         self.batches, self.info_chooser = transport.batches, FormatChooser(transport.batches.info_formats)
-        self.observations = observation_layout(setup.observations, num_rows)
+        self.observations = observation_layout(setup.observations, self.batches)
         self.outcomes = outcome_layout(setup.outcomes, num_rows)
-        self.loans = loans_for(self.observations, transport.file) if copy else None
+        self.loans = loans_for(self.observations, self.batches, transport.file) if copy else None
+        self.spares = Spares(len(setup.observations.leaves))
         self.reused = None if copy else [None] * len(setup.observations.leaves)
         # A leaf that is not an array would lag behind those written in place.
         is_arrays = all([(<LeafNode>leaf).is_array for leaf in setup.observations.leaves])
@@ -208,12 +72,14 @@ cdef class LastResults:
         self.row_kinds = self.last_buffers + 3 * num_envs
         memset(self.last_buffers, BLANK_BUFFER, num_envs)
 
-    cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests) except -1:
+    cdef int choose_buffers(self, EnvIds ids, Request request, Request* requests, bint any_abandoned) except -1:
         """Give each of `ids` the request, with a buffer that is not on loan and does not hold its last observation."""
-        cdef unsigned int lent = 0 if self.loans is None else (<Loans>self.loans).on_loan(), taken = lent
+        cdef unsigned int lent = 0 if self.loans is None else self.loans.on_loan(), taken = lent
         cdef Py_ssize_t env_id
         request.in_place, request.info_format = self.in_place and request.in_lock_step, self.info_chooser.current
-        if not request.in_place:
+        if self.wants_ring and not (request.in_lock_step or any_abandoned) and self.loans.reserve_places(ids):
+            request.buffer = RING
+        elif not request.in_place:
             for span in ids.spans[:ids.length]:
                 while span.start < span.stop:
                     taken |= 1u << self.last_buffers[span.start]
@@ -222,7 +88,7 @@ cdef class LastResults:
         for span in ids.spans[:ids.length]:
             for env_id in range(span.start, span.stop):
                 requests[env_id] = request
-            for env_id in range(span.start, span.stop if request.buffer >= BUFFERS else 0):
+            for env_id in range(span.start, span.stop if BUFFERS <= request.buffer != RING else 0):
                 requests[env_id].buffer = first_free(lent | 1u << self.last_buffers[env_id])
         return 0
 
@@ -244,6 +110,8 @@ cdef class LastResults:
                     for env_id in range(start, stop):
                         self.payloads[env_id] = self.batches.pop_reply(env_id)
                 memset(self.last_buffers + start, requests[start].buffer, stop - start)
+                if self.loans is not None:
+                    self.loans.note_places(start, stop, requests[start].buffer == RING)
                 rows = row_span(self.batches, start, stop)
                 memcpy(self.row_kinds + rows.start, self.batches.row_kinds + rows.start, rows.stop - rows.start)
                 memset(self.statuses + start, status, stop - start)
@@ -273,10 +141,9 @@ cdef class LastResults:
                 get_block(&sections.observation, &sections.info)
         return sections
 
-    cdef object value_at(self, Py_ssize_t buffer, Py_ssize_t env_id, Reader* rest):
+    cdef object value_at(self, Py_ssize_t slot, Reader* rest):
         """The leaves of one observation: copies of its rows, and the others from `rest`."""
         cdef LeafNode leaf
-        cdef Py_ssize_t slot = buffer * self.batches.num_envs + env_id
         return [
             (<ArrayLeaf>leaf).detached(column(self, self.batches.observations, leaf, slot)) if leaf.is_array
             else leaf.blank() if rest.at == NULL else leaf.unpack(rest)
@@ -290,7 +157,7 @@ cdef class LastResults:
         tree, rows = self.observations.tree, row_span(self.batches, env_id, env_id + 1)
         put(out, self.row_kinds + rows.start, rows.stop - rows.start)
         if self.batches.row_starts is None:
-            tree.pack(tree.root.join(self.value_at(self.last_buffers[env_id], env_id, &sections.observation)), out)
+            tree.pack(tree.root.join(self.value_at(self.last_slot(env_id), &sections.observation)), out)
         else:
             tree.pack_batch(self.batch(ids_of([env_id]), False), out)
         return out.to_bytes()
@@ -302,8 +169,10 @@ cdef class LastResults:
         cdef list parts = [None] * len(self.observations.tree.leaves)
         cdef bytearray cursors = None
         cdef LeafNode leaf
-        if is_whole and rows.is_view and self.loans is not None:
-            loan = (<Loans>self.loans).lend(self.last_buffers[0])
+        if self.loans is not None and ids.count:
+            self.wants_ring = not is_whole and self.loans.suits_ring(rows.count)
+            if rows.is_view and (is_whole or rows.first >= RING * self.batches.num_rows):
+                loan = self.loans.lend(rows.first, rows.count)
         for leaf in self.observations.tree.leaves:
             if not leaf.is_array:
                 cursors = cursors or start_cursors(self, ids)
@@ -318,21 +187,27 @@ cdef class LastResults:
                         self.reused[leaf.index] = (<ArrayLeaf>leaf).empty_batch(&rows.shape)
                     part = self.reused[leaf.index].view()  # ours stays safe from `resize`
                 else:
-                    part = (<ArrayLeaf>leaf).empty_batch(&rows.shape)
+                    part = self.spares.batch(<ArrayLeaf>leaf, &rows.shape, rows.count)
                 rows.gather(data_of(part), column(self, memory, leaf, 0), leaf.packed_size)
             parts[leaf.index] = part
         return self.observations.tree.root.join(parts)
 
     cdef Selection select_rows(self, EnvIds ids):
-        cdef Py_ssize_t start, stop, offset
+        cdef Py_ssize_t start, stop, slot
         self.slots.clear()
         for span in ids.spans[:ids.length]:
             stop = span.start
             while stop < span.stop:
                 start, stop = stop, end_of_equal(self.last_buffers, stop, span.stop, 1)
-                offset, rows = self.last_buffers[start] * self.batches.num_rows, row_span(self.batches, start, stop)
-                self.slots.append(offset + rows.start, offset + rows.stop)
+                stop = start + 1 if self.last_buffers[start] == RING else stop
+                slot, rows = self.last_slot(start), row_span(self.batches, start, stop)
+                self.slots.append(slot, slot + rows.stop - rows.start)
         return self.slots.select()
+
+    cdef Py_ssize_t last_slot(self, Py_ssize_t env_id) noexcept:
+        cdef Py_ssize_t buffer = self.last_buffers[env_id]
+        row = self.loans.anchors[env_id] if buffer == RING else row_span(self.batches, env_id, env_id + 1).start
+        return buffer * self.batches.num_rows + row
 
 
 cdef inline char* column(LastResults results, Region memory, LeafNode leaf, Py_ssize_t slot) noexcept:
@@ -363,7 +238,3 @@ cdef object next_values(LastResults results, LeafNode leaf, Reader* cursors, Env
             values.append(leaf.blank() if cursors.at == NULL else leaf.unpack(cursors))
         cursors += 1
     return leaf.rebatch(values)
-
-
-cdef inline bint is_lent(LeafNode leaf, Py_ssize_t num_rows) noexcept:
-    return leaf.is_array and num_rows * leaf.packed_size >= MIN_LOAN_BYTES

@@ -395,7 +395,7 @@ cdef object final_observation(LastResults results, Py_ssize_t env_id):
     if not get_byte(&rest):
         return unpack_value(&rest)
     cdef const char* is_int = get_bytes(&rest, len(leaves))
-    cdef list parts = results.value_at(FINAL_BUFFER, env_id, &rest)
+    cdef list parts = results.value_at(FINAL_BUFFER * results.batches.num_rows + env_id, &rest)
     for i in range(len(leaves)):
         if is_int[i] and type(leaves[i]) is ArrayLeaf and (<ArrayLeaf>leaves[i]).reads_as_scalar:
             parts[i] = int(parts[i])

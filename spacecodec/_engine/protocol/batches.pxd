@@ -1,11 +1,12 @@
 cimport cython
 from cpython.long cimport PyLong_AsSsize_t
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint32_t, uint8_t
 from libc.string cimport memcmp
 
 from spacecodec._codec.layout cimport Layout
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.selection cimport Selection
+from spacecodec._engine.protocol.requests cimport MIN_LOAN_BYTES
 from spacecodec._os.platform cimport Region
 from spacecodec._wire.values cimport Writer
 
@@ -117,15 +118,18 @@ cdef class Batches:
     cdef RowFormats info_formats
 
     cdef uint8_t* row_kinds
+    cdef uint32_t* ring_head  # the place that the next observation takes
 
     # By environment.
     cdef uint8_t* statuses
     cdef double* finish_times  # only of requests with `report_each`
     cdef double* step_seconds
+    cdef uint32_t* ring_places
     cdef list request_payloads
     cdef list reply_payloads
 
     cdef object pop_reply(self, Py_ssize_t env_id)
+    cdef Py_ssize_t take_place(self, Py_ssize_t env_id) noexcept
     cdef EnvIds rows_of(self, EnvIds ids)
     cdef EnvIds owners_of(self, EnvIds rows)
 
@@ -137,7 +141,11 @@ cdef inline Span row_span(Batches batches, Py_ssize_t start, Py_ssize_t stop) no
     return Span(PyLong_AsSsize_t(batches.row_starts[start]), PyLong_AsSsize_t(batches.row_starts[stop]))
 
 
-cdef Layout observation_layout(Tree tree, Py_ssize_t num_rows)
+cdef inline bint is_lent(LeafNode leaf, Py_ssize_t num_rows) noexcept:
+    return leaf.is_array and num_rows * leaf.packed_size >= MIN_LOAN_BYTES
+
+
+cdef Layout observation_layout(Tree tree, Batches batches)
 cdef Layout outcome_layout(Tree tree, Py_ssize_t num_rows)
 cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1
 cdef int refuse_one_action(LeafNode leaf, object batch, Py_ssize_t count) except -1

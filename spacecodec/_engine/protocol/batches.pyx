@@ -9,7 +9,7 @@ No space describes infos, or actions, which keep the dtype that they came in. Th
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint32_t, uint8_t
 from libc.string cimport memcmp, memcpy
 
 from spacecodec._codec.layout cimport Layout
@@ -17,8 +17,8 @@ from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode, Tree
 from spacecodec._codec.ragged cimport RegisteredLeaf
 from spacecodec._codec.selection cimport Selection, select_listed, select_range
-from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, Status
-from spacecodec._os.platform cimport Region, borrow, round_up
+from spacecodec._engine.protocol.requests cimport RING, RING_BUFFERS, Status
+from spacecodec._os.platform cimport SC_HAS_PAGEMAP, Region, borrow, load as load_word, round_up, swap_if
 from spacecodec._wire.arrays cimport cast, data_of, new_array
 from spacecodec._wire.values cimport (
     Numbers, Reader, Tag, Writer, copy, get_block, get_bytes, get_numbers, is_plain_array, pack_row, pack_value, put,
@@ -294,8 +294,8 @@ cdef enum:
     ROW_BYTES = 1 << 10  # more, for each further row of a shard
 
 
-cdef Layout observation_layout(Tree tree, Py_ssize_t num_rows):
-    return Layout(tree, (BLANK_BUFFER + 1, num_rows), 0)
+cdef Layout observation_layout(Tree tree, Batches batches):
+    return Layout(tree, (batches.geometry.buffers, batches.num_rows), 0)
 
 
 cdef Layout outcome_layout(Tree tree, Py_ssize_t num_rows):
@@ -306,7 +306,9 @@ def plan(setup, list env_ranges):
     """The Geometry for the trees of a Setup."""
     cdef Py_ssize_t num_envs = sum(map(len, env_ranges))
     num_rows, most_rows = (sum(map(len, setup.shards)), max(map(len, setup.shards))) if setup.shards else (num_envs, 1)
-    cdef Layout observations = observation_layout(setup.observations, num_rows)
+    is_large = any([is_lent(leaf, num_rows) for leaf in setup.observations.leaves])
+    buffers = RING + (RING_BUFFERS if SC_HAS_PAGEMAP and is_large and not setup.shards else 0)
+    cdef Layout observations = Layout(setup.observations, (buffers, num_rows), 0)
     cdef Layout outcomes = outcome_layout(setup.outcomes, num_rows)
     # An action may come with eight bytes an element, whatever its space says, and has a tag and a shape.
     action_bytes = sum([
@@ -315,10 +317,12 @@ def plan(setup, list env_ranges):
     ])
     action_room, row_room = 4 * (action_bytes + 64), ROW_BYTES + setup.observations.array_bytes  # a final one
     sizes = observations.nbytes, outcomes.nbytes, action_room * (1 + num_rows), INFO_BYTES * (1 + num_envs)
+    sizes += 8 * num_envs, 8 * num_envs, LINE + 4 * num_envs, num_rows, num_envs
     return Geometry(
         env_ranges=env_ranges,
         shards=setup.shards,
-        ends=tuple(accumulate([round_up(size, LINE) for size in (*sizes, *[8 * num_envs] * 2, num_rows, num_envs)])),
+        buffers=buffers,
+        ends=tuple(accumulate([round_up(size, LINE) for size in sizes])),
         observation_columns=columns_of(observations),
         outcome_columns=columns_of(outcomes),
         action_room=action_room,
@@ -340,8 +344,8 @@ cdef object ragged_room(Tree tree):
 @cython.final
 cdef class Batches:
     def __init__(self, geometry, Region memory not None):
-        cdef Py_ssize_t outcomes, actions, infos, times, seconds, kinds, statuses
-        outcomes, actions, infos, times, seconds, kinds, statuses, _ = geometry.ends
+        cdef Py_ssize_t outcomes, actions, infos, times, seconds, ring, kinds, statuses
+        outcomes, actions, infos, times, seconds, ring, kinds, statuses, _ = geometry.ends
         self.geometry, self.memory, self.num_envs = geometry, memory, sum(map(len, geometry.env_ranges))
         self.row_starts = geometry.shards and [0, *[shard.stop for shard in geometry.shards]]
         self.num_rows = row_span(self, 0, self.num_envs).stop
@@ -350,6 +354,7 @@ cdef class Batches:
         self.action_formats = formats_at(memory.data + actions, geometry.action_room, self.num_rows)
         self.info_formats = formats_at(memory.data + infos, INFO_BYTES, self.num_envs)
         self.finish_times, self.step_seconds = <double*>(memory.data + times), <double*>(memory.data + seconds)
+        self.ring_head, self.ring_places = <uint32_t*>(memory.data + ring), <uint32_t*>(memory.data + ring + LINE)
         self.row_kinds, self.statuses = <uint8_t*>(memory.data + kinds), <uint8_t*>(memory.data + statuses)
         self.request_payloads, self.reply_payloads = [None] * self.num_envs, [None] * self.num_envs
 
@@ -357,6 +362,14 @@ cdef class Batches:
         """The payload of an environment's reply, or None. It must not stay, as a traceback holds on to frames."""
         payload, self.reply_payloads[env_id] = self.reply_payloads[env_id], None
         return payload if self.statuses[env_id] & Status.HAS_PAYLOAD else None
+
+    cdef Py_ssize_t take_place(self, Py_ssize_t env_id) noexcept:
+        """The next slot of the ring, for an environment's observation. The parent has seen to it that it is free."""
+        cdef uint32_t place = load_word(self.ring_head)
+        while not swap_if(self.ring_head, place, (place + 1) % (RING_BUFFERS * self.num_rows)):
+            place = load_word(self.ring_head)
+        self.ring_places[env_id] = place
+        return RING * self.num_rows + place
 
     cdef EnvIds rows_of(self, EnvIds ids):
         if self.row_starts is None:

@@ -51,8 +51,10 @@ class Geometry(NamedTuple):
 
     env_ranges: list[range]
     shards: tuple[range, ...] | None
+    buffers: int
+    """Of observations."""
     ends: tuple[int, ...]
-    """Of the observations, outcomes, actions, infos, finish times, step times, kinds of rows and statuses."""
+    """Of the observations, outcomes, actions, infos, finish times, step times, ring places, row kinds and statuses."""
     observation_columns: list[tuple[int, int]]
     """The offset of each array leaf's column, and the size of a row."""
     outcome_columns: list[tuple[int, int]]

@@ -55,6 +55,10 @@ cdef enum:
     BUFFERS = 5
     FINAL_BUFFER = BUFFERS  # for the last observation of an episode, where the reply has the next one's first
     BLANK_BUFFER = BUFFERS + 1  # never written
+    # The buffers from here on are one ring, where large observations lie in the order in which their steps finish.
+    RING = BUFFERS + 2
+    RING_BUFFERS = 4
+    MIN_LOAN_BYTES = 1 << 18  # below this, copying a leaf's batch is faster than lending it
 
 
 cdef inline Op awaited_as(Request request) noexcept:

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from spacecodec._engine.protocol.batches cimport Batches, EnvIds, bits_in
-from spacecodec._engine.protocol.requests cimport Run, Status
+from spacecodec._engine.protocol.requests cimport Op, Run, Status
 from spacecodec._engine.transport.interface cimport MessageQueues, Transport, WorkerEnd
 from spacecodec._os.platform cimport (
     Handle, MemoryFile, add, await_ring, give_way, load, map_file, now, publish, round_up, sc_ring, sleep, spread,
@@ -46,9 +46,10 @@ cdef struct CommonWords:
     uint32_t _parent_writes[29]
     Counter finished  # of replies; only a hint of when to look at the workers' own counts
     uint32_t wake_at
+    uint32_t parent_waits
     uint32_t parent_asleep
     uint32_t stalls  # counts the times that spinning lost a core to some other program
-    uint32_t _workers_write[27]
+    uint32_t _workers_write[26]
 
 cdef struct WorkerWords:
     Counter posted  # runs
@@ -146,13 +147,15 @@ cdef class Signals:
         cdef CommonWords* common = self.common
         cdef double since = now()
         with nogil:
+            publish(&common.wake_at, wake_at)
+            publish(&common.parent_waits, True)
             self.spin(&common.finished, wake_at, since, min(timeout, SPIN))
             if not reached(load(&common.finished.value), wake_at):
-                store(&common.wake_at, wake_at)
                 store(&common.parent_asleep, True)
                 if not reached(load(&common.finished.value), wake_at):
                     sleep(&common.parent_asleep, True, ANYONE, self.parent_bell, max(since + timeout - now(), 0))
                 store(&common.parent_asleep, False)
+            publish(&common.parent_waits, False)
 
     # A worker's side.
 
@@ -183,15 +186,22 @@ cdef class Signals:
         if not swap(&words.asleep, 0) and not has_ring:
             await_ring(self.own_bell)
 
-    cdef void announce(self, uint32_t count, Handle bell) noexcept:
+    cdef void announce(self, uint32_t count, Handle bell, double moment) noexcept:
         """Count `count` more replies, and wake the parent if that is all that it waits for."""
         cdef CommonWords* common = self.common
-        publish(&common.finished.changed_at, micros(now()))
+        publish(&common.finished.changed_at, micros(moment))
         cdef uint32_t finished = add(&common.finished.value, count)
         if load(&common.parent_asleep) and reached(finished, load(&common.wake_at)):
             if swap(&common.parent_asleep, False):
                 sc_ring(bell)
                 wake(&common.parent_asleep, ANYONE)
+
+    cdef bint keeps_parent_waiting(self) noexcept:
+        """Whether the parent has its replies and has not gone on. It may have yielded its core to this worker."""
+        cdef CommonWords* common = self.common
+        if not load(&common.parent_waits) or not load(&common.may_spin):
+            return False
+        return reached(load(&common.finished.value), load(&common.wake_at))
 
     cdef void spin(self, Counter* counter, uint32_t goal, double since, double limit) noexcept nogil:
         """Wait for a while for `counter` to reach `goal`, and report a stall if spinning made us late for it."""
@@ -323,7 +333,7 @@ cdef class SharedTransport(Transport):
 
         def alarm():
             store(&self.is_alarmed, True)
-            self.signals.announce(self.batches.num_envs, self.their_bell.fileno())
+            self.signals.announce(self.batches.num_envs, self.their_bell.fileno(), now())
 
         return alarm
 
@@ -455,10 +465,14 @@ cdef class SharedEnd(WorkerEnd):
         publish(&self.queue.words.answered, self.queue.answered)
         self.unannounced += 1 if fits else self.batches.num_envs  # enough to wake the parent, who must empty the pipe
         if run.request.report_each or not fits or env_id + 1 == run.first + run.count:
-            self.memory.signals.announce(self.unannounced, self.memory.signals.parent_bell)
+            moment = self.lap_start if run.request.op == Op.STEP else now()
+            self.memory.signals.announce(self.unannounced, self.memory.signals.parent_bell, moment)
             self.unannounced = 0
         if not fits:
             self.channel.send(payload)
+        is_busy = env_id + 1 < run.first + run.count or self.queue.popped != load(&self.queue.words.posted.value)
+        if run.request.report_each and is_busy and self.memory.signals.keeps_parent_waiting():
+            give_way()
         if run.request.report_each or payload is not None:
             self.lap_start = now()
         return not load(&self.memory.signals.common.closing)

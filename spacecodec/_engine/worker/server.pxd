@@ -17,6 +17,7 @@ cdef class ResultWriter:
 
     # Of the reply that is being written.
     cdef Py_ssize_t env_id
+    cdef Py_ssize_t slot  # of the observation, or -1 until it has taken a place in the ring
     cdef Span rows
     cdef Request request
     cdef uint8_t status

@@ -15,7 +15,7 @@ from spacecodec._engine.protocol.batches cimport (
     AFTER_END, ENDS_EPISODE, IS_FIRST, IS_TRANSITION, RESTARTED, STARTS_EPISODE, STEPPED, UNOBSERVED, Batches,
     RowFormat, observation_layout, outcome_layout, row_span,
 )
-from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, Op, Request, Run, Status
+from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, RING, Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport WorkerEnd
 from spacecodec._os.platform cimport load, now, publish, wall_time
 from spacecodec._wire.values cimport (
@@ -177,7 +177,7 @@ cdef class ResultWriter:
     def __init__(self, Batches batches, setup, serializer):
         self.batches, self.payload = batches, writer(serializer.in_one_process)
         self.batch_infos, self.keeps_misfits = setup.batch_infos, setup.keeps_misfits
-        self.observations = observation_layout(setup.observations, batches.num_rows)
+        self.observations = observation_layout(setup.observations, batches)
         self.outcomes = outcome_layout(setup.outcomes, batches.num_rows)
 
     cdef int write(self, observation, outcome, extra, info, uint8_t kind) except -1:
@@ -217,10 +217,11 @@ cdef class ResultWriter:
         # Last, when nothing else can fail: in place, the row holds the last observation.
         if self.request.in_place:
             batches.statuses[self.env_id] = Status.OVERWRITING | Status.FAILED
-        slot = self.request.buffer * batches.num_rows + self.rows.start
+        if self.slot < 0:
+            self.slot, batches.finish_times[self.env_id] = batches.take_place(self.env_id), wall_time()
         if batches.row_starts is None:
-            return write_slot(self.observations, batches.observations, observation, slot, self.payload)
-        slots = select_range(slot, self.rows.stop - self.rows.start)
+            return write_slot(self.observations, batches.observations, observation, self.slot, self.payload)
+        slots = select_range(self.slot, self.rows.stop - self.rows.start)
         return write_slots(self.observations, batches.observations, observation, slots, self.payload)
 
     cdef int write_final(self, observation, info) except -1:
@@ -413,7 +414,7 @@ cdef class Server:
         if request.op == Op.STEP:
             moment = now()
             batches.step_seconds[env_id], self.end.lap_start = moment - self.end.lap_start, moment
-        if request.report_each:
+        if request.report_each and (request.buffer != RING or status & Status.FAILED):  # else it has taken its place
             batches.finish_times[env_id] = wall_time()
         return 0
 
@@ -424,6 +425,7 @@ cdef class Server:
         cdef Reader source
         result.env_id, result.request, result.status, result.has_result = env_id, request, 0, False
         result.rows = row_span(self.batches, env_id, env_id + 1)
+        result.slot = -1 if request.buffer == RING else request.buffer * self.batches.num_rows + result.rows.start
         result.payload.clear()
         if request.op == Op.STEP:
             driver.answer_step(self.action_of(env_id, request, given))
