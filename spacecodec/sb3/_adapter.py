@@ -60,8 +60,8 @@ class _Adapter(VecEnv):
         self._last_infos, self._actions = LastInfos(envs), None
         self._agents: Any = getattr(self._base, "possible_agents", None)
         self._masks: Any = None
-        self._games: Any = vars(self._base).get("_base", False) if self._agents else False
-        if self._games and _has_mask(getattr(self._games.single_observation_space[self._agents[0]], "spaces", None)):
+        self._games: Any = getattr(self._base, "_base", None) if self._agents else None
+        if self._games and _has_mask(getattr(next(iter(self._games.single_observation_space.values())), "spaces", 0)):
             self._games._collector.masks = []
         self._is_evaluated, self._is_ours = False, isinstance(self._base, CommonMethods)
 
