@@ -1,7 +1,10 @@
+import sys
 from typing import final
 
 @final
-class Lease: ...
+class Lease:
+    if sys.version_info >= (3, 12):
+        def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
 class Spares:

@@ -84,9 +84,9 @@ cdef class ShardDriver(Driver):
         tree.pack_batch(map_rows(tree, pick, self.observations), out)
         return out.to_bytes()
 
-    cpdef step(self, actions):
+    cpdef step(self, action):
         self.observations, self.writer.has_result, vectors = None, True, None
-        self.observations, rewards, terminations, truncations, info = self.env.step(actions)
+        self.observations, rewards, terminations, truncations, info = self.env.step(action)
         try:
             rewards = rewards if cnp.PyArray_Check(rewards) else to_numpy(rewards)
             if cnp.PyArray_SIZE(rewards) > self.kinds.shape[0] == len(rewards):

@@ -2,6 +2,7 @@
 
 import os
 import random
+import tracemalloc
 from contextlib import suppress
 from multiprocessing import TimeoutError
 
@@ -52,6 +53,17 @@ def test_copies_reuse_memory_only_once_its_last_view_has_gone():
         _decoys = [np.empty((N // 2, WIDE), np.int64) for _ in range(4)]  # which would take memory that was freed
         assert turn(envs)[0, 4:].ctypes.data == address
         envs.recv()
+
+
+def test_a_copy_that_outlives_its_vector_environment_keeps_only_its_own_memory():
+    with AsyncVectorEnv(counters(N, width=WIDE), num_workers=0) as envs:
+        tracemalloc.start()
+        last = [envs.reset()[0] for _ in range(20)][-1]
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert last.nbytes <= held < 2 * last.nbytes
+    last.flags.writeable = False
+    last.flags.writeable = True
 
 
 @pytest.mark.needs("page tables")

@@ -240,3 +240,16 @@ def test_make_vec_takes_threads(mode):
         envs.reset(seed=0)
         envs.step(np.zeros(4, int))
         assert len(set(envs.apply(lambda _: threading.get_ident())) - {threading.get_ident()}) == 2
+
+
+def test_a_reset_may_replace_one_that_is_still_queued(tmp_path):
+    gate = Gate(tmp_path)
+    with AsyncVectorEnv(counters(2), threads=True, num_workers=1) as envs:
+        envs.reset()
+        envs.apply(Counter.arm, "step", gate, env_ids=[0])
+        envs.send([0], [0])
+        envs.send_reset([1], seed=1)
+        envs.reset_async(seed=5)
+        gate.open()
+        envs.reset_wait()
+        assert envs.get_attr("last_seed") == (5, 6)

@@ -32,7 +32,10 @@ cdef class ThreadTransport(Transport):
         return lambda: self.replies.put((None, 0, 0))
 
     cdef int post(self, Py_ssize_t worker, const Run* run) except -1:
-        (<ThreadEnd>self.ends[worker]).inbox.put((<const char*>run)[:sizeof(Run)])
+        cdef Py_ssize_t stop = run.first + (run.count if run.request.has_payload else 0)
+        payloads = self.batches.request_payloads[run.first:stop]  # the next request may replace them before this starts
+        self.batches.request_payloads[run.first:stop] = [None] * len(payloads)
+        (<ThreadEnd>self.ends[worker]).inbox.put(((<const char*>run)[:sizeof(Run)], payloads))
         return 0
 
     cdef int flush(self) except -1:
@@ -54,7 +57,7 @@ cdef class ThreadTransport(Transport):
 
 @cython.final
 cdef class ThreadEnd(WorkerEnd):
-    cdef object inbox  # of runs, and then None
+    cdef object inbox  # of runs with their payloads, and then None
     cdef object replies
     cdef uint32_t must_close
     cdef bint is_forgotten
@@ -62,17 +65,18 @@ cdef class ThreadEnd(WorkerEnd):
 
     def __init__(self, Batches parents, inbox, replies):
         self.batches = Batches(parents.geometry, parents.memory)  # its own, as it learns formats while it runs
-        self.batches.request_payloads, self.batches.reply_payloads = parents.request_payloads, parents.reply_payloads
+        self.batches.reply_payloads = parents.reply_payloads
         self.inbox, self.replies = inbox, replies
 
     def skip_the_rest(self):
         store(&self.must_close, True)
 
     cdef bint next_run(self, Run* run) except -1:
-        cdef bytes packed = self.inbox.get()
-        if packed is None or load(&self.must_close):
+        cdef tuple item = self.inbox.get()
+        if item is None or load(&self.must_close):
             return False
-        memcpy(run, <const char*>packed, sizeof(Run))
+        memcpy(run, <const char*>item[0], sizeof(Run))
+        self.batches.request_payloads[run.first:run.first + len(item[1])] = item[1]
         self.unreported = run.first
         return True
 
