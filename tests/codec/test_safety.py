@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import sys
 
 import numpy as np
@@ -99,6 +100,7 @@ def test_reference_counts_and_memory_stay_flat(space, rounds):
                 write(space, misfit, buffer, 0)
 
     def counts():
+        gc.collect()  # what earlier tests have left behind holds dtypes too
         dtypes = [np.dtype(code) for code in ("f4", "i8", "i1")]
         return [sys.getrefcount(item) for item in (space, value, buffer, memory, *value.values(), *dtypes)]
 
@@ -128,6 +130,7 @@ def test_indexing_leaks_no_reference_and_no_memory(space, rounds):
                 write_batch(space, misfit, buffer)
 
     def counts():
+        gc.collect()  # what earlier tests have left behind holds dtypes too
         dtypes = [np.dtype(code) for code in ("f4", "i8", "i1", np.intp)]
         return [sys.getrefcount(item) for item in (space, buffer, rows, keys, *indices[1:], *batch.values(), *dtypes)]
 

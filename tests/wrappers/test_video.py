@@ -38,8 +38,9 @@ DIMMERS = [partial(Dimmer, label, length) for label, length in enumerate(LENGTHS
 
 
 def frames_of(path):
+    """PyAV keeps this thread's scaler. With threads of its own, that would hang a fork from any other thread."""
     with av.open(str(path)) as file:
-        return [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
+        return [frame.to_ndarray(format="rgb24", threads=1) for frame in file.decode(video=0)]
 
 
 def films(folder):
