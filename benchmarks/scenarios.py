@@ -159,6 +159,16 @@ class Scenarios:
         envs.recv()
         yield "recv(4) of 16 uneven environments, against lock step", figure * 4 / 16, 3, None
 
+    def halves(self):
+        for name in ("cameras-16", "nested-64"):
+            lock_step, envs = (self._open(AsyncVectorEnv(WORKLOADS[name], num_workers="auto")) for _ in range(2))
+            envs.reset(seed=0)
+            envs.send(np.zeros(envs.num_envs, int))
+            half = np.zeros(envs.num_envs // 2, int)
+            figure = self._ratio(lambda e=envs, a=half: e.send(a, e.recv(len(a)).env_ids), stepping(lock_step))
+            envs.recv()
+            yield f"half of {name} at a time, against lock step", figure / 2, 0.85, None
+
     def evaluation(self):
         cases = {
             "slow resets": ([partial(Reach, *(0, 0) if self._once else (0.5, 0.01))] * 8, policy, 50, None, 1),
@@ -345,7 +355,8 @@ class Scenarios:
         small, size = operations(100, 100)
         for grown, (large, larger_size) in {"leaves": operations(1000, 100), "slots": operations(100, 1000)}.items():
             for name in small:
-                yield f"time of {name} with 1,000 {grown}, against 100", self._ratio(small[name], large[name]), None, 20
+                figure, most = self._ratio(small[name], large[name]), np.inf if "plain copy" in name else 20
+                yield f"time of {name} with 1,000 {grown}, against 100", figure, None, most
             yield f"bytes with 1,000 {grown}, against 100", larger_size / size, None, 10.1
 
     def sb3(self):

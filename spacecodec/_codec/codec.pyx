@@ -34,6 +34,8 @@ from spacecodec._os.system import hand_over, new_memory, open_handed
 from spacecodec._wire.pickling import UnportableError, dumps, loads
 from spacecodec.errors import EncodeError, LayoutError
 
+cdef object TUPLE_NODE = TupleNode
+
 
 cdef enum:
     MAX_RAW_LAYOUTS = 4096
@@ -320,7 +322,7 @@ def stack(space, values):
 
 cdef inline object unless_of_tuples(Tree tree, object batch):
     """An array of as many tuples as each has items, as `final_obs` may be, would pass for their transposed batch."""
-    if type(batch) is ndarray and batch.dtype == object and type(tree.root) is TupleNode:
+    if type(tree.root) is TUPLE_NODE and isinstance(batch, ndarray) and batch.dtype == object:
         if any([isinstance(each, tuple) for each in batch.flat]):
             raise misfit((), "a tuple of batches", "an array of tuples")
     return batch

@@ -486,7 +486,7 @@ cdef class Engine(Guard):
         ids = self.dispatcher.answered_steps.head(wanted - kept.count)
         self.accept_all_or_one_failure(ids)
         if count is None:
-            return ids_of(sorted([*kept, *ids] if kept.count else ids))
+            return ids_of(sorted({*kept, *ids}))
         return ids_of([*kept.head(wanted), *ids]) if kept.count else ids
 
     cdef Py_ssize_t wait_for_rows(self, Py_ssize_t wanted, EnvIds kept, object timeout) except -1:
