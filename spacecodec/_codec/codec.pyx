@@ -304,10 +304,11 @@ def read(space, buf, idx=None, keys=None, *, bint copy=False):
 
 def take(space, batch, idx):
     """The rows that `idx` picks of a batch that is in no buffer, by the rules of `read`."""
+    cdef Tree tree = tree_of(space)
     try:
-        return take_values(space, unless_of_tuples(tree_of(space), batch), idx)
+        return take_values(tree, unless_of_tuples(tree, batch), idx)
     except EncodeError as error:
-        raise unless_unstacked(error, space, batch)
+        raise unless_unstacked(error, tree, batch)
 
 
 def stack(space, values):
@@ -328,11 +329,11 @@ cdef inline object unless_of_tuples(Tree tree, object batch):
     return batch
 
 
-cdef object unless_unstacked(object error, object space, object batch):
+cdef object unless_unstacked(object error, Tree tree, object batch):
     """`error`, with other advice if the batch is a sequence of single values."""
     if isinstance(batch, (list, tuple)) or getattr(batch, "dtype", None) == object:
         with contextlib.suppress(EncodeError, TypeError):
-            tree_of(space).stack([value for value in batch if value is not None])
+            tree.stack([value for value in batch if value is not None])
             return with_advice(error, "If this is a sequence of single values, make a batch of it with `stack`")
     return error
 
