@@ -93,7 +93,7 @@ class Machine(RuleBasedStateMachine):
         self.may_restart = options["num_workers"] != 0 and options["copy"]
         self.envs = ConcatVectorEnv(self.shard_fns, context=self.context, max_restarts=99 * self.may_restart, **options)
         self.models = [Model(*pair, self.mode) for pair in zip(self.shard_fns, self.envs.shards, strict=True)]
-        self.pending, self.last = {}, [None] * N
+        self.pending, self.outlasted, self.last = {}, set(), [None] * N
         self.reset(0, np.ones(N, bool))
 
     def teardown(self):
@@ -120,6 +120,7 @@ class Machine(RuleBasedStateMachine):
         shards = list(dict.fromkeys(np.repeat(SHARDS, SIZES)[ids].tolist()))
         assert list(ids) == self.ids(shards)
         rows = [row for shard in shards for row in self.pending.pop(shard)]
+        self.outlasted -= set(shards)
         if rows:
             observations, *outcomes, _, _, _ = zip(*rows, strict=True)
             outcomes = map(np.array, outcomes, (float, bool, bool))
@@ -142,10 +143,15 @@ class Machine(RuleBasedStateMachine):
             with pytest.raises(ValueError, match="splits shard .* not known to honour"):
                 attempt()
             return
-        if (mask.all() and self.pending) or self.refuses(parts, attempt):
+        if not mask.all() and not self.outlasted and self.refuses(parts, attempt):
             return
+        if self.pending.keys() & parts.keys() and self.envs.max_concurrency is not None:
+            return  # the limit can hold a step back until it is dropped, which the model cannot know
+        self.outlasted -= parts.keys()
         (observations, infos), expected = attempt(), [{}] * N
         for shard, part in parts.items():
+            for env_id, row in zip(self.envs.shards[shard], self.pending.pop(shard, ()), strict=False):
+                self.last[env_id] = row  # the shard has moved on, also in the rows that it does not reset
             for env_id, row in zip(self.envs.shards[shard], self.models[shard].reset(seed, part), strict=True):
                 self.last[env_id], expected[env_id] = row if mask[env_id] else self.last[env_id], row.info
         assert_same(observations, concatenate(self.envs.single_observation_space, [row[0] for row in self.last]))
@@ -181,6 +187,7 @@ class Machine(RuleBasedStateMachine):
         try:
             steps = self.envs.recv(count, timeout)
         except multiprocessing.TimeoutError:
+            self.outlasted = set(self.pending)  # while one of them is pending, any reset discards
             steps = self.envs.recv(count)
         if count is None:
             assert steps.env_ids.tolist() == self.ids(sorted(self.pending))

@@ -111,7 +111,7 @@ class Machine(RuleBasedStateMachine):
         self.models = [Model(env_fn, mode) for env_fn in env_fns]
         self.may_restart = options["max_restarts"] > 0
         self.batches_last = options["copy"] or self.may_restart
-        self.pending, self.kept = {}, []
+        self.pending, self.outlasted, self.kept = {}, set(), []
         if begins_with_send:
             self.send_reset(ALL, None, False)
             self.recv(None, None)
@@ -132,6 +132,7 @@ class Machine(RuleBasedStateMachine):
 
     def check_steps(self, result, ids):
         expected = [self.pending.pop(env_id) for env_id in ids]
+        self.outlasted -= set(ids)
         if ids:
             *columns, infos = zip(*expected, strict=True)
             assert_same(tuple(result[:5]), (*map(np.array, columns), batch_infos(infos)))
@@ -145,23 +146,17 @@ class Machine(RuleBasedStateMachine):
         def attempt():
             return self.envs.reset(options={"reset_mask": np.isin(ALL, ids)})
 
-        if len(ids) == N:
-            if self.pending:
-                return  # see `discard`
-        elif self.refuses(ids, attempt):
+        if len(ids) < N and not self.outlasted and self.refuses(ids, attempt):
             return
+        if self.pending.keys() & set(ids) and self.envs.max_concurrency is not None:
+            return  # the limit can hold a step back until it is dropped, which the model cannot know
+        self.pending = {env_id: row for env_id, row in self.pending.items() if env_id not in ids}
+        self.outlasted -= set(ids)
         observations, infos = attempt()
         expected = [{}] * N
         for env_id in ids:
             self.models[env_id].received, expected[env_id] = self.models[env_id].reset(options={})
         assert_same((observations, infos), (np.array([model.received for model in self.models]), batch_infos(expected)))
-
-    @precondition(lambda self: self.envs.max_concurrency is None)
-    @rule()
-    def discard(self):
-        """A limit on concurrency can hold a step back until it is dropped, which the model cannot know."""
-        self.pending = {}
-        self.reset(ALL)
 
     @rule(actions=actions)
     def step(self, actions):
@@ -232,6 +227,7 @@ class Machine(RuleBasedStateMachine):
         try:
             steps = self.envs.recv(count, timeout)
         except multiprocessing.TimeoutError:
+            self.outlasted = set(self.pending)  # while one of them is pending, any reset discards
             steps = self.envs.recv(count)
         ids = steps.env_ids.tolist()
         assert ids == sorted(self.pending) if count is None else len(ids) == count
