@@ -232,8 +232,9 @@ class Machine(RuleBasedStateMachine):
         assert (self.envs.is_first[is_lost] == is_same_step).all()
         assert infos.get("final_info", infos)["restarted"].tolist() == is_lost.tolist()
         shown = infos["final_obs"] if is_same_step else list(iterate(self.envs.observation_space, observations))
+        batch = partial(concatenate, self.envs.single_observation_space)  # as a batched space may sort the keys
         for env_id in np.flatnonzero(is_lost):
-            assert_same(shown[env_id], self.last[env_id].observation)
+            assert_same(batch([shown[env_id]]), batch([self.last[env_id].observation]))
         for i, model in enumerate(self.models):
             if pids[i] == pids[shard]:
                 model.shard.close()
