@@ -210,7 +210,9 @@ cdef int write_slot(Layout layout, Region region, object value, Py_ssize_t slot,
         pieces = <Piece*><char*>_on_heap
     if layout.tree.root.point(value, pieces) and lie_outside(pieces, count, region):
         for i in range(count):
-            copy_bytes(data + columns[i].offset + slot * pieces[i].size, pieces[i].data, pieces[i].size)
+            target = data + columns[i].offset + slot * pieces[i].size
+            if pieces[i].size != 1 or target[0] != pieces[i].data[0]:  # other cores can keep a line of unchanged flags
+                copy_bytes(target, pieces[i].data, pieces[i].size)
         return 0
     cdef list parts = layout.tree.split(value)
     for i in range(count):

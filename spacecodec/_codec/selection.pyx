@@ -287,6 +287,7 @@ cdef inline int add_axis(Selection selection, Py_ssize_t length, Py_ssize_t stri
 
 
 cdef inline int keep_axes(Selection selection, const Shape* within, Py_ssize_t start, Py_ssize_t end) except -1:
+    cdef Py_ssize_t axis
     for axis in range(start, end):
         add_axis(selection, within.dims[axis], size_from(within, axis + 1))
     return 0
@@ -298,6 +299,7 @@ cdef object too_many_axes():
 
 cdef object positions_in(cnp.ndarray mask, const Shape* within, Py_ssize_t axis):
     """The positions of the true entries, with the axes that the mask covers taken as one."""
+    cdef Py_ssize_t i
     for i in range(mask.ndim):
         if mask.shape[i] not in (within.dims[axis + i], 0):
             raise IndexError(

@@ -1,4 +1,5 @@
 import multiprocessing
+import time
 from collections import Counter as Tally
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
 
 from tests.envs import Gate, counters, fail
+from tests.helpers import wait_until
 
 
 def test_recv_gives_steps_in_the_order_of_finishing(make, tmp_path):
@@ -16,6 +18,20 @@ def test_recv_gives_steps_in_the_order_of_finishing(make, tmp_path):
     for env_id in (2, 0, 1):
         gates[env_id].open()
         assert envs.recv(1).env_ids.tolist() == [env_id]
+
+
+def test_steps_that_finished_while_the_caller_was_away_come_in_the_order_of_finishing(make, tmp_path):
+    """Each worker's second environment shows that its first has finished."""
+    envs, gates = make(counters(6), num_workers=3), [Gate(tmp_path, str(i)) for i in range(6)]
+    envs.reset()
+    envs.call_each("arm", [("step", lambda gate=gate: (gate(), time.sleep(0.001))) for gate in gates])
+    envs.send([0] * 6)
+    for env_id in (4, 0, 2):
+        gates[env_id].open()
+        wait_until(gates[env_id + 1].is_reached)
+    assert envs.recv(3).env_ids.tolist() == [4, 0, 2]
+    for gate in gates:
+        gate.open()
 
 
 def test_a_send_does_not_reorder_what_is_left_of_a_lock_step(make, tmp_path):

@@ -78,9 +78,7 @@ class ProcessBackend(Backend):
 
     def start(self) -> list[Any]:
         _in_use.update(self._ends)
-        with self._launching() as limits:
-            for worker in range(len(self.env_ranges)):
-                self._launch(worker, limits, 0, {})
+        self._launch_all(range(len(self.env_ranges)), 0, {})
         described: dict[int, list[Any]] = {}
         next_check = 0.0
         while len(described) < len(self.env_ranges):
@@ -130,8 +128,7 @@ class ProcessBackend(Backend):
 
     def replace(self, worker: int, restart: int, replacements: dict[int, Replacement]) -> None:
         processes.close_descriptors(self.processes[worker])
-        with self._launching() as limits:
-            self._launch(worker, limits, restart, replacements)
+        self._launch_all([worker], restart, replacements)
 
     def ask_to_close(self) -> None:
         living = self._stop_watching()
@@ -204,15 +201,24 @@ class ProcessBackend(Backend):
                 'Pack the environments into fewer with num_workers="auto" or num_workers=k, or raise `ulimit -n`',
             ) from error
 
-    def _launch(self, worker: int, limits: ThreadLimits, restart: int, replacements: dict[int, Replacement]) -> None:
-        env_ids, seeds, mark = self.env_ranges[worker], self._seeds.for_worker(worker, restart), new_mark()
+    def _launch_all(self, workers: Sequence[int], restart: int, replacements: dict[int, Replacement]) -> None:
+        """The assignments are made first, since after each fork every page that we touch is copied again."""
+        with self._launching() as limits:
+            for assignment in [self._assignment(worker, limits, restart) for worker in workers]:
+                self._launch(assignment, replacements)
+
+    def _assignment(self, worker: int, limits: ThreadLimits, restart: int) -> Assignment:
+        env_ids, seeds = self.env_ranges[worker], self._seeds.for_worker(worker, restart)
+        affinity = cores.affinity() if self._method == "forkserver" else None
+        return Assignment(worker, self.driver_class, env_ids, restart > 0, affinity, limits, seeds, new_mark())
+
+    def _launch(self, assignment: Assignment, replacements: dict[int, Replacement]) -> None:
+        worker, env_ids = assignment.worker, assignment.env_ids
         ours, theirs = system.socket_pair()
         our_bell, their_bell = system.bell_pair((ours, theirs))
         with theirs, contextlib.closing(their_bell):
             self._channels.connect(worker, ours, our_bell)
             env_fns = ShippedEnvFns(self.env_fns[env_ids.start : env_ids.stop])
-            affinity = cores.affinity() if self._method == "forkserver" else None
-            assignment = Assignment(worker, self.driver_class, env_ids, restart > 0, affinity, limits, seeds, mark)
             process: BaseProcess = self._context.Process(
                 target=run,
                 name=f"Worker<AsyncVectorEnv>-{worker}",
@@ -220,9 +226,9 @@ class ProcessBackend(Backend):
                 daemon=self._daemon,
             )
             system.start(process)
-        self._living[worker], self._marks[process] = process, mark
+        self._living[worker], self._marks[process] = process, assignment.mark
         self.processes[worker : worker + 1] = [process]
-        if restart:
+        if assignment.is_replacement:
             self._send_config(worker, replacements)
         if env_fns.message is not None:
             self._channels.send(worker, env_fns.message)

@@ -47,6 +47,9 @@ UNMARKED = {State.IDLE: Mark.OUTLASTED | Mark.GIVEN_UP, State.ABANDONED: Mark.OU
 cdef uint8_t IMPOSSIBLE = 255
 cdef EnvIds NOBODY = EnvIds()
 cdef double CHECK_INTERVAL = 0.05  # how often a wait looks for dead and stuck workers
+# Steps that end this close together stay in the order of their workers, whose rows then move in blocks. Only the ring
+# needs the exact order, as it has them side by side in that.
+cdef double SAME_TIME = 200e-6
 
 cdef struct Effect:
     uint8_t state
@@ -290,7 +293,8 @@ cdef class Dispatcher:
         self.table.fire(self.arrived, Event.ANSWER)
         cdef EnvIds steps = self.table.pick(self.arrived, 1 << State.ANSWERED, Op.STEP)
         if not are_in_lock_step(steps, self.requests):
-            steps = by_time(steps, self.batches.finish_times)
+            if self.results.wants_ring or time_spanned(steps, self.batches.finish_times) > SAME_TIME:
+                steps = by_time(steps, self.batches.finish_times)
         self.answered_steps.extend(steps)
         if self.lost or self.timed is not None:
             for env_id in self.arrived:
@@ -359,6 +363,14 @@ cdef bint are_in_lock_step(EnvIds ids, const Request* requests) noexcept:
                 return False
             span.start = end_of_equal(requests, span.start, span.stop, sizeof(Request))
     return True
+
+
+cdef double time_spanned(EnvIds ids, const double* times) noexcept:
+    cdef double first = INFINITY, last = -INFINITY, time
+    for span in ids.spans[:ids.length]:
+        for time in times[span.start:span.stop]:
+            first, last = min(first, time), max(last, time)
+    return last - first
 
 
 cdef EnvIds by_time(EnvIds ids, const double* times):

@@ -2,7 +2,6 @@ cimport cython
 from libc.stdint cimport uint8_t
 
 from spacecodec._codec.layout cimport Layout
-from spacecodec._codec.selection cimport Selection
 from spacecodec._codec.spares cimport Spares
 from spacecodec._engine.parent.loans cimport Loans
 from spacecodec._engine.protocol.batches cimport Batches, EnvIds, RowFormat, RowFormats
@@ -57,5 +56,5 @@ cdef class LastResults:
     cdef object value_at(self, Py_ssize_t slot, Reader* rest)
     cdef bytes packed(self, Py_ssize_t env_id)
     cdef object batch(self, EnvIds ids, bint is_whole)
-    cdef Selection select_rows(self, EnvIds ids)
+    cdef EnvIds last_slots(self, EnvIds ids)
     cdef Py_ssize_t last_slot(self, Py_ssize_t env_id) noexcept

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 
 from spacecodec._codec.leaves cimport ArrayLeaf
 from spacecodec._codec.node cimport LeafNode
-from spacecodec._codec.selection cimport Selection
+from spacecodec._codec.selection cimport Shape, one_axis
 from spacecodec._codec.spares cimport Spares
 from spacecodec._engine.parent.loans cimport loans_for
 from spacecodec._engine.protocol.batches cimport (
@@ -17,7 +17,7 @@ from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, BUFFERS, RING, R
 from spacecodec._engine.transport.interface cimport Transport
 from spacecodec._os.platform cimport Region
 from spacecodec._wire.arrays cimport data_of
-from spacecodec._wire.values cimport Reader, Writer, get_block, put, reader
+from spacecodec._wire.values cimport Reader, Writer, copy as copy_bytes, get_block, put, reader
 
 
 cdef enum:
@@ -164,35 +164,38 @@ cdef class LastResults:
 
     cdef object batch(self, EnvIds ids, bint is_whole):
         """The last observations of `ids`. `is_whole` says that they are all, and may be lent or reused."""
-        cdef Selection rows = self.select_rows(ids)
+        cdef EnvIds slots = self.last_slots(ids)
+        cdef Py_ssize_t count = slots.count, first = slots.spans[0].start if slots.length == 1 else -1
+        cdef Shape shape
         cdef Region memory = self.batches.observations, loan = None
         cdef list parts = [None] * len(self.observations.tree.leaves)
         cdef bytearray cursors = None
         cdef LeafNode leaf
-        if self.loans is not None and ids.count:
-            self.wants_ring = not is_whole and self.loans.suits_ring(rows.count)
-            if rows.is_view and (is_whole or rows.first >= RING * self.batches.num_rows):
-                loan = self.loans.lend(rows.first, rows.count)
+        one_axis(&shape, count)
+        if self.loans is not None and count:
+            self.wants_ring = not is_whole and self.loans.suits_ring(count)
+            if first >= (0 if is_whole else RING * self.batches.num_rows):
+                loan = self.loans.lend(first, count)
         for leaf in self.observations.tree.leaves:
             if not leaf.is_array:
                 cursors = cursors or start_cursors(self, ids)
                 part = next_values(self, leaf, <Reader*><char*>cursors, ids)
-            elif loan is not None and is_lent(leaf, rows.count):
-                part = (<ArrayLeaf>leaf).view_batch(column(self, loan, leaf, rows.first), &rows.shape, NULL, loan)
-            elif is_whole and self.in_place and rows.is_view and rows.first == 0:
-                part = (<ArrayLeaf>leaf).view_batch(column(self, memory, leaf, 0), &rows.shape, NULL, memory)
+            elif loan is not None and is_lent(leaf, count):
+                part = (<ArrayLeaf>leaf).view_batch(column(self, loan, leaf, first), &shape, NULL, loan)
+            elif is_whole and self.in_place and first == 0:
+                part = (<ArrayLeaf>leaf).view_batch(column(self, memory, leaf, 0), &shape, NULL, memory)
             else:
                 if is_whole and self.reused is not None:
                     if self.reused[leaf.index] is None:
-                        self.reused[leaf.index] = (<ArrayLeaf>leaf).empty_batch(&rows.shape)
+                        self.reused[leaf.index] = (<ArrayLeaf>leaf).empty_batch(&shape)
                     part = self.reused[leaf.index].view()  # ours stays safe from `resize`
                 else:
-                    part = self.spares.batch(<ArrayLeaf>leaf, &rows.shape, rows.count)
-                rows.gather(data_of(part), column(self, memory, leaf, 0), leaf.packed_size)
+                    part = self.spares.batch(<ArrayLeaf>leaf, &shape, count)
+                gather(slots, data_of(part), column(self, memory, leaf, 0), leaf.packed_size)
             parts[leaf.index] = part
         return self.observations.tree.root.join(parts)
 
-    cdef Selection select_rows(self, EnvIds ids):
+    cdef EnvIds last_slots(self, EnvIds ids):
         cdef Py_ssize_t start, stop, slot
         self.slots.clear()
         for span in ids.spans[:ids.length]:
@@ -202,16 +205,21 @@ cdef class LastResults:
                 stop = start + 1 if self.last_buffers[start] == RING else stop
                 slot, rows = self.last_slot(start), row_span(self.batches, start, stop)
                 self.slots.append(slot, slot + rows.stop - rows.start)
-        return self.slots.select()
+        return self.slots
 
     cdef Py_ssize_t last_slot(self, Py_ssize_t env_id) noexcept:
-        cdef Py_ssize_t buffer = self.last_buffers[env_id]
-        row = self.loans.anchors[env_id] if buffer == RING else row_span(self.batches, env_id, env_id + 1).start
-        return buffer * self.batches.num_rows + row
+        cdef Py_ssize_t buffer = self.last_buffers[env_id], row = row_span(self.batches, env_id, env_id + 1).start
+        return buffer * self.batches.num_rows + (self.loans.anchors[env_id] if buffer == RING else row)
 
 
 cdef inline char* column(LastResults results, Region memory, LeafNode leaf, Py_ssize_t slot) noexcept:
     return memory.data + results.observations.columns[leaf.index].offset + slot * leaf.packed_size
+
+
+cdef inline void gather(EnvIds slots, char* batch, const char* column, Py_ssize_t size) noexcept:
+    for span in slots.spans[:slots.length]:
+        copy_bytes(batch, column + span.start * size, (span.stop - span.start) * size)
+        batch += (span.stop - span.start) * size
 
 
 cdef inline int first_free(unsigned int taken) noexcept:

@@ -22,6 +22,9 @@ cpdef enum RowKind:
     AFTER_END = 64  # the episode was over before this row, and the caller had not reset it
     UNOBSERVED = 128  # its observation only fills the row: a repeat after a restart, or for an agent that got none
 
+cdef enum:
+    FEW_SPANS = 8
+
 cdef struct Span:
     Py_ssize_t start
     Py_ssize_t stop
@@ -33,6 +36,7 @@ cdef class EnvIds:
     cdef Py_ssize_t length  # of `spans`
     cdef Py_ssize_t capacity
     cdef Py_ssize_t count  # of environments
+    cdef Span[FEW_SPANS] few  # the room of `spans` until they outgrow it
 
     cdef int append(self, Py_ssize_t start, Py_ssize_t stop) except -1
     cdef int extend(self, EnvIds others) except -1

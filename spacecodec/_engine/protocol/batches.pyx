@@ -48,11 +48,16 @@ cdef tuple BOOLEANS = (bool, np.bool_)
 
 
 @cython.final
+@cython.freelist(8)
 cdef class EnvIds:
     """The ids of some environments, in order, as spans of neighbours. A lock step is one span. No id repeats."""
 
+    def __cinit__(self):
+        self.spans, self.capacity = self.few, FEW_SPANS
+
     def __dealloc__(self):
-        PyMem_Free(self.spans)
+        if self.capacity > FEW_SPANS:
+            PyMem_Free(self.spans)
 
     def __len__(self):
         return self.count
@@ -65,10 +70,11 @@ cdef class EnvIds:
             self.spans[self.length - 1].stop = stop
         elif start < stop:
             if self.length == self.capacity:
-                larger = PyMem_Realloc(self.spans, (2 * self.capacity + 16) * sizeof(Span))
+                larger = PyMem_Realloc(self.spans if self.length > FEW_SPANS else NULL, 4 * self.length * sizeof(Span))
                 if larger == NULL:
                     raise MemoryError
-                self.spans, self.capacity = <Span*>larger, 2 * self.capacity + 16
+                memcpy(larger, self.few, sizeof(self.few) if self.length == FEW_SPANS else 0)
+                self.spans, self.capacity = <Span*>larger, 4 * self.length
             self.spans[self.length], self.length = Span(start, stop), self.length + 1
         self.count += stop - start
         return 0

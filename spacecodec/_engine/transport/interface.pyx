@@ -8,7 +8,7 @@ from libc.string cimport memset
 
 from spacecodec._engine.protocol.batches cimport Batches, EnvIds
 from spacecodec._engine.protocol.requests cimport Run, Status
-from spacecodec._os.platform cimport map_file, map_private
+from spacecodec._os.platform cimport map_file, map_private, now
 from spacecodec._wire.values cimport Writer, put
 
 from collections import deque
@@ -81,15 +81,14 @@ cdef class Transport:
 
 
 cdef class WorkerEnd:
+    """Whichever of its methods may have taken time moves `lap_start` on."""
+
     cdef bint next_run(self, Run* run) except -1:
         """Wait for a request. Returns False if there will be no more."""
         raise NotImplementedError
 
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
-        """Pass on the reply that lies in the batches. Returns False if the worker should stop.
-
-        If that may have taken time, it moves `lap_start` on.
-        """
+        """Pass on the reply that lies in the batches. Returns False if the worker should stop."""
         raise NotImplementedError
 
 
@@ -106,7 +105,7 @@ cdef class DirectEnd(WorkerEnd):
     cdef bint next_run(self, Run* run) except -1:
         if self.must_close or self.taken * <Py_ssize_t>sizeof(Run) == self.runs.size:
             return False
-        run[0], self.taken = (<Run*>self.runs.data)[self.taken], self.taken + 1
+        run[0], self.taken, self.lap_start = (<Run*>self.runs.data)[self.taken], self.taken + 1, now()
         return True
 
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:

@@ -19,7 +19,7 @@ from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, FINAL_BUFFER, Op
 from spacecodec._engine.transport.interface cimport MessageQueues, Transport, WorkerEnd
 from spacecodec._os.platform cimport (
     MAX_BYTES, MAX_PARTS, POLLIN, POLLOUT, Handle, Part, Trouble, last_socket_error, map_private, now, raise_error,
-    sc_receive, sc_ring, sc_send, trouble_of,
+    sc_receive, sc_ring, sc_send, trouble_of, wall_time,
 )
 from spacecodec._wire.values cimport Reader, Writer, get_block, get_bytes, get_rest, put, put_int, reader
 
@@ -496,7 +496,7 @@ cdef class MessageEnd(WorkerEnd):
                 return False
             self.open(message)
         self.incoming.request(run)
-        self.unreported = run.first
+        self.unreported, self.lap_start = run.first, now()
         return True
 
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
@@ -504,6 +504,8 @@ cdef class MessageEnd(WorkerEnd):
         cdef bint is_urgent = run.request.report_each or self.batches.statuses[env_id] & Status.FAILED
         is_urgent |= self.has_large_rows and run.request.op != Op.CALL
         cdef Run done = Run(run.request, self.unreported, env_id + 1 - self.unreported)
+        if run.request.report_each:
+            self.batches.finish_times[env_id] = wall_time()  # the only clock that workers on other machines share
         if is_urgent or env_id + 1 == run.first + run.count:
             self.outgoing.reply(&done)
             self.batches.reply_payloads[done.first:env_id + 1] = [None] * done.count

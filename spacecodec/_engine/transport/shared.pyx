@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from spacecodec._engine.protocol.batches cimport Batches, EnvIds, bits_in
-from spacecodec._engine.protocol.requests cimport Op, Run, Status
+from spacecodec._engine.protocol.requests cimport Run, Status
 from spacecodec._engine.transport.interface cimport MessageQueues, Transport, WorkerEnd
 from spacecodec._os.platform cimport (
     Handle, MemoryFile, add, await_ring, give_way, load, map_file, now, publish, round_up, sc_ring, sleep, spread,
@@ -186,8 +186,8 @@ cdef class Signals:
         if not swap(&words.asleep, 0) and not has_ring:
             await_ring(self.own_bell)
 
-    cdef void announce(self, uint32_t count, Handle bell, double moment) noexcept:
-        """Count `count` more replies, and wake the parent if that is all that it waits for."""
+    cdef bint announce(self, uint32_t count, Handle bell, double moment) noexcept:
+        """Count `count` more replies. If that is all that the parent sleeps for, wake it and return True."""
         cdef CommonWords* common = self.common
         publish(&common.finished.changed_at, micros(moment))
         cdef uint32_t finished = add(&common.finished.value, count)
@@ -195,6 +195,8 @@ cdef class Signals:
             if swap(&common.parent_asleep, False):
                 sc_ring(bell)
                 wake(&common.parent_asleep, ANYONE)
+                return True
+        return False
 
     cdef bint keeps_parent_waiting(self) noexcept:
         """Whether the parent has its replies and has not gone on. It may have yielded its core to this worker."""
@@ -445,7 +447,7 @@ cdef class SharedEnd(WorkerEnd):
         if queue.popped == queue.published:
             if not self.memory.signals.await_work(queue.worker, queue.popped):
                 return False
-            queue.published = load(&queue.words.posted.value)
+            queue.published, self.lap_start = load(&queue.words.posted.value), now()
         run[0] = queue.runs[queue.head]
         queue.pop()
         if run.request.has_payload:
@@ -456,23 +458,26 @@ cdef class SharedEnd(WorkerEnd):
                     self.batches.request_payloads[env_id] = bytes(message)
                 else:
                     return False
+            self.lap_start = now()
         return True
 
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:
         cdef bytes payload = self.batches.pop_reply(env_id)
         cdef bint fits = payload is None or fill(self.memory.reply_box(env_id), self.memory.reply_room, payload)
+        cdef bint is_last = env_id + 1 == run.first + run.count, took_time = payload is not None
+        cdef Signals signals = self.memory.signals
         self.queue.answered += 1
         publish(&self.queue.words.answered, self.queue.answered)
         self.unannounced += 1 if fits else self.batches.num_envs  # enough to wake the parent, who must empty the pipe
-        if run.request.report_each or not fits or env_id + 1 == run.first + run.count:
-            moment = self.lap_start if run.request.op == Op.STEP else now()
-            self.memory.signals.announce(self.unannounced, self.memory.signals.parent_bell, moment)
+        if run.request.report_each or not fits or is_last:
+            took_time |= signals.announce(self.unannounced, signals.parent_bell, self.lap_start)
             self.unannounced = 0
         if not fits:
             self.channel.send(payload)
-        is_busy = env_id + 1 < run.first + run.count or self.queue.popped != load(&self.queue.words.posted.value)
-        if run.request.report_each and is_busy and self.memory.signals.keeps_parent_waiting():
-            give_way()
-        if run.request.report_each or payload is not None:
+        if run.request.report_each and signals.keeps_parent_waiting():
+            if not is_last or self.queue.popped != load(&self.queue.words.posted.value):  # else it yields as it waits
+                give_way()
+                took_time = True
+        if took_time:
             self.lap_start = now()
-        return not load(&self.memory.signals.common.closing)
+        return not load(&signals.common.closing)

@@ -77,7 +77,7 @@ cdef class ThreadEnd(WorkerEnd):
             return False
         memcpy(run, <const char*>item[0], sizeof(Run))
         self.batches.request_payloads[run.first:run.first + len(item[1])] = item[1]
-        self.unreported = run.first
+        self.unreported, self.lap_start = run.first, now()
         return True
 
     cdef bint reply(self, const Run* run, Py_ssize_t env_id) except -1:

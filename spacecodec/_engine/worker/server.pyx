@@ -17,7 +17,7 @@ from spacecodec._engine.protocol.batches cimport (
 )
 from spacecodec._engine.protocol.requests cimport FINAL_BUFFER, RING, Op, Request, Run, Status
 from spacecodec._engine.transport.interface cimport WorkerEnd
-from spacecodec._os.platform cimport load, now, publish, wall_time
+from spacecodec._os.platform cimport load, now, publish
 from spacecodec._wire.values cimport (
     Reader, Writer, begin_block, end_block, get_byte, pack_value, put_byte, reader, unpack_value, writer,
 )
@@ -218,7 +218,7 @@ cdef class ResultWriter:
         if self.request.in_place:
             batches.statuses[self.env_id] = Status.OVERWRITING | Status.FAILED
         if self.slot < 0:
-            self.slot, batches.finish_times[self.env_id] = batches.take_place(self.env_id), wall_time()
+            self.slot, batches.finish_times[self.env_id] = batches.take_place(self.env_id), now()
         if batches.row_starts is None:
             return write_slot(self.observations, batches.observations, observation, self.slot, self.payload)
         slots = select_range(self.slot, self.rows.stop - self.rows.start)
@@ -378,7 +378,6 @@ cdef class Server:
         cdef Run run
         cdef Py_ssize_t env_id
         while self.end.next_run(&run):
-            self.end.lap_start = now()
             for env_id in range(run.first, run.first + run.count):
                 publish(&self.current, env_id)
                 self.answer(env_id, run.request)
@@ -411,11 +410,12 @@ cdef class Server:
             batches.reply_payloads[env_id], status = payload, status | Status.HAS_PAYLOAD
         if batches.statuses[env_id] != status:  # mostly it is the same, and other cores may keep the cache line
             batches.statuses[env_id] = status
+        moment = now()
         if request.op == Op.STEP:
-            moment = now()
-            batches.step_seconds[env_id], self.end.lap_start = moment - self.end.lap_start, moment
+            batches.step_seconds[env_id] = moment - self.end.lap_start
         if request.report_each and (request.buffer != RING or status & Status.FAILED):  # else it has taken its place
-            batches.finish_times[env_id] = wall_time()
+            batches.finish_times[env_id] = moment
+        self.end.lap_start = moment
         return 0
 
     cdef object carry_out(self, Py_ssize_t env_id, Request request, object given):
