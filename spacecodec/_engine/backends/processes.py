@@ -23,8 +23,9 @@ from spacecodec._engine.protocol.exit_reports import ExitReports
 from spacecodec._engine.protocol.global_seeds import GlobalSeeds
 from spacecodec._engine.protocol.handshake import EnvFn, Replacement, Setup, ShippedEnvFns, WorkerConfig
 from spacecodec._engine.protocol.serializers import Serializer
+from spacecodec._engine.transport.channels import Channels
 from spacecodec._engine.transport.interface import Transport
-from spacecodec._engine.transport.messages import Channels, MessageTransport
+from spacecodec._engine.transport.messages import MessageTransport
 from spacecodec._engine.transport.shared import SharedTransport
 from spacecodec._engine.worker.process import Assignment, Ends, run
 from spacecodec._engine.worker.server import Driver

@@ -11,10 +11,11 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from spacecodec._codec.node cimport Tree
+from spacecodec._engine.parent.actions cimport write_actions
 from spacecodec._engine.parent.dispatcher cimport AWAITED, UNANSWERED, Dispatcher, Event, Mark, RequestTable, State
 from spacecodec._engine.parent.results cimport LastResults
 from spacecodec._engine.parent.rows cimport Rows, new_rows, reading_errors
-from spacecodec._engine.protocol.batches cimport Batches, EnvIds, ids_of, row_span, write_actions
+from spacecodec._engine.protocol.batches cimport Batches, EnvIds, ids_of, row_span
 from spacecodec._engine.protocol.requests cimport Op, Status
 from spacecodec._os.platform cimport now
 from spacecodec._wire.values cimport Writer, writer

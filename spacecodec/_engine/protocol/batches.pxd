@@ -151,5 +151,3 @@ cdef inline bint is_lent(LeafNode leaf, Py_ssize_t num_rows) noexcept:
 
 cdef Layout observation_layout(Tree tree, Batches batches)
 cdef Layout outcome_layout(Tree tree, Py_ssize_t num_rows)
-cdef int write_actions(Tree tree, object actions, EnvIds ids, Batches batches, Writer packed) except -1
-cdef int refuse_one_action(LeafNode leaf, object batch, Py_ssize_t count) except -1

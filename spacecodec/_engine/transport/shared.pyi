@@ -1,8 +1,8 @@
 from typing import final
 
 from spacecodec._engine.protocol.handshake import Geometry
+from spacecodec._engine.transport.channels import Channel, Channels
 from spacecodec._engine.transport.interface import Transport, WorkerEnd
-from spacecodec._engine.transport.messages import Channel, Channels
 from spacecodec._os.platform import MemoryFile
 from spacecodec._os.system import Bell
 

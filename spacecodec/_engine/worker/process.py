@@ -14,7 +14,8 @@ from spacecodec._engine.protocol import exit_reports
 from spacecodec._engine.protocol.global_seeds import GlobalSeeds
 from spacecodec._engine.protocol.handshake import EnvFn, receive, receive_config
 from spacecodec._engine.protocol.serializers import Serializer
-from spacecodec._engine.transport.messages import Channel, MessageEnd
+from spacecodec._engine.transport.channels import Channel
+from spacecodec._engine.transport.messages import MessageEnd
 from spacecodec._engine.transport.shared import SharedEnd
 from spacecodec._engine.worker.server import Driver, Server
 from spacecodec._os.cores import set_affinity
