@@ -5,6 +5,7 @@ its actions. A message back has runs, each with its results. Either way, a colum
 """
 
 cimport cython
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -42,7 +43,7 @@ cdef class RowCopier:
     cdef Writer out  # None while reading
     cdef Writer inserts  # None unless the message is for `send`
     cdef Reader source
-    cdef const unsigned char[::1] message  # owns `source`
+    cdef object message  # owns `source`
 
     def __init__(self, Batches batches, Writer out):
         self.batches, self.out = batches, out
@@ -50,8 +51,8 @@ cdef class RowCopier:
         self.outcome_columns = batches.geometry.outcome_columns
 
     cdef int open(self, object message) except -1:
-        self.message = message
-        self.source = reader(<const char*>&self.message[0], self.message.shape[0])
+        self.message = memoryview(message)
+        self.source = reader(<const char*>PyMemoryView_GET_BUFFER(self.message).buf, len(self.message))
         return 0
 
     cdef inline bint has_more(self) except -1:
