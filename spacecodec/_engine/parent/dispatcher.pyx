@@ -47,7 +47,7 @@ UNMARKED = {State.IDLE: Mark.OUTLASTED | Mark.GIVEN_UP, State.ABANDONED: Mark.OU
 cdef uint8_t IMPOSSIBLE = 255
 cdef EnvIds NOBODY = EnvIds()
 cdef double CHECK_INTERVAL = 0.05  # how often a wait looks for dead and stuck workers
-# Steps that end this close together stay in the order of their workers, whose rows then move in blocks. Only the ring
+# To sort cheap steps more finely would cut a batch into single rows, each posted and copied by itself. Only the ring
 # needs the exact order, as it has them side by side in that.
 cdef double SAME_TIME = 200e-6
 
@@ -58,7 +58,8 @@ cdef struct Effect:
 
 cdef struct Finish:
     double time
-    Py_ssize_t env_id
+    Py_ssize_t start
+    Py_ssize_t stop
 
 cdef Effect effects[<int>EVENT_COUNT][<int>STATE_COUNT]
 for _event, _state in product(range(<int>EVENT_COUNT), range(<int>STATE_COUNT)):
@@ -293,8 +294,7 @@ cdef class Dispatcher:
         self.table.fire(self.arrived, Event.ANSWER)
         cdef EnvIds steps = self.table.pick(self.arrived, 1 << State.ANSWERED, Op.STEP)
         if not are_in_lock_step(steps, self.requests):
-            if self.results.wants_ring or time_spanned(steps, self.batches.finish_times) > SAME_TIME:
-                steps = by_time(steps, self.batches.finish_times)
+            steps = by_time(steps, self.batches.finish_times, self.workers, 0 if self.results.wants_ring else SAME_TIME)
         self.answered_steps.extend(steps)
         if self.lost or self.timed is not None:
             for env_id in self.arrived:
@@ -365,25 +365,22 @@ cdef bint are_in_lock_step(EnvIds ids, const Request* requests) noexcept:
     return True
 
 
-cdef double time_spanned(EnvIds ids, const double* times) noexcept:
-    cdef double first = INFINITY, last = -INFINITY, time
-    for span in ids.spans[:ids.length]:
-        for time in times[span.start:span.stop]:
-            first, last = min(first, time), max(last, time)
-    return last - first
-
-
-cdef EnvIds by_time(EnvIds ids, const double* times):
+cdef EnvIds by_time(EnvIds ids, const double* times, const int32_t* workers, double slack):
+    """In the order of finishing, but a worker's neighbours that end within `slack` of the first stay one block."""
     cdef bytearray storage = bytearray(ids.count * sizeof(Finish))
     cdef Finish* finishes = <Finish*><char*>storage
     cdef EnvIds ordered = EnvIds.__new__(EnvIds)
-    cdef Py_ssize_t env_id, count = 0
+    cdef Py_ssize_t start, stop, count = 0
     for span in ids.spans[:ids.length]:
-        for env_id in range(span.start, span.stop):
-            finishes[count], count = Finish(times[env_id], env_id), count + 1
+        stop = span.start
+        while stop < span.stop:
+            start, stop = stop, stop + 1
+            while stop < span.stop and workers[stop] == workers[start] and 0 <= times[stop] - times[start] <= slack:
+                stop += 1
+            finishes[count], count = Finish(times[start], start, stop), count + 1
     qsort(finishes, count, sizeof(Finish), compare_times)
     for finish in finishes[:count]:
-        ordered.append(finish.env_id, finish.env_id + 1)
+        ordered.append(finish.start, finish.stop)
     return ordered
 
 

@@ -82,8 +82,8 @@ class EngineMethods:
     def recv(self, batch_size=None, timeout=None, *, env_ids=None):
         """The first `batch_size` to finish, in that order; or `env_ids`, in theirs; or all that are pending, by id.
 
-        Steps that end within 0.2 ms of each other may count as simultaneous.
-        After a `multiprocessing.TimeoutError`, or one environment's exception, the other results can still be had.
+        A worker's steps that end within 0.2 ms may count as simultaneous. After a `multiprocessing.TimeoutError`, or
+        one environment's exception, the other results can still be had.
         """
         if batch_size is not None and env_ids is not None:
             raise ValueError("`recv` takes `batch_size`, for the first to finish, or `env_ids`, but not both")
