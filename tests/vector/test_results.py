@@ -115,8 +115,9 @@ def test_without_copy_each_batch_is_in_the_same_memory(make_both, width):
 
 
 @pytest.mark.needs("page tables")
-def test_large_batches_are_lent_from_a_bounded_pool():
-    with AsyncVectorEnv(counters(3, width=WIDE)) as envs:
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_large_batches_are_lent_from_a_bounded_pool(shared_memory):
+    with AsyncVectorEnv(counters(3, width=WIDE), shared_memory) as envs:
         envs.reset()
         assert [is_lent(envs.step(ONES)[0]) for _ in range(9)] == [True] * 9
         envs.reset(options={"reset_mask": np.array([True, False, False])})

@@ -237,7 +237,7 @@ class ProcessBackend(Backend):
     def _send_config(self, worker: int, replacements: dict[int, Replacement]) -> None:
         assert self._transport is not None
         config = WorkerConfig(self._pickled_setup, self._transport.batches.geometry, replacements)
-        system.send_memory(self._channels[worker].socket, self._transport.file)
+        system.send_memory(self._channels[worker].socket, self._transport.file if self.shared_memory else None)
         self._channels.send(worker, pickle.dumps(config))
 
     def disown(self) -> None:

@@ -38,6 +38,7 @@ cdef class LastResults:
     cdef FormatChooser info_chooser
     cdef object steady_infos  # the InfoBatch that is kept from the last batch whose infos all had one format
     cdef list reused  # with `copy=False`, the arrays that each whole batch is copied into; else None
+    cdef bint is_shared  # the workers write these very batches
     cdef bint in_place
 
     # By environment.

@@ -65,7 +65,8 @@ cdef class LastResults:
         # A leaf that is not an array would lag behind those written in place.
         is_arrays = all([(<LeafNode>leaf).is_array for leaf in setup.observations.leaves])
         is_large = setup.observations.array_bytes * num_rows >= MIN_IN_PLACE_BYTES * num_envs
-        self.in_place = not copy and transport.file is not None and is_arrays and is_large
+        self.is_shared = transport.file is not None and not transport.copies_rows
+        self.in_place = not copy and self.is_shared and is_arrays and is_large
         self.storage, self.payloads, self.slots = bytearray(3 * num_envs + num_rows), [None] * num_envs, EnvIds()
         self.last_buffers = <uint8_t*><char*>self.storage
         self.statuses, self.info_formats = self.last_buffers + num_envs, self.last_buffers + 2 * num_envs
@@ -173,7 +174,7 @@ cdef class LastResults:
         cdef LeafNode leaf
         one_axis(&shape, count)
         if self.loans is not None and count:
-            self.wants_ring = not is_whole and self.loans.suits_ring(count)
+            self.wants_ring = not is_whole and self.is_shared and self.loans.suits_ring(count)
             if first >= (0 if is_whole else RING * self.batches.num_rows):
                 loan = self.loans.lend(first, count)
         for leaf in self.observations.tree.leaves:

@@ -16,6 +16,7 @@ cdef class Transport:
     cdef readonly Batches batches
     cdef MessageQueues messages
     cdef readonly MemoryFile file  # that the batches lie in, or None
+    cdef bint copies_rows  # out of messages, as the workers have batches of their own
     cdef bint answers_at_once  # within `flush`, which `collect` must then follow
 
     cdef int keep_in_process(self, geometry) except -1

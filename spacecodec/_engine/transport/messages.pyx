@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 from spacecodec._engine.protocol.batches cimport (
     Batches, EnvIds, Field, RowFormat, RowFormats, Span, column_at, row_span,
 )
-from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, FINAL_BUFFER, Op, Run, Status
+from spacecodec._engine.protocol.requests cimport BLANK_BUFFER, FINAL_BUFFER, RING, Op, Run, Status
 from spacecodec._engine.transport.channels cimport Channel
 from spacecodec._engine.transport.interface cimport MessageQueues, Transport, WorkerEnd
 from spacecodec._os.platform cimport Part, map_private, now, wall_time
@@ -171,8 +171,11 @@ cdef class MessageTransport(Transport):
     cdef dict templates_sent  # by worker, how many bytes it has of the templates of actions and of infos
 
     def __init__(self, MessageQueues messages, geometry, bint one_reply):
-        self.messages, self.one_reply, self.templates_sent = messages, one_reply, {}
-        self.batches = Batches(geometry, map_private(max(geometry.ends)))
+        self.messages, self.one_reply, self.templates_sent, self.copies_rows = messages, one_reply, {}, True
+        if geometry.buffers > RING:  # large batches can be lent here, for which they must lie in a file
+            self.keep_in_process(geometry)
+        else:
+            self.batches = Batches(geometry, map_private(max(geometry.ends)))
         self.outgoing, self.incoming = RowCopier(self.batches, Writer()), RowCopier(self.batches, None)
 
     def forget(self, Py_ssize_t worker):

@@ -19,7 +19,7 @@ from spacecodec._os.platform cimport (
 
 from collections import deque
 
-from spacecodec._os.cores import has_quota_for
+from spacecodec._os.cores import has_quota_for, usable_cores
 from spacecodec._os.system import new_memory
 
 cdef int64_t IN_MESSAGE = -1
@@ -28,6 +28,7 @@ cdef uint32_t ANYONE = 0xFFFFFFFFu
 # In seconds.
 cdef double SPIN = 0.002
 cdef double STALL = 0.0015  # a yield this long gave a whole time slice to something that does not yield back
+cdef double WAKE_UP = 100e-6  # for each worker on a core. A shorter stall than all of theirs is no reason to sleep
 cdef double SPREAD_INTERVAL = 0.004
 cdef double SIGNAL_CHECK = 0.5  # a signal that lands on another thread does not end a sleep
 cdef double MESSAGE_POLL = 0.001
@@ -43,7 +44,8 @@ cdef struct CommonWords:
     uint32_t wake_ups  # every worker that sleeps on a word takes this one, so that one system call wakes any number
     uint32_t closing
     uint32_t may_spin
-    uint32_t _parent_writes[29]
+    uint32_t least_stall  # in microseconds
+    uint32_t _parent_writes[28]
     Counter finished  # of replies; only a hint of when to look at the workers' own counts
     uint32_t wake_at
     uint32_t parent_waits
@@ -213,7 +215,8 @@ cdef class Signals:
                 return
             give_way()  # with more processes than cores, a bare spin would starve those that have work
             before, moment = moment, now()
-        if moment - before > STALL and <int32_t>(micros(moment) - load(&counter.changed_at)) > 1e6 * STALL:
+        cdef int32_t least = self.common.least_stall
+        if 1e6 * (moment - before) > least and <int32_t>(micros(moment) - load(&counter.changed_at)) > least:
             add(&self.common.stalls, 1)
 
 
@@ -325,6 +328,7 @@ cdef class SharedTransport(Transport):
         self.memory.attach(geometry, self.file, parent_bell)
         self.memory.signals.channels = channels
         self.batches, self.signals, self.unpublished = self.memory.batches, self.memory.signals, []
+        self.signals.common.least_stall = micros(max(STALL, WAKE_UP * self.signals.count / <double>usable_cores()))
         self.queues = [RunQueue(self.memory, worker) for worker in range(self.signals.count)]
 
     def ask_to_close(self):
