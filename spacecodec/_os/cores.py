@@ -21,13 +21,14 @@ def set_affinity(cores: set[int] | None) -> None:
 
 def usable_cores(membership: Path = MEMBERSHIP, root: Path = CGROUPS) -> int:
     """The cores in our affinity mask, or the tightest CPU quota of our cgroups, rounded up, if that is fewer."""
-    return math.ceil(min([_count(), *cpu_quotas(membership, root)]))
+    return math.ceil(min([allowed_cores(), *cpu_quotas(membership, root)]))
 
 
 def has_quota_for(processes: int, membership: Path = MEMBERSHIP, root: Path = CGROUPS) -> bool:
     """Whether so many processes can be busy all the time without being throttled."""
-    return all(quota >= min(processes, _count()) for quota in cpu_quotas(membership, root))
+    return all(quota >= min(processes, allowed_cores()) for quota in cpu_quotas(membership, root))
 
 
-def _count() -> int:
+def allowed_cores() -> int:
+    """How many are in our affinity mask, whatever the quota."""
     return len(affinity() or ()) or os.cpu_count() or 1

@@ -19,7 +19,7 @@ from spacecodec._os.platform cimport (
 
 from collections import deque
 
-from spacecodec._os.cores import has_quota_for, usable_cores
+from spacecodec._os.cores import allowed_cores, has_quota_for
 from spacecodec._os.system import new_memory
 
 cdef int64_t IN_MESSAGE = -1
@@ -328,7 +328,7 @@ cdef class SharedTransport(Transport):
         self.memory.attach(geometry, self.file, parent_bell)
         self.memory.signals.channels = channels
         self.batches, self.signals, self.unpublished = self.memory.batches, self.memory.signals, []
-        self.signals.common.least_stall = micros(max(STALL, WAKE_UP * self.signals.count / <double>usable_cores()))
+        self.signals.common.least_stall = micros(max(STALL, WAKE_UP * self.signals.count / <double>allowed_cores()))
         self.queues = [RunQueue(self.memory, worker) for worker in range(self.signals.count)]
 
     def ask_to_close(self):
