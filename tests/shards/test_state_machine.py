@@ -76,6 +76,11 @@ def without_idle_finals(row):
     return {key: value for key, value in row.info.items() if key != "final_obs" or row.terminated or row.truncated}
 
 
+def sorted_keys(observation):
+    """A batched space may sort them, where a final observation has the single space's order."""
+    return dict(sorted(observation.items())) if isinstance(observation, dict) else observation
+
+
 class Machine(RuleBasedStateMachine):
     envs = None
 
@@ -232,9 +237,8 @@ class Machine(RuleBasedStateMachine):
         assert (self.envs.is_first[is_lost] == is_same_step).all()
         assert infos.get("final_info", infos)["restarted"].tolist() == is_lost.tolist()
         shown = infos["final_obs"] if is_same_step else list(iterate(self.envs.observation_space, observations))
-        batch = partial(concatenate, self.envs.single_observation_space)  # as a batched space may sort the keys
         for env_id in np.flatnonzero(is_lost):
-            assert_same(batch([shown[env_id]]), batch([self.last[env_id].observation]))
+            assert_same(sorted_keys(shown[env_id]), sorted_keys(self.last[env_id].observation))
         for i, model in enumerate(self.models):
             if pids[i] == pids[shard]:
                 model.shard.close()
